@@ -35,8 +35,7 @@ def test_equilibrium_warming_is_the_sensitivity():
 
 @pytest.mark.parametrize("diffusivity", [0.05, 0.5, 3.0])
 def test_a_step_at_the_surface_diffuses_as_the_error_function(diffusivity):
-    columns = ocean.Columns.of(np.array(diffusivity), 30)
-    state = columns.change(np.zeros(ocean.RATES.size), np.array(1.0))
+    state = ocean.gains(np.array(diffusivity), 30)
     length = 2 * np.sqrt(diffusivity * 1e-4 * 30 * ocean.YEAR)
     exact = erfc((ocean.DEPTH[1:] - ocean.EDGES[1]) / length)
     assert_allclose(ocean.profile(state, np.array(1.0))[1:], exact, atol=0.01)

@@ -11,6 +11,7 @@ from emulant.data.tables import read_table
 from emulant.errors import InputError
 
 AGENTS = ("greenhouse", "aerosol", "volcanic", "other")
+YEARS = {"long_name": "year", "units": "year"}
 
 # Rounded from the Indicators of Global Climate Change 2024 (doi:10.5281/zenodo.7883757, CC BY 4.0).
 # fmt: off
@@ -100,10 +101,7 @@ def _between(knots: dict[int, float] | dict[int, int], years: Array) -> Array:
 
 
 def _labelled(years: Array, **agents: Array | float) -> xr.Dataset:
-    return xr.Dataset(
-        {
-            name: ("time", values, {"long_name": f"{name} forcing", "units": "W m-2"})
-            for name, values in agents.items()
-        },
-        {"time": ("time", years + 0.5, {"long_name": "year", "units": "year"})},
-    )
+    forcing = xr.Dataset(coords={"time": ("time", years + 0.5, YEARS)})
+    for name, values in agents.items():
+        forcing[name] = ("time", values, {"long_name": f"{name} forcing", "units": "W m-2"})
+    return forcing

@@ -1,6 +1,7 @@
-"""A column of ocean under a mixed layer, through which heat and tracers diffuse."""
+"""A column of ocean under a mixed layer, through which heat and tracers diffuse.
 
-from dataclasses import dataclass
+A state holds the amplitudes of the column's modes, with shape (..., mode).
+"""
 
 import numpy as np
 
@@ -33,25 +34,12 @@ RATES, PROFILES = _modes()
 CAPACITY = PROFILES @ THICKNESS[1:]  # m of water that each mode stands for
 
 
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """Many columns, stepped exactly for a surface value that is constant within a step.
+def gains(diffusivity: Array, step: float) -> Array:
+    """Return the share of its gap to the surface that each mode closes in `step` years.
 
-    A state holds the amplitudes of the modes, with shape (..., mode).
+    This is exact for a surface value that is constant meanwhile. `diffusivity` is in cm² s⁻¹.
     """
-
-    gain: Array  # the share of its distance from the surface value that a mode closes in a step
-
-    @classmethod
-    def of(cls, diffusivity: Array, step: float) -> "Columns":
-        """Columns with `diffusivity` in cm² s⁻¹, for steps of `step` years."""
-        return cls(-np.expm1(-1e-4 * YEAR * step * diffusivity[..., None] * RATES))
-
-    def change(self, state: Array, surface: Array) -> Array:
-        """Return the change of `state` over one step."""
-        change: Array = surface[..., None] - state
-        change *= self.gain
-        return change
+    return np.asarray(-np.expm1(-1e-4 * YEAR * step * diffusivity[..., None] * RATES))
 
 
 def profile(state: Array, surface: Array) -> Array:

@@ -66,8 +66,8 @@ def integrate(
     Yields each year's mean surface temperature (run, lat) and mean ocean profile (run, layer).
     The steps are implicit, so they are stable for any parameters, and they conserve energy.
     """
-    columns = ocean.Columns.of(diffusivity[:, None] * MIXING, 1 / STEPS)
-    uptake = STEPS * SEAWATER * SEA[:, None] * columns.gain * ocean.CAPACITY
+    gain = ocean.gains(diffusivity[:, None] * MIXING, 1 / STEPS)
+    uptake = STEPS * SEAWATER * SEA[:, None] * gain * ocean.CAPACITY
     damping = STEPS * HEAT_CAPACITY + DOUBLING / sensitivity[:, None] + uptake.sum(axis=-1)
     solve = np.linalg.inv(damping[..., None] * np.eye(LAT.size) - transport())
     surface, deep = np.zeros(damping.shape), np.zeros(uptake.shape)
@@ -76,7 +76,7 @@ def integrate(
         for _ in range(STEPS):
             source = flux + STEPS * HEAT_CAPACITY * surface + np.einsum("rlm,rlm->rl", uptake, deep)
             surface = (solve @ source[..., None])[..., 0]
-            deep += columns.change(deep, surface)
+            deep += (surface[..., None] - deep) * gain
             surfaces.append(surface)
             depths.append(SEA_AREA @ deep)
         mean = np.mean(surfaces, axis=0)
@@ -123,9 +123,9 @@ def tracer(diffusivity: Array, atmosphere: Array) -> Array:
 
     The mixed layer is saturated, at a fixed temperature for each latitude.
     """
-    columns = ocean.Columns.of(diffusivity[:, None] * MIXING, 1)
+    gain = ocean.gains(diffusivity[:, None] * MIXING, 1)
     saturation = solubility(np.maximum(28 - 36 * SINE**2, -1.8)) * np.ones((diffusivity.size, 1))
-    deep = np.zeros(columns.gain.shape)
+    deep = np.zeros(gain.shape)
     for ratio in atmosphere[atmosphere > 0]:
-        deep += columns.change(deep, ratio * saturation)
+        deep += (ratio * saturation[..., None] - deep) * gain
     return ocean.profile(deep, atmosphere[-1] * saturation)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from emulant.arrays import Array, Seed
 from emulant.climate import ocean, physics
-from emulant.climate.forcing import AGENTS, atmospheric_cfc11, builtin_forcing
+from emulant.climate.forcing import AGENTS, YEARS, atmospheric_cfc11, builtin_forcing
 from emulant.errors import InputError, unknown
 
 BOUNDS = {"S": (0.4, 10.5), "K_v": (0.1, 12.0), "F_aer": (-2.0, 0.0)}
@@ -160,7 +160,7 @@ def _ensemble(
     design: xr.Dataset, fields: Mapping[str, Array], years: tuple[int, int]
 ) -> xr.Dataset:
     axes = {
-        "time": (np.arange(years[0], years[1] + 2.0), {"long_name": "year", "units": "year"}),
+        "time": (np.arange(years[0], years[1] + 2.0), YEARS),
         "lat": (physics.EDGES, _NORTH),
         "air_lat": (physics.AIR_EDGES, _NORTH),
         "depth": (ocean.EDGES, {"long_name": "depth", "units": "m", "positive": "down"}),
