@@ -176,6 +176,15 @@ def test_refusals_come_before_any_run(model, simulator, options, message):
     assert not Path("c").exists()
 
 
+def test_a_misspelt_function_costs_no_run(model):
+    Path("model.py").write_text("def run(a):\n    return a\n")
+    with pytest.raises(em.InputError, match="Did you mean 'run'"):
+        simulate("model.py:runn", TWO, "c")
+    assert not Path("c").exists()
+    Path("other.py").write_text("from model import *\n")
+    assert simulate("other.py:run", TWO, "c")["output"].count() == 2
+
+
 def test_only_a_cluster_needs_dask(model, monkeypatch):
     for name in ("dask", "distributed", "dask_jobqueue"):
         monkeypatch.setitem(sys.modules, name, None)

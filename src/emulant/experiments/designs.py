@@ -72,12 +72,12 @@ def design(
     def table(unit: Array) -> pd.DataFrame:
         return pd.DataFrame({k: axes[k].values(u) for k, u in zip(axes, unit.T, strict=True)})
 
-    if method == "latin" and constraint is None and old is None:
+    plain = constraint is None and old is None
+    if plain and method == "latin":
         optimization = "random-cd" if len(axes) > 1 and 2 < runs <= 2000 else None
         unit = qmc.LatinHypercube(len(axes), optimization=optimization, rng=generator).random(runs)
     else:
         taken = np.empty((0, len(axes))) if old is None else _positions(axes, old)
-        plain = constraint is None and old is None
         size = runs if plain else pool_size(runs, len(taken), len(axes))
         pool = _feasible(lambda u: meets(constraint, table(u)), len(axes), runs, size, generator)
         unit = pool[spread(pool, runs, taken)]

@@ -31,17 +31,13 @@ def as_design(source: Any) -> xr.Dataset:
         raise InputError("The design is empty. Give a row for each run and a column a parameter.")
     table = table.assign_coords(run=table["run"].to_numpy())
     for name, values in table.coords.items():
-        faulty = values.to_index().duplicated() if name == "run" else _is_missing(values.to_numpy())
+        column = pd.Index(values.to_numpy())
+        missing = column.isna() | column.isin([np.inf, -np.inf])
+        faulty = column.duplicated() if name == "run" else missing
         if faulty.any():
             fault = "a repeated id" if name == "run" else f"no finite value of {name}"
-            raise InputError(
-                f"The runs {listed(table['run'].values[faulty])} have {fault}. Fix it."
-            )
+            raise InputError(f"The runs {listed(table['run'].data[faulty])} have {fault}. Fix it.")
     return table
-
-
-def _is_missing(values: Array) -> Array:
-    return np.asarray(~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values))
 
 
 def new_ids(ids: Array, count: int) -> Array:

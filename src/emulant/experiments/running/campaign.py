@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 import uuid
 from concurrent.futures import Executor, Future, as_completed
 from contextlib import suppress
@@ -90,12 +91,12 @@ def simulate(
     runs = [Run(root, row.pop("run"), row, model, accept_changes) for row in rows]
     pending = [run for run in runs if not run.is_stored()]
     outcomes = dict.fromkeys((run.id for run in runs), FINISHED)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    queued = isinstance(cluster, dict) and cluster.get("kind") != "local"
-    workers = min(workers or (1 if queued else cores or 1), len(pending))
     if pending:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        queued = isinstance(cluster, dict) and cluster.get("kind") != "local"
+        workers = min(workers or (1 if queued else cores), len(pending))
         local = cluster is None and client is None
-        env = {"OMP_NUM_THREADS": str(max((cores or 1) // workers, 1))} if local else {}
+        env = {"OMP_NUM_THREADS": str(max(cores // workers, 1))} if local else {}
         with executor(workers, cluster, client) as pool:
             limits = float(timeout or math.inf), retries, env
             outcomes |= _carry_out(pool, pending, limits, len(runs), progress)

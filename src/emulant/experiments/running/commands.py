@@ -37,14 +37,14 @@ class Command:
         if not outputs or any(Path(n).is_absolute() or ".." in Path(n).parts for n in outputs):
             raise InputError(
                 f"output is {output!r}. Name the netCDF file or table that the command writes in "
-                "its working folder, as in output='result.csv'."
+                "its working folder, as in output='result.csv' (--collect result.csv). Or name a "
+                "Python function, as in model.py:run."
             )
         names = {existing(f): TEMPLATE.sub("", Path(f).name) for f in _listed(template)}
         templates = {name: _text(file) for file, name in names.items()}
         own = {Path(name).resolve(): name for name in (*templates, *outputs)} | names
-        local = {
-            w: own[Path(w).resolve()] for w in words if len(w) < 200 and Path(w).resolve() in own
-        }
+        paths = {word: Path(word).resolve() for word in words if len(word) < 200}
+        local = {word: own[path] for word, path in paths.items() if path in own}
         programs = {w: Path(w).absolute() for w in words if w not in local and _runs(w)}
         arguments = [str((local | programs).get(word, word)) for word in words]
         if words[0] in local:
@@ -129,7 +129,7 @@ def _check_placeholders(texts: list[str], rows: list[dict[str, Any]]) -> None:
         except ValueError as error:
             raise InputError(f"{match[0]} cannot be filled in: {error}. Change it.") from None
         used.add(match[1])
-    for name in example.keys() - used - {"run"}:
+    if name := next((name for name in example if name not in {*used, "run"}), None):
         raise InputError(
             f"The simulator would never see {name}. Write {{{{{name}}}}} in its command or its "
             "template, or drop the column from the design."

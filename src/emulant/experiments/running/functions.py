@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import pickle
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ import xarray as xr
 
 from emulant.data.runs.tabular import from_one_run
 from emulant.data.storage import existing
-from emulant.errors import InputError
+from emulant.errors import InputError, unknown
 from emulant.experiments.running import call
 
 
@@ -42,6 +43,7 @@ class Function:
             if module.endswith(".py") or not find_spec(module.split(".")[0]):
                 path, function = [str(file.parent), *path], f"{file.stem}:{name}"
             parts: Any = [name, file.read_bytes()]
+            _check_defined(name.partition(".")[0], file)
         else:
             parts = _ingredients(function, set())
         try:
@@ -89,6 +91,13 @@ def _source_file(module: str) -> Path:
     except ImportError:
         spec = None
     return existing(spec.origin if spec and spec.origin else module.removesuffix(".py") + ".py")
+
+
+def _check_defined(name: str, file: Path) -> None:
+    """Refuse a name that the file never spells, without running the file."""
+    text = file.read_text("utf-8", "replace") if file.suffix == ".py" else name
+    if name not in re.findall(r"\w+", text) and not re.search(r"import \*|__getattr__", text):
+        raise unknown(f"function in {file.name} called", name, re.findall(r"(?m)^def (\w+)", text))
 
 
 def _ingredients(thing: Any, seen: set[int]) -> Iterator[Any]:
