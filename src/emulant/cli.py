@@ -1,6 +1,6 @@
 """The commands. Each reads its arguments, calls the library, and saves and prints the result.
 
-The library is imported inside the commands, so that `--help` answers at once.
+The library is imported on first use, so that `--help` answers at once.
 """
 
 import sys
@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ import typer
 from typer import Argument, Option
 
 import emulant as em
+from emulant import study
 from emulant.errors import EmulantError, EmulantWarning, InputError
 
 app = typer.Typer(
@@ -29,7 +31,7 @@ app = typer.Typer(
 Table = dict[str, Any]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder for the results.")]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
-Optional = Annotated[Path | None, Option("--output", "-o", help="A file for the result.")]
+OptionalOutput = Annotated[Path | None, Option("--output", "-o", help="A file for the result.")]
 Data = Annotated[
     Path | None,
     Option(help="The folder that the study's paths call {data}. [default: EMULANT_DATA]"),
@@ -48,23 +50,19 @@ def demo(
     output: Folder = Path("results"),
 ) -> None:
     """Write an example study with its observations, and run it."""
-    from emulant.study.demo import write_demo
-
-    run(write_demo(name, output), output)
+    run(study.demo.write_demo(name, output), output)
 
 
 @app.command()
 def run(
-    study: Annotated[Path, Argument(help="The study file, in TOML.")],
+    file: Annotated[Path, Argument(metavar="STUDY", help="The study file, in TOML.")],
     output: Folder = Path("results"),
     data: Data = None,
 ) -> None:
     """Do a whole study, and write its results and report.html."""
-    from emulant.study.results import headed
-
     with _progress() as progress:
-        results = em.run_study(study, output, data=data, progress=progress)
-    sections = headed(results).items()
+        results = em.run_study(file, output, data=data, progress=progress)
+    sections = study.results.headed(results).items()
     for title, result in sorted(sections, key=lambda item: item[1] is results.get("posterior")):
         if result is not results["emulator"]:
             _show(result, title)
@@ -85,13 +83,11 @@ def design(
     seed: Seed = 0,
 ) -> None:
     """Choose the inputs at which to run a simulator."""
-    from emulant.study.options import assignments
-
-    table = em.design(
-        assignments(parameters), runs, method=method, constraint=constraint, extend=extend, rng=seed
-    )
+    study.results.check_output(output, "design")
     if output.exists() and not (extend and output.samefile(extend)):  # Runs may rest on it.
         raise InputError(f"{output} exists. Add to it with --extend, or choose another --output.")
+    ranges = study.options.assignments(parameters)
+    table = em.design(ranges, runs, method=method, constraint=constraint, extend=extend, rng=seed)
     _finish(table, output, "design")
 
 
@@ -113,22 +109,13 @@ def simulate(
     settings: Settings = None,
 ) -> None:
     """Run a simulator at each row of a design. Repeat the command to resume."""
-    _protect(output, design, *(template or ()))
-    options: Table = {
-        "template": template,
-        "output": collect,
-        "workers": workers,
-        "timeout": timeout,
-    }
-    options |= {"retries": retries} | _options(settings, em.simulate)
+    study.results.check_output(output, "ensemble", design, *(template or ()))
+    options: Table = {"template": template, "output": collect, "workers": workers}
+    options |= {"timeout": timeout, "retries": retries} | _options(settings, em.simulate)
+    command = simulator if len(simulator) > 1 else simulator[0]
+    folder = folder or output.with_name(f"{output.stem}-runs")
     with _progress() as progress:
-        ensemble = em.simulate(
-            simulator if len(simulator) > 1 else simulator[0],
-            design,
-            folder or output.with_name(f"{output.stem}-runs"),
-            progress=progress,
-            **options,
-        )
+        ensemble = em.simulate(command, design, folder, progress=progress, **options)
     _finish(ensemble, output, "ensemble")
 
 
@@ -143,27 +130,25 @@ def fit(
     settings: Settings = None,
 ) -> None:
     """Fit an emulator to an ensemble."""
-    from emulant.emulation.separable import fit_separable
-    from emulant.study.inputs import files_of
-
-    is_file = parameters and (Path(parameters).exists() or parameters.endswith((".csv", ".xlsx")))
-    table = Path(parameters) if parameters and is_file else None
-    names = [name.strip() for name in parameters.split(",")] if parameters else None
-    _protect(output, table, *files_of(ensemble))
-    options: Table = {"method": method} | _options(settings, em.fit, fit_separable)
-    _finish(em.fit(em.open_ensemble(ensemble, table or names), **options), output, "emulator")
+    source: Path | list[str] | None = None
+    if parameters:
+        is_table = Path(parameters).exists() or parameters.endswith((".csv", ".xlsx"))
+        source = Path(parameters) if is_table else [name.strip() for name in parameters.split(",")]
+    study.results.check_output(output, "emulator", *study.inputs.files_of([ensemble, source]))
+    options: Table = {"method": method} | _options(settings, *study.file.FITTERS)
+    _finish(em.fit(em.open_ensemble(ensemble, source), **options), output, "emulator")
 
 
 @app.command()
 def validate(
     emulator: Emulator,
-    output: Optional = None,
+    output: OptionalOutput = None,
     folds: Annotated[int | None, Option(help="Refit on folds. [default: leave one out]")] = None,
     ensemble: Annotated[Path | None, Option(help="The runs, if over 100 MB.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Score an emulator on runs that it has not seen."""
-    _protect(output, emulator, ensemble)
+    study.results.check_output(output, "validation", emulator, ensemble)
     _finish(em.validate(em.load(emulator, ensemble), folds, rng=seed), output, "validation")
 
 
@@ -171,61 +156,56 @@ def validate(
 def predict(
     emulator: Emulator,
     inputs: Annotated[list[str], Argument(help="A table of inputs, or NAME=VALUE for each.")],
-    output: Optional = None,
+    output: OptionalOutput = None,
     forced_mean: Annotated[bool, Option(help="Leave out the variability between runs.")] = False,
 ) -> None:
     """Predict the outputs, with their standard deviations, at new inputs."""
     from emulant.experiments.tables import as_design
-    from emulant.study.options import assignments
 
     table = Path(inputs[0]) if len(inputs) == 1 and "=" not in inputs[0] else None
-    _protect(output, emulator, table)
-    points = as_design(table) if table else assignments(inputs)
+    study.results.check_output(output, "prediction", emulator, table)
+    points = as_design(table) if table else study.options.assignments(inputs)
     _finish(em.load(emulator).predict(points, forced_mean=forced_mean), output, "prediction")
 
 
 @app.command()
 def sensitivity(
     emulator: Emulator,
-    output: Optional = None,
-    study: Annotated[Path | None, Option(help="A study file with priors and streams.")] = None,
+    output: OptionalOutput = None,
+    file: Annotated[Path | None, Option("--study", help="Gives priors and streams.")] = None,
     data: Data = None,
     settings: Settings = None,
-    seed: Seed = 0,
+    seed: Annotated[int | None, Option(min=0, help="[default: the study's, or 0]")] = None,
 ) -> None:
     """Find which parameters matter, and which the observations can constrain."""
-    from emulant.study.file import Study, read_study
-    from emulant.study.inputs import files_of, streams_of
-
-    plan = read_study(study, data) if study else Study()
-    _protect(output, emulator, study, *files_of(plan.streams))
-    fitted, streams = em.load(emulator), streams_of(plan)
-    given: Table = {"priors": plan.priors, "fixed": plan.fixed, "streams": streams, "rng": seed}
-    options = given | (plan.sensitivity or {}) | _options(settings, em.sensitivity)
+    plan = study.file.read_study(file, data) if file else study.file.Study()
+    observations = study.inputs.files_of(plan.streams)
+    study.results.check_output(output, "sensitivity", emulator, file, *observations)
+    fitted, streams = em.load(emulator), study.inputs.streams_of(plan)
+    seed = plan.seed if seed is None else seed
+    shared: Table = plan.assumptions | {"streams": streams, "rng": seed}
+    options = shared | (plan.sensitivity or {}) | _options(settings, em.sensitivity)
     if streams:
-        _show(em.screen(fitted, **{key: options[key] for key in given}))
+        _show(em.screen(fitted, **{key: options[key] for key in shared}))
     _finish(em.sensitivity(fitted, **options), output, "sensitivity")
 
 
 @app.command()
 def calibrate(
     emulator: Emulator,
-    study: Annotated[Path, Argument(help="A study file with streams and priors.")],
+    file: Annotated[Path, Argument(metavar="STUDY", help="A study file with streams and priors.")],
     output: Output,
     data: Data = None,
 ) -> None:
     """Find the parameter values that the observations allow."""
-    from emulant.study.file import read_study
-    from emulant.study.inputs import files_of, streams_of
-    from emulant.study.running import calibration_of
-
-    plan = read_study(study, data)
+    plan = study.file.read_study(file, data)
     if not plan.streams:
-        raise InputError(f"{study} names no observations. Add [streams.NAME] with a file.")
-    _protect(output, emulator, study, *files_of(plan.streams))
+        raise InputError(f"{file} names no observations. Add [streams.NAME] with a file.")
+    observations = study.inputs.files_of(plan.streams)
+    study.results.check_output(output, "posterior", emulator, file, *observations)
+    fitted, streams = em.load(emulator), study.inputs.streams_of(plan)
     with _progress() as progress:
-        given: Table = calibration_of(plan) | {"progress": progress}
-        posterior = em.calibrate(em.load(emulator), streams_of(plan), **given)
+        posterior = em.calibrate(fitted, streams, progress=progress, **plan.calibration)
     _finish(posterior, output, "posterior")
 
 
@@ -233,22 +213,19 @@ def calibrate(
 def project(
     emulator: Emulator,
     posterior: Annotated[Path, Argument(help="A file written by `calibrate`.")],
-    output: Optional = None,
-    variable: Annotated[
-        str | None, Option(help="The emulator's output, if it has several.")
-    ] = None,
+    output: OptionalOutput = None,
+    variable: Annotated[str | None, Option(help="One of the emulator's outputs.")] = None,
     threshold: Annotated[list[float] | None, Option(help="A value that may be exceeded.")] = None,
     settings: Settings = None,
     seed: Seed = 0,
 ) -> None:
     """Push a posterior through an emulator."""
-    from emulant.study.results import load
-
-    _protect(output, emulator, posterior)
-    options: Table = {"output": variable, "thresholds": threshold or ()} | _options(
-        settings, em.project
-    )
-    result = em.project(em.load(emulator), load(posterior), rng=seed, **options)
+    study.results.check_output(output, "projection", emulator, posterior)
+    fitted, given = em.load(emulator), _options(settings, em.project)
+    options: Table = {"output": variable, "thresholds": threshold or ()} | given
+    if not options["output"] and len(fitted.outputs) > 1:  # The function's remedy says output=.
+        raise InputError(f"The emulator has {list(fitted.outputs)}. Choose one with --variable.")
+    result = em.project(fitted, study.results.load(posterior), rng=seed, **options)
     _finish(result, output, "projection")
 
 
@@ -259,34 +236,19 @@ def report(
     title: Annotated[str, Option(help="The report's heading.")] = "Report of a study",
 ) -> None:
     """Write one HTML page from saved results."""
-    from emulant.report import write_report
-    from emulant.study.results import load
-
-    _protect(output, *results)
-    write_report(output, list(map(load, results)), title=title, inputs={p.name: p for p in results})
+    loaded = list(map(study.results.load, results))
+    hashes = dict(study.folder.stamps([path.expanduser().resolve() for path in results]).values())
+    em.write_report(output, loaded, title=title, inputs=hashes)
     print(f"The report is {output}")
 
 
 def _options(settings: list[str] | None, *functions: Callable[..., Any]) -> dict[str, Any]:
-    if not settings:
-        return {}
-    from emulant.study.options import assignments, checked
-
-    return checked(assignments(settings), *functions)
-
-
-def _protect(output: Path | None, *inputs: Path | None) -> None:
-    from emulant.study.folder import refuse_overwriting
-
-    if output:
-        refuse_overwriting(output, filter(None, inputs))
+    return study.options.checked(study.options.assignments(settings or ()), *functions)
 
 
 def _finish(result: Any, output: Path | None, kind: str) -> None:
-    from emulant.study.results import save
-
     if output:
-        save(result, output, kind)
+        study.results.save(result, output, kind)
     if kind in ("emulator", "prediction"):
         print(result if kind == "emulator" else _preview(result), end="\n\n")
     else:
@@ -305,11 +267,7 @@ def _preview(prediction: Any) -> str:
 
 def _show(result: Any, title: str = "") -> None:
     """Print a result. Its warnings come at the very end, where they are seen."""
-    from dataclasses import replace
-
-    from emulant.report import describe
-
-    section = describe(result)
+    section = em.describe(result)
     checks = [check for check in section.checks if check[1] not in section.warnings]
     print(replace(section, title=title or section.title, checks=checks, warnings=()), end="\n\n")
 
@@ -320,15 +278,11 @@ def _progress() -> Iterator[Callable[[str, float], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    console, began = (
-        Console(stderr=True, markup=False, emoji=False, highlight=False),
-        time.monotonic(),
-    )
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     label = TextColumn("{task.description}", markup=False)
     columns = SpinnerColumn(), label, BarColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    hidden, began = not console.is_terminal, time.monotonic()
+    with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
         task = bar.add_task("Reading", total=None)
 
         def update(stage: str, fraction: float) -> None:

@@ -142,6 +142,11 @@ def test_text_gives_the_interval_and_survives_a_file(study, tmp_path):
         assert str(em.describe(loaded)) == str(em.describe(study.results[name]))
 
 
+def test_only_outputs_of_several_cells_get_maps(study):
+    one_shot = study.indices.isel(shot=[0])
+    assert em.describe(one_shot).plots[1][2] == ["warming", "rain"]
+
+
 def test_a_notebook_gets_a_fragment_with_plots(study):
     html = em.describe(study.screening)._repr_html_()
     assert "<img" in html and "<html" not in html and study.odd not in html

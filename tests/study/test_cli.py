@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -52,16 +53,49 @@ def test_from_a_design_to_a_report_one_step_at_a_time(command, study):
     assert "Mine" in Path("report.html").read_text("utf-8")
 
 
+def test_a_report_lists_inputs_of_the_same_name(command, study):
+    for folder in "ab":
+        command("design", "x=0:1", "--runs", 3, "-o", f"{folder}/design.nc")
+    command("report", "a/design.nc", "b/design.nc")
+    assert Path("report.html").read_text("utf-8").count("/design.nc<br>") == 2
+
+
+def test_sensitivity_takes_the_seed_of_the_study(command, study, monkeypatch):
+    seeds = []
+
+    def record(*_, rng, **__):
+        seeds.append(rng)
+        return pd.DataFrame()
+
+    monkeypatch.setattr(em, "screen", record)
+    study.write_text("seed = 7\n" + study.read_text())
+    command("fit", study.parent / "ensemble.nc", "-o", "emulator.nc")
+    command("sensitivity", "emulator.nc", "--study", study)
+    command("sensitivity", "emulator.nc", "--study", study, "--seed", 0)
+    assert seeds == [7, 0]
+
+
+def test_project_names_its_own_option_for_the_output(command, study):
+    runs = xr.load_dataset(study.parent / "ensemble.nc")
+    em.fit(runs.assign(z=runs["y"].sum("time"))).save("emulator.nc")
+    assert "--variable" in command("project", "emulator.nc", "posterior.nc", fails=True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["run", "[red]absent[/].toml"], "[red]absent[/].toml"),
         (["run", "ensemble.nc"], "Give a TOML file"),
-        (["run", "study.toml", "-o", "observed.csv"], "observed.csv"),
+        (["run", "study.toml", "-o", "observed.csv"], "observed.csv is a file"),
         (["demo", "haren"], "Did you mean 'haran'"),
         (["fit", "ensemble.nc", "-o", "ensemble.nc"], "would replace an input"),
         (["fit", "ensemble.nc", "-o", "e.nc", "--set", "wrap=false"], "Did you mean 'warp'"),
         (["fit", "ensemble.nc", "-o", "e.csv"], "End the file's name in .nc"),
+        (["calibrate", "unread.nc", "study.toml", "-o", "p.csv"], "End the file's name in .nc"),
+        (["simulate", "unread.csv", "m.py:f", "-o", "e.xlsx"], "End the file's name in .nc"),
+        (["design", "a=0:1", "--runs", 3, "-o", "d.txt"], ".csv, .xlsx or .nc"),
+        (["design", "a=0:1", "b=2-10", "--runs", 3, "-o", "d.csv"], "range as 2:10"),
+        (["design", "a=0:1", "b=(2,10)", "--runs", 3, "-o", "d.csv"], "range as 2:10"),
         (["validate", "ensemble.nc"], "Give a saved emulator"),
         (["report", "study.toml"], "cannot be read as netCDF"),
         (["design", "a", "--runs", 3, "-o", "d.csv"], "NAME=VALUE"),

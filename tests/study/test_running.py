@@ -96,12 +96,22 @@ def test_a_result_never_replaces_an_input(study):
     assert contents(study.parent) == before
 
 
-@pytest.mark.parametrize(("old", "new"), [("streams.y", "streams.yy"), ("a = {", "aa = {")])
+@pytest.mark.parametrize(
+    ("old", "new"), [("streams.y", "streams.yy"), ("streams.y", "streams.Y"), ("a = {", "aa = {")]
+)
 def test_misspelt_names_are_refused_before_any_step(study, old, new):
     edit(study, old, new)
     with pytest.raises(em.InputError, match="Did you mean"):
         computed(study)
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("separator", [",", ";", " ", "\t"])
+def test_a_covariance_is_read_with_any_separator(study, separator):
+    matrix = np.eye(10) + 0.5
+    np.savetxt(study.parent / "errors.txt", matrix, delimiter=separator)
+    edit(study, "[streams.y]", "[streams.y]\ncovariance = 'errors.txt'")
+    np.testing.assert_array_equal(streams_of(read_study(study))[0].covariance, matrix)
 
 
 def test_every_optional_step(study):

@@ -16,7 +16,6 @@ from typing import Any
 
 from emulant.data.storage import FilePath, existing, replacing
 from emulant.errors import InputError
-from emulant.report.reading import is_result
 from emulant.report.sections import Plot, describe, number
 
 PACKAGES = ("emulant", "numpy", "scipy", "xarray", "matplotlib")
@@ -50,29 +49,31 @@ def write_report(
     """
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is a web page, which {path} is not. End its name in .html.")
-    given = results.items() if isinstance(results, dict) else [("", r) for r in _listed(results)]
-    named = sorted(((k, r) for k, r in given if r is not None), key=lambda p: not _is_answer(p[1]))
-    if not named:
+    if isinstance(results, dict):
+        given = list(results.items())
+    else:
+        given = [("", r) for r in (results if isinstance(results, list | tuple) else [results])]
+    described = [(k, describe(result, truth=truth)) for k, result in given if result is not None]
+    sections = [replace(section, title=k or section.title) for k, section in described]
+    if not sections:
         raise InputError("The report has no results. Give at least one.")
-    sections = [describe(result, truth=truth) for _, result in named]
-    sections = [replace(s, title=k or s.title) for (k, _), s in zip(named, sections, strict=True)]
-    others = [i for i, (_, result) in enumerate(named) if _is_answer(result)][1:]
-    judged = [s for i, s in enumerate(sections) if i not in others]  # Their doubts still show.
+    sections.sort(key=lambda section: section.kind != "posterior")
+    first, rest = sections[0], sections[1:]
+    judged = [first, *(s for s in rest if s.kind != "posterior")]  # Others' doubts still show.
     doubts: dict[str, str] = {}
     for section in sections:
-        doubts |= {text: doubts.get(text, section.title) for text in section.warnings}
-    ordered = sorted(sections, key=lambda section: section.stage)
+        doubts |= {text: section.title for text in section.warnings if text not in doubts}
+    ordered = sorted(sections, key=lambda s: {"posterior": 1, "projection": 2}.get(s.kind, 0))
     context: dict[str, Any] = {
         "methods": " ".join(dict.fromkeys(section.methods for section in ordered)),
         "checks": [check for section in judged for check in section.checks],
         "warnings": doubts,
-        "validated": any(is_result(result, "crps") for _, result in named),
+        "validated": any(section.kind == "validation" for section in sections),
         "versions": {"Python": platform.python_version()} | {k: version(k) for k in PACKAGES},
         "hashes": {name: _hash(source, path) for name, source in (inputs or {}).items()},
         "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     }
-    if _is_answer(named[0][1]):
-        first = sections[0]
+    if first.kind == "posterior":
         context["answer"] = replace(first, title="", tables=first.tables[:1], plots=first.plots[:1])
         sections[0] = replace(first, tables=first.tables[1:], plots=first.plots[1:])
     page = render(title=title, description=description, sections=sections, seeds=seeds, **context)
@@ -90,12 +91,9 @@ def render(**context: Any) -> str:
     return environment.get_template("page.html").render(context)
 
 
-def _listed(results: Any) -> Sequence[Any]:
-    return results if isinstance(results, list | tuple) else [results]
-
-
-def _is_answer(result: Any) -> bool:
-    return is_result(result, "posterior", "summary")
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hash(source: FilePath, report: FilePath) -> str:
@@ -105,8 +103,7 @@ def _hash(source: FilePath, report: FilePath) -> str:
         raise InputError(f"The input {source} is a folder. Give each of its files, or a hash.")
     if found == Path(report).expanduser().resolve():
         raise InputError(f"The report would replace the input {source}. Choose another path.")
-    with found.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_hash(found)
 
 
 def _remedied(warning: str) -> tuple[str, str]:

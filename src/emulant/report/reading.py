@@ -20,11 +20,24 @@ def is_result(result: Any, *parts: str) -> bool:
     return labelled and all(part in result or part in result.dims for part in parts)
 
 
+def is_emulator(result: Any) -> bool:
+    return hasattr(result, "space") and not is_result(result)  # A Dataset may have such an axis.
+
+
 def require(result: Any, source: str, *parts: str) -> None:
     if not is_result(result, *parts):
         raise InputError(
             f"This {type(result).__name__} has no {' or '.join(parts)}. Give a result of {source}."
         )
+
+
+def doubts_of(result: Any) -> list[str]:
+    """Return the warnings that a result stores. An emulator's include those of its ensemble."""
+    if isinstance(result, dict):
+        return [doubt for part in result.values() for doubt in doubts_of(part)]
+    if is_emulator(result):
+        return [*doubts_of(result.ensemble), *result.warnings]
+    return [] if result is None else str(result.attrs.get("warnings", "")).splitlines()
 
 
 def chosen(kind: str, names: Names, valid: Iterable[Any], default: Any = None) -> list[str]:
@@ -106,4 +119,5 @@ def leading(result: Any, count: int) -> list[str]:
     for name, values in draws(result).items():
         before = None if levels(values) else prior(result, name)
         ratios[name] = 1.0 if before is None else float(np.std(values.data) / np.std(before.data))
-    return [name for name in ratios if name in sorted(ratios, key=ratios.__getitem__)[:count]]
+    narrowest = sorted(ratios, key=ratios.__getitem__)[:count]
+    return [name for name in ratios if name in narrowest]

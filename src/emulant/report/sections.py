@@ -13,18 +13,8 @@ from emulant.data.chains import summary
 from emulant.data.ensemble import parameter_names
 from emulant.data.geometry import find_axis
 from emulant.errors import InputError
-from emulant.report.reading import (
-    Truth,
-    cases_of,
-    codes,
-    draws,
-    is_result,
-    label,
-    leading,
-    levels,
-    prior,
-    ticks,
-)
+from emulant.report import reading
+from emulant.report.reading import Truth, draws, is_result, label, leading, levels, ticks
 from emulant.sampling import rounded
 
 Plot = tuple[Any, ...]  # The name of a plot, then its arguments.
@@ -46,7 +36,7 @@ class Section:
     checks: Sequence[tuple[bool, str]] = ()
     text: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    stage: int = 0  # The place of `methods` in their paragraph.
+    kind: str = ""
 
     def __repr__(self) -> str:
         tables = (table.map(number).to_string() for table in self.tables)
@@ -67,10 +57,10 @@ def describe(result: Any, *, truth: Truth = None) -> Section:
     """
     if isinstance(result, pd.DataFrame):
         return Section("Table", [result])
-    if hasattr(result, "space"):
-        return _emulator(result)
-    result = result.result if hasattr(result, "waves") else result
-    if (isinstance(result, dict) and result) or is_result(result, "case", "draws"):
+    result = result.result if hasattr(result, "waves") and not is_result(result) else result
+    if reading.is_emulator(result):
+        section = _emulator(result)
+    elif (isinstance(result, dict) and result) or is_result(result, "case", "draws"):
         section = _comparison(result, truth)
     elif is_result(result, "posterior", "summary"):
         section = _posterior(result, truth)
@@ -81,22 +71,16 @@ def describe(result: Any, *, truth: Truth = None) -> Section:
             f"This {type(result).__name__} is not a result that has a summary. Give one as it "
             "was returned or loaded, or else a DataFrame."
         )
-    parts = result.values() if isinstance(result, dict) else [result]
-    doubts = [line for part in parts for line in part.attrs.get("warnings", "").splitlines()]
-    return replace(section, warnings=list(dict.fromkeys(doubts)))
+    return replace(section, warnings=list(dict.fromkeys(reading.doubts_of(result))))
 
 
 def number(value: Any) -> str:
     """Return a float to three digits, and anything else as it is."""
     if not isinstance(value, float | np.floating):
         return str(value)
-    return (
-        "–"
-        if np.isnan(value)
-        else f"{value:.0f}"
-        if 999 < abs(float(value)) < 1e6
-        else f"{value:.3g}"
-    )
+    if np.isnan(value):
+        return "–"
+    return f"{value:.0f}" if 999 < abs(float(value)) < 1e6 else f"{value:.3g}"
 
 
 def _table(rows: Mapping[Any, Any], name: str) -> pd.DataFrame:
@@ -106,63 +90,71 @@ def _table(rows: Mapping[Any, Any], name: str) -> pd.DataFrame:
 def _interval(values: xr.DataArray, probability: float = 0.95) -> tuple[str, str]:
     """Return the median and the central interval, or a category's mode and probabilities."""
     if names := levels(values):
-        shares = np.bincount(codes(values).astype(int), minlength=len(names)) / values.size
+        shares = np.bincount(reading.codes(values).astype(int), minlength=len(names)) / values.size
         pairs = zip(names, shares, strict=True)
         return names[shares.argmax()], ", ".join(f"{name}: {share:.0%}" for name, share in pairs)
-    ends = np.quantile(codes(values), [0.5, (1 - probability) / 2, (1 + probability) / 2])
+    ends = np.quantile(reading.codes(values), [0.5, (1 - probability) / 2, (1 + probability) / 2])
     if "median" in values.attrs:
         ends = np.array([values.attrs[key] for key in ("median", "lower", "upper")])
-    positive = ends.min() > 0  # A rate that spans decades must not be rounded to zero.
-    median, lower, upper = (
-        rounded(e, min(np.ptp(ends) / 40, e if positive else np.inf)) for e in ends
-    )
+    step = np.ptp(ends) / 40  # But a rate that spans decades must not be rounded to zero.
+    median, lower, upper = (rounded(e, min(step, e) if ends.min() > 0 else step) for e in ends)
     return median, f"{lower} to {upper}"
 
 
 def _posterior(result: xr.DataTree, truth: Truth) -> Section:
-    share, rows, stated = result["summary"].attrs["probability"], {}, []
-    for name, values in draws(result).items():
-        row = dict(zip(("median", f"{share:.0%} interval"), _interval(values, share), strict=True))
-        row |= {"truth": truth.get(name, "")} if truth else {}
-        if (before := prior(result, name)) is not None:
-            row[f"prior's {share:.0%}"] = _interval(before, share)[1]
-            stated += [f"{name} ~ {before.attrs['prior']}"] if "prior" in before.attrs else []
-        rows[label(values)] = row
-    numerical = sum(not levels(values) for values in draws(result).values())
+    found = draws(result)
+    categories = [name for name, values in found.items() if levels(values)]
+    tables = [_answer(result, truth), summary(result).drop(categories, errors="ignore")]
     plots: list[Plot] = [("marginals", result, leading(result, MOST), truth)]
-    plots += [("intervals", result)] * (numerical > MOST and "prior" in result)
-    plots += [("corner", result, leading(result, 4), truth)] * (len(rows) > 1)
+    if len(found) - len(categories) > MOST and "prior" in result:
+        plots.append(("intervals", result))
+    if len(found) > 1:
+        plots.append(("corner", result, leading(result, 4), truth))
     plots += [(name, result) for name in ("fit", "residuals", "budget") if "streams" in result]
-    plots += [("traces", result, leading(result, 3))]
+    plots.append(("traces", result, leading(result, 3)))
+
     streams = result["streams"].children if "streams" in result else {}
     converged, ess = bool(result.attrs["converged"]), float(result["summary"]["ess"].min())
     sampled = f"reached its precision, with at least {ess:,.0f} effective draws of each quantity"
     checks = [(converged, f"The sampler {sampled if converged else 'did not converge'}.")]
     checks += [(bool(each.attrs["matches"]), each.attrs["verdict"]) for each in streams.values()]
-    methods = [f"The priors were independent: {'; '.join(stated)}."] * bool(stated)
-    methods += itertools.starmap(_stream, streams.items())
+
+    priors = {name: getattr(reading.prior(result, name), "attrs", {}) for name in found}
+    stated = [f"{name} ~ {facts['prior']}" for name, facts in priors.items() if "prior" in facts]
+    methods = [f"The priors were independent: {'; '.join(stated)}."] if stated else []
+    methods += [_stream(name, stream) for name, stream in streams.items()]
     methods += [
         "We ran {chain} Metropolis-Hastings chains and kept {draw:,} draws from each. Monte Carlo "
         "errors (±) are standard errors by batch means.".format_map(result["posterior"].sizes)
     ]
-    categories = [name for name, values in draws(result).items() if levels(values)]
-    tables = [_table(rows, "parameter"), summary(result).drop(categories, errors="ignore")]
-    return Section("The posterior", tables, plots, " ".join(methods), checks, stage=1)
+    return Section("The posterior", tables, plots, " ".join(methods), checks, kind="posterior")
+
+
+def _answer(result: xr.DataTree, truth: Truth) -> pd.DataFrame:
+    share, rows = result["summary"].attrs["probability"], {}
+    for name, values in draws(result).items():
+        median, interval = _interval(values, share)
+        row = rows[label(values)] = {"median": median, f"{share:.0%} interval": interval}
+        if truth:
+            row["truth"] = truth.get(name, "")
+        if (before := reading.prior(result, name)) is not None:
+            row[f"prior's {share:.0%}"] = _interval(before, share)[1]
+    return _table(rows, "parameter")
 
 
 def _stream(name: str, stream: xr.DataTree) -> str:
     facts: dict[Any, str] = stream.attrs
+    left_out = f"; left out: {facts['left_out']}" if facts["left_out"] else ""
+    through = "" if facts["operator"] in ("", "None") else f" through {facts['operator']}"
+    terms = ", ".join(ticks(stream.to_dataset()["term"]))
     return (
-        f"Stream {name!r} (n = {facts['observations']:,}"
-        + f"; left out: {facts['left_out']}" * bool(facts["left_out"])
-        + f") was taken as normal about the emulated {facts['output']}"
-        + f" through {facts['operator']}" * (facts["operator"] not in ("", "None"))
-        + f", with these errors: {', '.join(stream['budget'].to_series().index)}."
+        f"Stream {name!r} (n = {facts['observations']:,}{left_out}) was taken as normal about the "
+        f"emulated {facts['output']}{through}, with these errors: {terms}."
     )
 
 
 def _comparison(result: Any, truth: Truth) -> Section:
-    cases, facts, rows = cases_of(result), getattr(result, "attrs", {}), {}
+    cases, facts, rows = reading.cases_of(result), getattr(result, "attrs", {}), {}
     for case, each in cases.items():
         rows[case] = {label(v): "{} ({})".format(*_interval(v)) for v in draws(each).values()}
     corner = f"median ({facts.get('probability', 0.95):.0%} interval)"
@@ -185,8 +177,7 @@ def _emulator(emulator: Any) -> Section:
     names = [parameter.name for parameter in emulator.space.parameters if parameter.varies][:6]
     plots = [("slices", emulator, None, names), ("design", emulator, names)]
     table = _table(rows, "output").T.rename_axis("output")
-    read = getattr(emulator.ensemble, "attrs", {}).get("warnings", "").splitlines()
-    return Section("The emulator", [table], plots, methods, warnings=[*read, *emulator.warnings])
+    return Section("The emulator", [table], plots, methods)
 
 
 def _validation(scores: xr.Dataset) -> Section:
@@ -196,15 +187,12 @@ def _validation(scores: xr.Dataset) -> Section:
     names, table = ticks(scores["output"]), scores[list(titles)].rename(titles).to_dataframe()
     table.insert(0, "95% coverage", [f"{share:.1%}" for share in scores["coverage"].data])
     held = ", ".join(f"{share} for {name}" for name, share in table["95% coverage"].items())
-    checks = [
-        (
-            bool(scores["coverage"].min() >= COVERAGE),
-            f"The share of held-out values in the emulator's 95% intervals is {held}.",
-        )
-    ]
+    text = f"The share of held-out values in the emulator's 95% intervals is {held}."
+    checks = [(bool(scores["coverage"].min() >= COVERAGE), text)]
     table.index = pd.Index([label(scores[f"{n}_actual"], n) for n in names], name="output")
     methods = f"The emulator was checked by {scores.attrs['method']} cross-validation."
-    return Section("Validation", [table], [("validation", scores, names[:4])], methods, checks)
+    plots = [("validation", scores, names[:4])]
+    return Section("Validation", [table], plots, methods, checks, kind="validation")
 
 
 def _recovery(result: xr.Dataset) -> Section:
@@ -219,12 +207,10 @@ def _recovery(result: xr.Dataset) -> Section:
 
 def _sensitivity(result: xr.Dataset) -> Section:
     table = pd.DataFrame(result["total"].to_pandas()).T.round(2).rename_axis(index="total index")
-    mapped = [
-        k
-        for k in ticks(result["output"])
-        if f"{k}_total" in result and result[f"{k}_total"].ndim > 1
-    ]
-    plots = [("indices", result), *[("index_maps", result, mapped[:3])] * bool(mapped)]
+    maps = {k: result[f"{k}_total"] for k in ticks(result["output"]) if f"{k}_total" in result}
+    mapped = [name for name, indices in maps.items() if indices.size > len(table)]  # Not one cell.
+    plots: list[Plot] = [("indices", result)]
+    plots += [("index_maps", result, mapped[:3])] if mapped else []
     methods = "Sobol indices are the emulator's, with variances summed over cells before dividing."
     return Section("Which parameters matter", [table], plots, methods)
 
@@ -238,9 +224,8 @@ def _screening(result: xr.Dataset) -> Section:
 
 def _effects(result: xr.Dataset) -> Section:
     names = ticks(result["parameter"])[:MOST]
-    return Section(
-        "Main effects", (), [("effects", result, key, names) for key in list(result)[:3]]
-    )
+    plots = [("effects", result, output, names) for output in list(result)[:3]]
+    return Section("Main effects", plots=plots)
 
 
 def _projection(result: xr.Dataset) -> Section:
@@ -251,14 +236,13 @@ def _projection(result: xr.Dataset) -> Section:
     columns |= {f"P(> {each['threshold'].item():.4g})": each for each in end.get("exceedance", ())}
     cells = itertools.product(*([f"{d} = {t}" for t in ticks(end[d])] for d in end["mean"].dims))
     rows = pd.Index(list(map(", ".join, cells)), name=label(end["mean"], name))
-    tables = [pd.DataFrame({k: v.data.ravel() for k, v in columns.items()}, rows)] * (
-        len(rows) < 25
-    )
+    table = pd.DataFrame({key: values.data.ravel() for key, values in columns.items()}, rows)
+    tables, plots = [table] if len(table) < 25 else [], [("projection", result)]
     methods = (
         f"We projected {name} by passing {result.attrs['draws']:,} draws through the emulator, "
         f"{'with' if result.attrs['discrepancy'] else 'without'} the model's discrepancy."
     )
-    return Section(f"Projection of {name}", tables, [("projection", result)], methods, stage=2)
+    return Section(f"Projection of {name}", tables, plots, methods, kind="projection")
 
 
 def _likelihood(result: xr.Dataset) -> Section:
@@ -269,18 +253,15 @@ def _likelihood(result: xr.Dataset) -> Section:
 def _history(result: xr.Dataset) -> Section:
     table = result[["share_left", "share_left_mcse"]].to_dataframe()
     left = result.drop_vars("implausibility").rename(sample="run")
-    plots = [("design", left, parameter_names(left)[: 2 * MOST])] * bool(left.sizes["run"])
+    plots = [("design", left, parameter_names(left)[: 2 * MOST])] if left.sizes["run"] else []
     return Section("Inputs that are not ruled out", [table], plots)
 
 
 def _runs(runs: xr.Dataset) -> Section:
     names = parameter_names(runs)
-    table = _table(
-        {label(runs[k]): {"range": _interval(runs[k], 1)[1]} for k in names}, "parameter"
-    )
-    return Section(
-        f"The {runs.sizes['run']:,} runs", [table], [("design", runs, names[: 2 * MOST])]
-    )
+    rows = {label(runs[name]): {"range": _interval(runs[name], 1)[1]} for name in names}
+    plots = [("design", runs, names[: 2 * MOST])]
+    return Section(f"The {runs.sizes['run']:,} runs", [_table(rows, "parameter")], plots)
 
 
 _KINDS = {

@@ -1,1 +1,6 @@
 """The study file, and running its steps."""
+
+import lazy_loader
+
+# What the commands use is listed in __init__.pyi and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -55,10 +55,8 @@ def observations(
 
 def _bottles(run: xr.Dataset, rng: np.random.Generator) -> xr.DataArray:
     """Sample CFC-11 off the model's grid, and add a smooth bias that the model lacks."""
-    lat, depth = (
-        rng.uniform(-70, 70, BOTTLES).round(2),
-        (30 + 970 * rng.random(BOTTLES) ** 2).round(),
-    )
+    lat = rng.uniform(-70, 70, BOTTLES).round(2)
+    depth = (30 + 970 * rng.random(BOTTLES) ** 2).round()
     field = em.Stations(lat=list(lat), depth=list(depth))(run, "cfc11")
     waves = rng.normal(size=(50, 2)) @ [lat / 25, depth / 200] + rng.uniform(0, 2 * np.pi, (50, 1))
     return field.copy(data=field + 0.1 * np.sqrt(2 / 50) * np.cos(waves).sum(axis=0))

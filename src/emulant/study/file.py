@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
@@ -24,11 +24,12 @@ from emulant import climate, priors
 from emulant.data import operators
 from emulant.data.storage import FilePath, existing
 from emulant.emulation.separable import fit_separable
-from emulant.errors import InputError, unknown
+from emulant.errors import InputError
 from emulant.sampling import Stopping
-from emulant.study.options import checked, options_of, read_toml
+from emulant.study.options import check_known, checked, options_of, read_toml
 
 Table = dict[str, Any]
+FITTERS = em.fit, fit_separable  # The first passes its other arguments on to the second.
 
 
 def _located(path: Path, info: ValidationInfo) -> Path:
@@ -77,41 +78,35 @@ Name = Annotated[str, _readable_by(_name)]
 File = Annotated[Path, AfterValidator(_located)]
 Operator = Annotated[Table | list[Table] | None, _readable_by(operators.from_dict)]
 Priors = dict[str, Annotated[Table, _readable_by(_prior)]]
-Fit = Annotated[Table, _arguments_of(em.fit, fit_separable)]
+Indices = Annotated[Table, _arguments_of(em.sensitivity, without=("priors", "fixed", "streams"))]
+Fit = Annotated[Table, _arguments_of(*FITTERS)]
 
 
 class Section(BaseModel):
     """A table of the file. Keys beyond its fields are `options`, for the functions it `passes`."""
 
     model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
-
-    @staticmethod
-    def passes() -> tuple[Callable[..., Any], ...]:
-        return ()
+    passes: ClassVar[tuple[Callable[..., Any], ...]] = ()
 
     @property
     def options(self) -> Table:
-        return checked(self.model_extra or {}, *self.passes())
+        return self.model_extra or {}
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, table: Any) -> Any:
-        if isinstance(table, dict):
-            valid = {**cls.model_fields, **options_of(*cls.passes())}
-            for key in table:
-                if key not in valid:
-                    raise unknown("key", key, valid)
-            checked({k: v for k, v in table.items() if k not in cls.model_fields}, *cls.passes())
-        return table
+    def _with_checked_options(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        valid = {**cls.model_fields, **options_of(*cls.passes)}
+        check_known("key", table, valid)
+        extra = {key: value for key, value in table.items() if key not in cls.model_fields}
+        return table | checked(extra, *cls.passes)
 
 
 class Ensemble(Section):
     file: File
     parameters: list[str] | File | None = None
-
-    @staticmethod
-    def passes() -> tuple[Callable[..., Any], ...]:
-        return em.open_ensemble, em.read_table
+    passes = em.open_ensemble, em.read_table
 
 
 class Zonal(Section):
@@ -119,10 +114,7 @@ class Zonal(Section):
     parameters: Table = {name: list(bounds) for name, bounds in climate.BOUNDS.items()}
     forcing: File | None = None
     scenarios: dict[str, File] = {}
-
-    @staticmethod
-    def passes() -> tuple[Callable[..., Any], ...]:
-        return (climate.simulate,)
+    passes = (climate.simulate,)
 
 
 class Summary(Section):
@@ -139,19 +131,13 @@ class Stream(Section):
     errors: list[Table] = []
     control: File | None = None
     inflation: str | float = "auto"
-
-    @staticmethod
-    def passes() -> tuple[Callable[..., Any], ...]:
-        return em.read_observations, em.read_table
+    passes = em.read_observations, em.read_table
 
 
 class Projection(Section):
     operator: Operator = None
     discrepancy: bool = False
-
-    @staticmethod
-    def passes() -> tuple[Callable[..., Any], ...]:
-        return (em.project,)
+    passes = (em.project,)
 
 
 class Compare(Section):
@@ -177,12 +163,18 @@ class Study(Section):
     truth: dict[str, float] = {}
     streams: dict[str, Stream] = {}
     sampling: Annotated[Table, _arguments_of(Stopping), _readable_by(lambda t: Stopping(**t))] = {}
-    sensitivity: (
-        Annotated[Table, _arguments_of(em.sensitivity, without=("priors", "fixed", "streams"))]
-        | None
-    ) = None
+    sensitivity: Indices | None = None
     compare: Compare = Compare()
     projections: dict[Name, Projection] = {}
+
+    @property
+    def assumptions(self) -> Table:
+        """The arguments that sensitivity, screening and calibration share."""
+        return {"priors": self.priors, "fixed": self.fixed, "rng": self.seed}
+
+    @property
+    def calibration(self) -> Table:
+        return self.assumptions | {"stopping": Stopping(**self.sampling)}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -221,8 +213,7 @@ def _rule(fault: Any) -> str:
         return str(fault["ctx"]["error"])
     if fault["type"] == "missing":
         return f"The key {fault['loc'][-1]!r} is missing. Add it."
-    rules = {"model_type": "should be a table", "dict_type": "should be a table"}
-    rule = rules.get(fault["type"], fault["msg"].removeprefix("Input "))
-    return (
-        f"The value {fault['input']!r} {'should be a path' if 'path' in fault['type'] else rule}."
-    )
+    rule = fault["msg"].removeprefix("Input ")
+    if fault["type"] in ("model_type", "dict_type", "path_type"):  # These name Python's classes.
+        rule = "should be a path" if fault["type"] == "path_type" else "should be a table"
+    return f"The value {fault['input']!r} {rule}."

@@ -1,28 +1,24 @@
 """A study's folder of results. They change together, and only when every step has finished."""
 
-import hashlib
 import json
+import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from emulant.data.storage import replacing
 from emulant.errors import InputError
+from emulant.report.page import file_hash
 
 
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def fingerprint(*inputs: Any) -> str:
-    """Return a key that changes with any of these plain values, or with emulant's version."""
-    return hashlib.sha256(
-        json.dumps([version("emulant"), inputs], default=str).encode()
-    ).hexdigest()
+def stamps(files: Collection[Path]) -> dict[Path, tuple[str, str]]:
+    """Return each file's name and hash. A name has as little of the path as tells it apart."""
+    folders: dict[str, list[Path]] = {}
+    for file in files:
+        folders.setdefault(file.name, []).append(file.parent)
+    roots = {name: os.path.commonpath(alike) for name, alike in folders.items()}
+    return {file: (str(file.relative_to(roots[file.name])), file_hash(file)) for file in files}
 
 
 def refuse_overwriting(output: Path, inputs: Iterable[Path]) -> None:
@@ -41,6 +37,10 @@ class Folder:
     path: Path
     inputs: Iterable[Path]
     waiting: dict[str, str] = field(default_factory=dict)  # the key of each file to publish
+
+    def __post_init__(self) -> None:
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. Give a folder for the results.")
 
     def find(self, name: str, key: str) -> Path | None:
         """Return the file of an earlier step with this key, if there is one."""

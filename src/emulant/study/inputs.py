@@ -1,5 +1,6 @@
 """Turn the tables of a study file into an ensemble and streams."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,14 @@ import numpy as np
 import xarray as xr
 
 import emulant as em
-from emulant import climate, experiments
+from emulant import climate
 from emulant.data import operators
 from emulant.data.ensemble import output_names, parameter_names
 from emulant.data.runs.files import run_files
 from emulant.data.storage import existing, open_netcdf
-from emulant.data.tables import find_column
-from emulant.errors import InputError, unknown
+from emulant.errors import InputError
 from emulant.study.file import Section, Stream, Study, Summary, Table, Zonal
+from emulant.study.options import check_known
 
 HORIZON = 2100  # the last year of the zonal model's scenarios
 
@@ -24,9 +25,7 @@ def files_of(value: Any) -> Iterator[Path]:
     """Yield every file that a part of a study reads, with folders and patterns spelt out."""
     if isinstance(value, Path):
         for path in run_files(value, None) or [existing(value)]:
-            yield from (
-                sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]
-            )
+            yield from filter(Path.is_file, sorted(path.rglob("*"))) if path.is_dir() else [path]
     elif isinstance(value, Section | Mapping):
         yield from files_of(list(dict(value).values()))
     elif isinstance(value, list | tuple):
@@ -41,7 +40,7 @@ def ensemble_of(study: Study) -> xr.Dataset:
         ensemble = em.open_ensemble(source.file, source.parameters, **source.options)
     elif study.zonal:
         rng = np.random.default_rng(study.seed)
-        design = experiments.design(study.zonal.parameters, study.zonal.runs, rng=rng)
+        design = em.design(study.zonal.parameters, study.zonal.runs, rng=rng)
         ensemble = zonal_runs(study.zonal, design, rng)
     else:
         raise InputError('The study names no runs. Add [ensemble] with file = "ensemble.nc".')
@@ -67,14 +66,13 @@ def zonal_runs(zonal: Zonal, design: Any, rng: np.random.Generator) -> xr.Datase
 
 def summarised(ensemble: xr.Dataset, summaries: Mapping[str, Summary]) -> xr.Dataset:
     """Replace the outputs by their summaries, if there are any."""
+    if not summaries:
+        return ensemble
+    check_known("output", [each.output for each in summaries.values()], output_names(ensemble))
     fields: dict[str, xr.DataArray] = {}
     for name, summary in summaries.items():
-        if summary.output not in output_names(ensemble):
-            raise unknown("output", summary.output, output_names(ensemble))
         field = operators.from_dict(summary.operator)(ensemble, summary.output).rename(name)
         fields[name] = _apart(field, list(fields.values()))
-    if not fields:
-        return ensemble
     parameters = {name: ensemble[name].variable for name in parameter_names(ensemble)}
     return xr.Dataset(fields, attrs=ensemble.attrs).assign_coords(parameters)
 
@@ -90,14 +88,12 @@ def _apart(field: xr.DataArray, others: list[xr.DataArray]) -> xr.DataArray:
 
 def check_names(study: Study, ensemble: xr.Dataset) -> None:
     """Refuse a misspelt output or parameter before any time goes into fitting."""
-    outputs, parameters = output_names(ensemble), parameter_names(ensemble)
-    projected = (section.options.get("output") for section in study.projections.values())
-    for name in (*(s.output or key for key, s in study.streams.items()), *filter(None, projected)):
-        find_column(outputs, name, "output")
+    outputs = [stream.output or name for name, stream in study.streams.items()]
+    outputs += filter(None, (each.options.get("output") for each in study.projections.values()))
+    check_known("output", outputs, output_names(ensemble))
     compared = (name for priors in study.compare.priors.values() for name in priors)
-    for name in (*study.priors, *study.fixed, *study.truth, *compared):
-        if name not in parameters:
-            raise unknown("parameter", name, parameters)
+    parameters = [*study.priors, *study.fixed, *study.truth, *compared]
+    check_known("parameter", parameters, parameter_names(ensemble))
 
 
 def streams_of(study: Study) -> list[em.Stream]:
@@ -118,8 +114,7 @@ def _stream(name: str, section: Stream) -> em.Stream:
     observed, sd = em.read_observations(section.file, **section.options)
     if section.control:
         with open_netcdf(section.control) as runs:
-            if output not in runs:
-                raise unknown(f"variable in {section.control} called", output, runs)
+            check_known(f"variable in {section.control} called", [output], runs.data_vars)
             errors.append({"kind": "variability", "control": runs[output].load()})
     return em.Stream(
         output,
@@ -135,11 +130,10 @@ def _stream(name: str, section: Stream) -> em.Stream:
 
 
 def _matrix(path: Path) -> Any:
-    try:
-        return np.loadtxt(existing(path), delimiter=",", ndmin=2, encoding="utf-8-sig")
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(
-            f"{path} is not a matrix ({error}). Give rows of numbers and commas, with no header."
-        ) from None
+    with existing(path).open(encoding="utf-8-sig") as file:
+        try:
+            return np.loadtxt((re.sub("[,;]", " ", line) for line in file), ndmin=2)
+        except ValueError as error:
+            raise InputError(
+                f"{path} is not a matrix ({error}). Give rows of numbers, with no header."
+            ) from None

@@ -1,6 +1,7 @@
 """Check plain settings against the functions that they are passed to."""
 
 import inspect
+import re
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -19,10 +20,9 @@ def checked(
 ) -> dict[str, Any]:
     """Return `settings`, each converted to the type of the optional argument with its name."""
     arguments = options_of(*functions, without=without)
+    check_known("key", settings, arguments)
     result = {}
     for key, value in settings.items():
-        if key not in arguments:
-            raise unknown("key", key, arguments)
         adapter = TypeAdapter(arguments[key], config=ConfigDict(arbitrary_types_allowed=True))
         try:
             result[key] = adapter.validate_python(value)
@@ -30,6 +30,12 @@ def checked(
             rules = dict.fromkeys(fault["msg"].removeprefix("Input ") for fault in error.errors())
             raise InputError(f"{key} is {value!r}, but {' or '.join(rules)}.") from None
     return result
+
+
+def check_known(kind: str, names: Iterable[str], valid: Collection[Any]) -> None:
+    for name in names:
+        if name not in valid:
+            raise unknown(kind, name, valid)
 
 
 def options_of(*functions: Callable[..., Any], without: Collection[str] = ()) -> dict[str, Any]:
@@ -68,6 +74,11 @@ def _value(text: str) -> Any:
     with suppress(ValueError):  # TOML has no ranges, and refuses .5
         numbers = [float(part) for part in text.split(":", 1)]
         return numbers if ":" in text else numbers[0]
+    if "," in text or re.fullmatch(r"[-+]?[\d.]+ *(-|\.\.|to) *-?[\d.]+", text):
+        raise InputError(
+            f"{text!r} would be read as one word. Write a range as 2:10, a list as [2, 10] or "
+            '["a", "b"], and such a word in quotes that the shell leaves in place.'
+        )
     return text
 
 

@@ -4,32 +4,40 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import xarray as xr
 
 import emulant as em
-from emulant import report
 from emulant.data import storage
 from emulant.data.storage import FilePath
 from emulant.errors import InputError
+from emulant.study.folder import refuse_overwriting
+
+TABLES = (".csv", ".xlsx")
 
 
-def save(result: Any, path: FilePath, kind: str) -> None:
-    """Write a result as netCDF. A design or a prediction may be a table instead."""
-    if Path(path).suffix.lower() in (".csv", ".xlsx"):
-        em.write_table(_table(result, kind), path)
-    elif isinstance(result, em.Emulator):
-        result.save(Path(path))
-    else:
-        storage.write(result, path, kind)
-
-
-def _table(result: Any, kind: str) -> pd.DataFrame:
-    axes = {field.dims for field in result.values()} if kind == "prediction" else set()
-    if kind not in ("design", "prediction") or len(axes) > 1:
+def check_output(path: Path | None, kind: str, *inputs: Path | None) -> None:
+    """Refuse a file that cannot take this kind of result, before any time goes into it."""
+    if path is None:
+        return
+    suffix, tabular = path.suffix.lower(), kind in ("design", "prediction")
+    if suffix in TABLES and not tabular:
         raise InputError(f"This {kind} does not fit in one table. End the file's name in .nc.")
-    table: pd.DataFrame = (result[list(result)] if axes else result).to_dataframe()
-    return table
+    if suffix in (".txt", ".tsv", ".dat", ".xls", ".html", ".toml") or path.is_dir():
+        endings = ".csv, .xlsx or .nc" if tabular else ".nc"
+        raise InputError(f"{path} cannot hold this {kind}. End the file's name in {endings}.")
+    refuse_overwriting(path, filter(None, inputs))
+
+
+def save(result: Any, path: Path, kind: str) -> None:
+    """Write a result as netCDF. A design or a prediction may be a table instead."""
+    if isinstance(result, em.Emulator):
+        result.save(path)
+    elif path.suffix.lower() not in TABLES:
+        storage.write(result, path, kind)
+    elif len({field.dims for field in result.values()}) > 1:
+        raise InputError("Outputs with different axes fit no table. End the file's name in .nc.")
+    else:
+        em.write_table((result[list(result)] if len(result) else result).to_dataframe(), path)
 
 
 def load(path: FilePath) -> Any:
@@ -39,13 +47,6 @@ def load(path: FilePath) -> Any:
         if kind is None:
             return tree.load() if tree.children else tree.to_dataset().load()
     return em.load(path) if kind == "emulator" else storage.read(path, kind)
-
-
-def doubts_of(result: Any) -> list[str]:
-    """Return the warnings that a result stores."""
-    if not isinstance(result, em.Emulator):
-        return str(result.attrs.get("warnings", "")).splitlines()
-    return [*(doubts_of(result.ensemble) if result.ensemble else ()), *result.warnings]
 
 
 def headed(results: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,5 +61,5 @@ def headed(results: Mapping[str, Any]) -> dict[str, Any]:
             sections[f"Comparison of {label}"] = result
         elif kind != "zonal":
             title = f"Projection: {label.replace('_', ' ')}" if label else ""
-            sections[title or report.describe(result).title] = result
+            sections[title or em.describe(result).title] = result
     return sections

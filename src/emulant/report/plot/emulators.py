@@ -13,7 +13,7 @@ from emulant.data.geometry import is_numeric, positions
 from emulant.errors import InputError
 from emulant.report.plot.fields import band, largest, line
 from emulant.report.plot.sheet import GREY, RED, Sheet, agreement, along, normality, points
-from emulant.report.reading import Names, chosen, label, require
+from emulant.report.reading import Names, chosen, is_emulator, label, require
 
 
 def design(runs: Any, parameters: Names = None) -> Figure:
@@ -21,19 +21,22 @@ def design(runs: Any, parameters: Names = None) -> Figure:
 
     Up to four `parameters` are drawn in every pair. More are drawn two at a time, each once.
     """
-    used = np.ones(1, bool)
-    if hasattr(runs, "space"):
-        used = ~np.any([output.failed for output in runs.outputs.values()], axis=0)
+    failed: Any = False
+    if is_emulator(runs):
+        failed = np.any([output.failed for output in runs.outputs.values()], axis=0)
         runs = xr.Dataset(coords=runs.space.coordinates(runs.design))
     require(runs, "design, open_ensemble or fit", "run")
     sheet, names = Sheet(), chosen("parameter", parameters, parameter_names(runs))
-    pairs = zip(names[::2], [*names[1::2], names[0]], strict=False)
-    for x, y in (list(combinations(names, 2)) or [(names[0], "run")]) if len(names) < 5 else pairs:
+    failed, pairs = np.full(runs.sizes["run"], failed), list(combinations(names, 2))
+    if len(names) > 4:
+        pairs = list(zip(names[::2], [*names[1::2], names[0]], strict=False))
+    for x, y in pairs or [(names[0], "run")]:
         axes = sheet.panel(label(runs[x]), label(runs[y]))
-        across, up = along(axes.xaxis, runs[x]), along(axes.yaxis, runs[y])
-        marks = points(axes, across[np.resize(used, len(up))], up[np.resize(used, len(up))])
-        if not used.all():
-            sheet.key |= {"run": marks, "failed": points(axes, across[~used], up[~used], RED, "x")}
+        places = np.array([along(axes.xaxis, runs[x]), along(axes.yaxis, runs[y])])
+        marks = points(axes, *places[:, ~failed])
+        if failed.any():
+            across, up = places[:, failed]
+            sheet.key |= {"run": marks, "failed": points(axes, across, up, RED, "x")}
     return sheet.finish()
 
 
@@ -57,24 +60,13 @@ def slices(
         The position along the output's axes, such as `{"time": 2000}`. The nearest is taken.
         By default it is where the output varies most.
     """
-    if not hasattr(emulator, "predict"):
-        raise InputError(
-            f"This is a {type(emulator).__name__}. Give an emulator, from fit or load."
-        )
-    sheet, space, at, cell = Sheet(), emulator.space, dict(at or {}), dict(cell or {})
-    name = chosen("output", output, emulator.outputs)[0]
+    if not is_emulator(emulator):
+        raise InputError(f"This is a {type(emulator).__name__}. Give an emulator from fit or load.")
+    sheet, space, name = Sheet(), emulator.space, chosen("output", output, emulator.outputs)[0]
     middle = space.coordinates(np.sort(emulator.design, axis=0)[[len(emulator.design) // 2]])
-    at = {key: value.item() for key, value in middle.items()} | at
-    some = emulator.design[:: 1 + len(emulator.design) // 30]
-    spread = emulator.predict(space.coordinates(some))[name].var("run")
-    for dim in chosen("axis", list(cell), spread.dims) if cell else ():
-        axis = spread[dim]
-        if is_numeric(axis):
-            nearest = abs(positions(axis) - cell[dim]).argmin()
-        else:
-            nearest = axis.to_numpy().tolist().index(*chosen(dim, cell[dim], axis.to_numpy()))
-        spread = spread.where(axis == axis[nearest])
-    title, index = next(largest(spread))
+    at = {key: value.item() for key, value in middle.items()} | dict(at or {})
+    some = emulator.predict(space.coordinates(emulator.design[:: 1 + len(emulator.design) // 30]))
+    title, index = next(largest(_within(some[name].var("run"), cell or {})))
     varying = [parameter.name for parameter in space.parameters if parameter.varies]
     for p in (space[key] for key in chosen("parameter", parameters, space.names, varying)):
         grid = list(p.levels) or np.linspace(p.smallest, p.largest, 30)
@@ -84,6 +76,17 @@ def slices(
         axes = sheet.panel(y=label(ends), title=title)
         sheet.key |= {"95% interval": band(axes, lower, upper), "median": line(axes, median)}
     return sheet.same_heights().finish()
+
+
+def _within(field: xr.DataArray, cell: Mapping[str, Any]) -> xr.DataArray:
+    """Blank all of a field but the places nearest to `cell`."""
+    for dim, wanted in cell.items():
+        axis = field[chosen("axis", dim, field.dims)[0]]
+        if is_numeric(axis):
+            field = field.where(axis == axis[abs(positions(axis) - wanted).argmin()])
+        else:
+            field = field.where(axis.astype(str) == chosen(dim, wanted, axis.to_numpy())[0])
+    return field
 
 
 def validation(scores: xr.Dataset, outputs: Names = None) -> Figure:

@@ -12,17 +12,7 @@ from matplotlib.figure import Figure
 from emulant.arrays import Array
 from emulant.data.geometry import axis_kind, is_numeric, positions, unwrapped
 from emulant.errors import InputError
-from emulant.report.plot.sheet import (
-    COLOURS,
-    DASHES,
-    MARKERS,
-    MID,
-    PALE,
-    Sheet,
-    few_ticks,
-    name_ticks,
-    points,
-)
+from emulant.report.plot.sheet import MID, PALE, Sheet, few_ticks, look, name_ticks, points
 from emulant.report.reading import label, ticks
 
 FACETS = 8  # A field with no more rows than this is drawn as series.
@@ -74,11 +64,11 @@ def views(data: xr.Dataset, facets: int = FACETS) -> Iterator[tuple[str, xr.Data
     """
     first = next(iter(data))
     data = data.squeeze([dim for dim, n in data.sizes.items() if n == 1 and dim not in data.coords])
-    if (present := data[first].notnull()).any():
+    if (present := data[first].notnull()).any():  # Trim the empty edges.
         kept = {d: np.flatnonzero(present.any(set(present.dims) - {d})) for d in present.dims}
         data = data.isel({d: slice(i[0], i[-1] + 1) for d, i in kept.items()})
     dims = sorted(present.dims, key=lambda dim: (is_numeric(data[dim]), data.sizes[dim]))
-    shown = dims[-1:]
+    shown = dims[-1:]  # The longest numerical axis, or else two of them as a map.
     if np.prod([data.sizes[dim] for dim in dims[:-1]]) > facets and is_numeric(data[dims[-2]]):
         plane = [dim for dim in dims if axis_kind(data[dim]) in ("latitude", "longitude")]
         shown, facets = plane if len(plane) == 2 else dims[-2:], 1
@@ -89,19 +79,13 @@ def views(data: xr.Dataset, facets: int = FACETS) -> Iterator[tuple[str, xr.Data
 def _axes(values: xr.DataArray) -> list[xr.DataArray]:
     """Return the coordinates that locate the values, the one to draw across first."""
     found = [values[dim] for dim in values.dims]
-    if values.ndim == 1 and not axis_kind(found[0]):
-        others = [
-            c
-            for name, c in values.coords.items()
-            if c.ndim and name not in values.dims and not str(name).endswith(("_lower", "_upper"))
-        ]
+    if values.ndim == 1 and not axis_kind(found[0]):  # Stations, say, with places along them.
+        others = [c for c in values.coords.values() if c.ndim and c.name not in values.dims]
+        others = [c for c in others if not str(c.name).endswith(("_lower", "_upper"))]
         numeric = [c for c in others if is_numeric(c) and np.ptp(positions(c)) > 0]
-        known = [c for c in numeric if axis_kind(c)]
-        if len(known) > 1 or (len(numeric) > 1 and values.size > 40):
-            ranked = sorted(
-                numeric, key=lambda c: (not axis_kind(c), -len(np.unique(positions(c))))
-            )
-            found = ranked[:2]
+        numeric.sort(key=lambda c: (not axis_kind(c), -len(np.unique(positions(c)))))
+        if len(numeric) > 1 and (axis_kind(numeric[1]) or values.size > 40):
+            found = numeric[:2]
         elif len(numeric) == 1 and values.dims[0] not in values.coords:
             found = numeric
     return sorted(found, key=lambda c: (_ORDER.index(axis_kind(c)), c.name == "y"))
@@ -137,9 +121,10 @@ def _is_curve(values: xr.DataArray) -> bool:
 
 def line(axes: Axes, values: xr.DataArray, case: int = 0) -> Any:
     """Draw a curve, or dots where the axis has no order. Each `case` has its own look."""
-    if not _is_curve(values):
-        return points(axes, *series(axes, values), COLOURS[case % 7], MARKERS[case % 6])
-    return axes.plot(*series(axes, values), color=COLOURS[case % 7], ls=DASHES[case % 4], lw=1.3)[0]
+    (x, y), (colour, dashes, marker) = series(axes, values), look(case)
+    if _is_curve(values):
+        return axes.plot(x, y, color=colour, ls=dashes, lw=1.3)[0]
+    return points(axes, x, y, colour, marker)
 
 
 def band(axes: Axes, lower: xr.DataArray, upper: xr.DataArray, colour: str = PALE) -> Any:
@@ -155,21 +140,17 @@ def paint(sheet: Sheet, values: xr.DataArray, title: str, limits: Any = None) ->
     axes, (across, down) = sheet.panel(title=title), _axes(values)
     x, y = _locate(axes.xaxis, across), _locate(axes.yaxis, down)
     low, high = limits or central(values)
-    ends = ("neither", "min", "max", "both")[
-        int((values < low).any()) + 2 * int((values > high).any())
-    ]
+    below, above = (values < low).any(), (values > high).any()
+    ends = "both" if below and above else "min" if below else "max" if above else "neither"
     style: Any = {"vmin": low, "vmax": high, "cmap": "RdBu_r" if low == -high else "viridis"}
     if values.ndim == 2:
-        cells = values.transpose(down.name, across.name).to_numpy()[
-            np.ix_(y.argsort(), x.argsort())
-        ]
+        cells = values.transpose(down.name, across.name).to_numpy()[y.argsort()][:, x.argsort()]
         marks: Any = axes.pcolormesh(np.sort(x), np.sort(y), cells, rasterized=True, **style)
     else:
         size = np.clip(12_000 / values.size, 4, 25)
         marks = axes.scatter(x, y, size, values.to_numpy(), lw=0, rasterized=True, **style)
-    if (across.name, down.name) == ("x", "y") and across.attrs.get("units") == down.attrs.get(
-        "units"
-    ):
+    same_units = across.attrs.get("units") == down.attrs.get("units")
+    if same_units and (across.name, down.name) == ("x", "y"):
         axes.set_aspect("equal", adjustable="datalim")
     axes.set_facecolor("#DDDDDD")
     axes.yaxis.set_inverted(axis_kind(down) in ("depth", "pressure"))

@@ -9,31 +9,9 @@ from matplotlib.figure import Figure
 
 from emulant.arrays import Array
 from emulant.errors import InputError, LimitError
-from emulant.report.plot.sheet import (
-    BLUE,
-    COLOURS,
-    DASHES,
-    GREY,
-    PALE,
-    RED,
-    Sheet,
-    along,
-    dots,
-    points,
-)
-from emulant.report.reading import (
-    Names,
-    Truth,
-    cases_of,
-    chosen,
-    codes,
-    draws,
-    label,
-    leading,
-    levels,
-    prior,
-    require,
-)
+from emulant.report import reading
+from emulant.report.plot.sheet import BLUE, GREY, PALE, RED, Sheet, along, dots, look, points
+from emulant.report.reading import Names, Truth, chosen, codes, draws, label, levels, prior, require
 
 BINS, MAX_CORNER = 80, 12
 
@@ -43,7 +21,7 @@ def marginals(result: Any, parameters: Names = None, truth: Truth = None) -> Fig
 
     A comparison, or a dict of results by label, is drawn with a curve for each case.
     """
-    sheet, cases = Sheet(), cases_of(result)
+    sheet, cases = Sheet(), reading.cases_of(result)
     found = {case: draws(each, parameters) for case, each in cases.items()}
     for name, values in {k: v for each in found.values() for k, v in each.items()}.items():
         axes = sheet.panel(label(values), title=values.attrs.get("long_name", ""))
@@ -58,19 +36,18 @@ def corner(result: xr.DataTree, parameters: Names = None, truth: Truth = None) -
 
     The default is the six parameters that narrowed most.
     """
-    sheet, found = Sheet(), draws(result, parameters or leading(result, 6))
+    sheet, found = Sheet(), draws(result, parameters or reading.leading(result, 6))
     if len(found) > MAX_CORNER:
-        raise LimitError(
-            f"A corner plot takes {MAX_CORNER} parameters, not {len(found)}. Name fewer."
-        )
+        raise LimitError(f"{len(found)} parameters are more than {MAX_CORNER}. Name fewer.")
     names, edges = list(found), {k: _edges([v], [prior(result, k)]) for k, v in found.items()}
     for row, column in zip(*np.tril_indices(len(names)), strict=True):
         x, y, last = names[column], names[row], row == len(names) - 1
-        axes = sheet.panel(label(found[x]) * int(last), label(found[y]) * int(row > column == 0))
+        axes = sheet.panel(label(found[x]) if last else "")
         if x == y:
             _marginal(sheet, axes, {"posterior": found[x]}, [prior(result, x)], truth)
             axes.set_yticks([])
         else:
+            axes.set_ylabel(label(found[y]) if column == 0 else "")
             _pair(sheet, axes, [found[x], found[y]], [edges[x], edges[y]])
             if truth and x in truth and y in truth:
                 true = (_position(found[key], truth[key]) for key in (x, y))
@@ -85,10 +62,8 @@ def traces(result: xr.DataTree, parameters: Names = None) -> Figure:
     for values in draws(result, parameters).values():
         axes = sheet.panel("draw", label(values))
         shown = values[:4, :: 1 + values.shape[1] // 300]
-        for chain, colour in zip(
-            along(axes.yaxis, shown).reshape(shown.shape), COLOURS, strict=False
-        ):
-            axes.plot(shown["draw"], chain, color=colour, lw=0.5, alpha=0.8)
+        for i, chain in enumerate(along(axes.yaxis, shown).reshape(shown.shape)):
+            axes.plot(shown["draw"], chain, color=look(i)[0], lw=0.5, alpha=0.8)
     return sheet.finish()
 
 
@@ -98,13 +73,11 @@ def intervals(result: xr.DataTree, parameters: Names = None) -> Figure:
     ends = {}
     for name, values in draws(result, parameters).items():
         if not levels(values):
-            before = np.sort(result["prior"][name].to_numpy().ravel())
-            ends[name] = np.searchsorted(
-                before, np.quantile(values.data, [0.025, 0.5, 0.975])
-            ) / len(before)
+            before = result["prior"][name].to_numpy().reshape(-1, 1)
+            ends[name] = np.mean(before < np.quantile(values.data, [0.025, 0.5, 0.975]), axis=0)
     if not ends:
         raise InputError("These parameters are all categories, with no quantiles. Use marginals.")
-    sheet, cases = Sheet(), {"median and 95% interval": np.reshape(list(ends.values()), (-1, 3)).T}
+    sheet, cases = Sheet(), {"median and 95% interval": np.transpose(list(ends.values()))}
     dots(sheet, "quantile of the prior", "", list(ends), cases).set_xlim(0, 1)
     return sheet.finish()
 
@@ -116,12 +89,10 @@ def recovery(result: xr.Dataset, parameters: Names = None) -> Figure:
     for name in chosen("parameter", parameters, result["parameter"].to_numpy()):
         own = result.sel(parameter=name)
         truth, median, lower, upper = (own[k].data for k in ("truth", "median", "lower", "upper"))
-        axes, held = (
-            sheet.panel("true value", "posterior", name),
-            (lower <= truth) & (truth <= upper),
-        )
+        axes = sheet.panel("true value", "posterior", name)
+        held = (lower <= truth) & (truth <= upper)
         axes.vlines(truth, lower, upper, np.where(held, BLUE, RED).tolist(), lw=1, alpha=0.5)
-        axes.plot(*[[truth.min(), truth.max()]] * 2, color="black", lw=0.7)
+        axes.plot([truth.min(), truth.max()], [truth.min(), truth.max()], color="black", lw=0.7)
         text = f"{result.attrs['probability']:.0%} interval holds the truth"
         sheet.key[text] = points(axes, truth[held], median[held])
         sheet.key["misses it"] = points(axes, truth[~held], median[~held], RED, "x")
@@ -149,10 +120,8 @@ def _edges(posteriors: list[xr.DataArray], priors: list[Any]) -> Array:
     low, high = ends.min(), ends.max()
     pad, stated = (high - low) / 3, [p.data for p in priors if p is not None]
     if stated:
-        low, high = (
-            min(low, max(low - pad, np.min(stated))),
-            max(high, min(high + pad, np.max(stated))),
-        )
+        low = min(low, max(low - pad, np.min(stated)))
+        high = max(high, min(high + pad, np.max(stated)))
     return np.histogram_bin_edges([low, high], BINS)
 
 
@@ -179,9 +148,8 @@ def _prior(values: xr.DataArray, edges: Array) -> Array:
 def _position(values: xr.DataArray, value: Any) -> float:
     if not (names := levels(values)):
         return float(value)
-    return names.index(
-        chosen("level", value if isinstance(value, str) else str(float(value)), names)[0]
-    )
+    text = value if isinstance(value, str) else str(float(value))
+    return names.index(chosen("level", text, names)[0])
 
 
 def _marginal(
@@ -191,16 +159,14 @@ def _marginal(
     x, step, names = (edges[1:] + edges[:-1]) / 2, edges[1] - edges[0], levels(first)
     for i, ((case, values), before) in enumerate(zip(cases.items(), priors, strict=True)):
         counts = np.histogram(along(axes.xaxis, values), edges)[0]
-        density, colour = (
-            _smoother(values, edges, 0.2) @ counts / values.size / step,
-            COLOURS[i % 7],
-        )
+        density = _smoother(values, edges, 0.2) @ counts / values.size / step
+        colour, dashes, _ = look(i)
         if names:
             width = 0.8 / len(cases)
             bars = axes.bar(x - 0.4 + width * (i + 0.5), density, width, color=colour, alpha=0.6)
             sheet.key.setdefault(case, bars)
         else:
-            (sheet.key[case],) = axes.plot(x, density, color=colour, ls=DASHES[i % 4], lw=1.5)
+            (sheet.key[case],) = axes.plot(x, density, color=colour, ls=dashes, lw=1.5)
             axes.fill_between(x, density, color=colour, alpha=0.2 / len(cases), lw=0)
         if before is not None:
             shade = GREY if all(before.equals(other) for other in priors) else colour
@@ -218,11 +184,8 @@ def _pair(sheet: Sheet, axes: Axes, pair: list[xr.DataArray], edges: list[Array]
     if any(map(levels, pair)):
         rng = np.random.default_rng(0)
         some, jitter = rng.integers(len(x), size=600), rng.uniform(-0.3, 0.3, (2, 600))
-        points(
-            axes,
-            x[some] + jitter[0] * bool(levels(pair[0])),
-            y[some] + jitter[1] * bool(levels(pair[1])),
-        )
+        jitter[[not levels(values) for values in pair]] = 0
+        points(axes, x[some] + jitter[0], y[some] + jitter[1])
     else:
         left, right = (_smoother(*each, 1 / 6) for each in zip(pair, edges, strict=True))
         density = left @ np.histogram2d(x, y, edges)[0] @ right.T

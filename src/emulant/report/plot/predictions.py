@@ -5,19 +5,8 @@ from collections.abc import Iterator
 import xarray as xr
 from matplotlib.figure import Figure
 
-from emulant.report.plot.fields import (
-    FACETS,
-    band,
-    central,
-    is_map,
-    joined,
-    line,
-    paint,
-    series,
-    spread,
-    symmetric,
-    views,
-)
+from emulant.report.plot import fields
+from emulant.report.plot.fields import band, is_map, joined, line, paint, series, views
 from emulant.report.plot.sheet import GREY, MID, Sheet, agreement, dots, normality, points
 from emulant.report.reading import Names, chosen, label, require
 
@@ -29,21 +18,18 @@ def fit(result: xr.DataTree, streams: Names = None) -> Figure:
         for where, part in views(stream.drop_dims("term")):
             observed, fitted, title = part["observed"], part["fitted"], joined(name, where)
             if is_map(observed):
-                limits = central(observed)
+                limits = fields.central(observed)
                 paint(sheet, observed, f"{title}\n{label(observed)}", limits)
                 paint(sheet, fitted, f"{title}\n{label(fitted, 'model')}", limits)
                 axes = sheet.panel(label(observed), label(fitted, "model"), name)
                 agreement(axes, stream["observed"], stream["fitted"])
                 continue
             axes = sheet.panel(y=label(observed, stream.attrs["output"]), title=title)
-            sheet.key |= {
-                "95% of observations": band(
-                    axes, part["predictive_lower"], part["predictive_upper"]
-                ),
-                "95% of the model": band(axes, part["fitted_lower"], part["fitted_upper"], MID),
-                "model": line(axes, fitted),
-                "observed": points(axes, *series(axes, observed), "black"),
-            }
+            wide = band(axes, part["predictive_lower"], part["predictive_upper"])
+            narrow = band(axes, part["fitted_lower"], part["fitted_upper"], MID)
+            sheet.key |= {"95% of observations": wide, "95% of the model": narrow}
+            sheet.key["model"] = line(axes, fitted)
+            sheet.key["observed"] = points(axes, *series(axes, observed), "black")
     return sheet.finish()
 
 
@@ -53,17 +39,13 @@ def residuals(result: xr.DataTree, streams: Names = None) -> Figure:
     for name, stream in _streams(result, streams):
         text = label(stream["observed"], "observed − model")
         misfit = (stream["observed"] - stream["fitted"]).to_dataset(name="misfit")
-        for where, part in views(misfit, FACETS // 4):
-            if is_map(part["misfit"]):
-                paint(
-                    sheet,
-                    part["misfit"],
-                    f"{joined(name, where)}\n{text}",
-                    symmetric(part["misfit"]),
-                )
+        for where, part in views(misfit, fields.FACETS // 4):
+            values, title = part["misfit"], joined(name, where)
+            if is_map(values):
+                paint(sheet, values, f"{title}\n{text}", fields.symmetric(values))
             else:
-                axes = sheet.panel(y=text, title=joined(name, where))
-                points(axes, *series(axes, part["misfit"]))
+                axes = sheet.panel(y=text, title=title)
+                points(axes, *series(axes, values))
                 axes.axhline(0, color=GREY, lw=0.8)
         if stream["whitened"].count() >= 10:
             normality(sheet.panel(y="whitened residual", title=name), stream["whitened"])
@@ -87,7 +69,8 @@ def projection(result: xr.Dataset) -> Figure:
     for i in range(min(len(ends) // 2, 2)):
         pair = ends[[i, -1 - i]]
         bands["{:.4g}% to {:.4g}%".format(*100 * pair["quantile"].data)] = pair
-    return spread(result[["mean", "sd"]], label(result["mean"], result.attrs["output"]), bands)
+    text = label(result["mean"], result.attrs["output"])
+    return fields.spread(result[["mean", "sd"]], text, bands)
 
 
 def _streams(result: xr.DataTree, names: Names) -> Iterator[tuple[str, xr.Dataset]]:

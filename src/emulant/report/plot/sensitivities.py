@@ -3,6 +3,7 @@
 import xarray as xr
 from matplotlib.figure import Figure
 
+from emulant.errors import InputError
 from emulant.report.plot.fields import is_map, joined, largest, line, paint, symmetric, views
 from emulant.report.plot.sheet import Sheet, dots
 from emulant.report.reading import Names, chosen, label, require
@@ -24,7 +25,8 @@ def index_maps(result: xr.Dataset, outputs: Names = None, parameters: Names = No
     """Plot total indices cell by cell. The default is the six parameters that matter most."""
     require(result, "sensitivity", "first", "total")
     mapped = [name for name in result["output"].data.tolist() if f"{name}_total" in result]
-    require(result, "sensitivity with maps=True", *[] if mapped else ["maps"])
+    if not mapped:
+        raise InputError("These indices have no maps. Give a result of sensitivity with maps=True.")
     sheet = Sheet()
     ranked = result["total"].max("output").to_series().nlargest(6).index.tolist()
     names = chosen("parameter", parameters, result["parameter"].to_numpy(), ranked)

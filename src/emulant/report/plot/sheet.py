@@ -21,11 +21,9 @@ from scipy.special import ndtri
 from emulant.arrays import Array
 from emulant.report.reading import codes, levels
 
-# Okabe and Ito's colours. Cases also differ in their marker or dashes.
+# Okabe and Ito's colours.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, RED, GREY, MID, PALE = *COLOURS[:2], "#666666", "#8CBFDC", "#CCE3F0"
-DASHES = ("-", "--", "-.", (0, (4, 1, 1, 1, 1, 1)))
-MARKERS = "soD^vP"
 FONT, LETTER, LINE = 9, 0.076, 0.15  # Points, then inches.
 
 
@@ -41,7 +39,7 @@ class Sheet(Figure):
 
     def panel(self, x: str = "", y: str = "", title: str = "") -> Axes:
         axes = self.add_axes((0, 0, 1, 1))
-        axes.set_title(title, fontsize=FONT, loc="left", y=1, pad=5)
+        axes.set_title(title, loc="left")
         axes.set_xlabel(x, fontsize=FONT)
         axes.set_ylabel(y, fontsize=FONT)
         axes.spines[["top", "right"]].set_visible(False)
@@ -58,16 +56,15 @@ class Sheet(Figure):
 
     def finish(self, columns: int = 3, *, triangle: int = 0) -> "Sheet":
         """Set the panels in rows, or join them in the lower `triangle` of a square."""
-        count = len(self.axes)
+        count = len(self.axes)  # All lengths are in inches.
         columns = triangle or (2 if count == 4 else min(count, columns + count // 16))
         width, height = (1.45, 1.45) if triangle else (3.4, 2.2) if count < 3 else (2.5, 1.6)
         height = max(0.6, 0.3 + self.rows * LINE) if self.rows else height
         left, below, right, above = np.max([_margins(a, width, height) for a in self.axes], axis=0)
-        tile = np.array([left + width + right, below + height + above])
+        tile = np.array([left + width + right, below + height + above])  # A panel and its labels.
         step = np.array([width + 0.15, height + 0.15]) if triangle else tile
-        places = np.transpose(
-            np.tril_indices(triangle) if triangle else divmod(np.arange(count), columns)
-        )
+        grid = np.tril_indices(triangle) if triangle else divmod(np.arange(count), columns)
+        places = np.transpose(grid)
         size = tile + step * [columns - 1, places[-1, 0]]
         top = self._legend(size[0] if triangle else min(size[0], max(tile[0], 3.8)), size[1])
         self.set_size_inches(size[0], size[1] + top)
@@ -76,7 +73,7 @@ class Sheet(Figure):
             box = np.array([[x + left, y + below], [width, height]]) / self.get_size_inches()
             axes.set_position(tuple(box.ravel()))
             self.tiles.append((axes, Bbox.from_bounds(x, y, *tile)))
-        if triangle:
+        if triangle:  # Its panels share their labels, so it stays in one piece.
             self.tiles = []
         for text in self.findobj(Text):  # Names are shown as typed.
             text.set(parse_math=False, usetex=False)
@@ -100,6 +97,12 @@ class Sheet(Figure):
         """Show in a notebook even if pyplot was never imported."""
         self.savefig(image := io.BytesIO(), format="png")
         return image.getvalue()
+
+
+def look(case: int) -> tuple[str, Any, str]:
+    """Return the colour, the dashes and the marker of a case."""
+    dashes = ("-", "--", "-.", (0, (4, 1, 1, 1, 1, 1)))
+    return COLOURS[case % 7], dashes[case % 4], "soD^vP"[case % 6]
 
 
 def wrap(text: str, inches: float) -> str:
@@ -176,7 +179,8 @@ def agreement(axes: Axes, x: Any, y: Any) -> None:
     pairs = pairs[np.isfinite(pairs).all(1)]
     if len(pairs):
         points(axes, *np.random.default_rng(0).permutation(pairs)[:5000].T)
-        axes.plot(*[[pairs[:, 0].min(), pairs[:, 0].max()]] * 2, color="black", lw=0.7)
+        ends = pairs[:, 0].min(), pairs[:, 0].max()
+        axes.plot(ends, ends, color="black", lw=0.7)
 
 
 def normality(axes: Axes, errors: xr.DataArray) -> None:
@@ -193,8 +197,9 @@ def dots(sheet: Sheet, x: str, title: str, names: Sequence[Any], cases: Mapping[
     axes = sheet.panel(x, title=title)
     for i, (case, (lower, middle, upper)) in enumerate(cases.items()):
         y = np.arange(len(names)) + 0.7 * (i + 0.5) / len(cases) - 0.35
-        axes.hlines(y, lower, upper, COLOURS[i % 7], lw=1.5)
-        (mark,) = axes.plot(middle, y, MARKERS[i % 6], color=COLOURS[i % 7], ms=4, clip_on=False)
+        colour, _, marker = look(i)
+        axes.hlines(y, lower, upper, colour, lw=1.5)
+        (mark,) = axes.plot(middle, y, marker, color=colour, ms=4, clip_on=False)
         sheet.key |= {case: mark} if case else {}
     name_ticks(axes.yaxis, names, every=True)
     axes.set_ylim(len(names) - 0.5, -0.5)
