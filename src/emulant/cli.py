@@ -55,7 +55,7 @@ def demo(
 
 @app.command()
 def run(
-    file: Annotated[Path, Argument(metavar="STUDY", help="The study file, in TOML.")],
+    file: Annotated[Path, Argument(metavar="study", help="The study file, in TOML.")],
     output: Folder = Path("results"),
     data: Data = None,
 ) -> None:
@@ -193,7 +193,7 @@ def sensitivity(
 @app.command()
 def calibrate(
     emulator: Emulator,
-    file: Annotated[Path, Argument(metavar="STUDY", help="A study file with streams and priors.")],
+    file: Annotated[Path, Argument(metavar="study", help="A study file with streams and priors.")],
     output: Output,
     data: Data = None,
 ) -> None:
