@@ -26,6 +26,8 @@ ENSEMBLE = xr.Dataset(
     },
 )
 BARE = ENSEMBLE.drop_vars(["a", "b"])
+A, B = (xr.DataArray(RNG.uniform(-1, 1, 60), {"run": np.arange(60)}) for _ in "ab")
+STUDY = xr.Dataset({"heat": A + B * ENSEMBLE.time / 2000}, {"a": A, "b": B})
 
 
 def same(ensemble):
@@ -36,15 +38,15 @@ def same(ensemble):
 @pytest.mark.parametrize("name", ["run", "member", "Realization"])
 @pytest.mark.parametrize("suffix", ["nc", "zarr"])
 def test_one_file_with_parameters_as_variables(tmp_path, name, suffix):
-    saved, path = ENSEMBLE.reset_coords().rename(run=name).transpose(), tmp_path / f"e.{suffix}"
+    saved, path = STUDY.reset_coords().rename(run=name).transpose(), tmp_path / f"e.{suffix}"
     saved.to_netcdf(path) if suffix == "nc" else saved.to_zarr(path, consolidated=False)
     ensemble = open_ensemble(path)
     assert not ensemble["heat"].variable._in_memory
-    same(ensemble)
+    xr.testing.assert_equal(ensemble, STUDY)
 
 
 def test_other_spellings_of_a_dataset():
-    same(open_ensemble(ENSEMBLE.rename(run="case"), run="case"))
+    same(open_ensemble(ENSEMBLE.rename(run="case"), run="Case"))
     same(open_ensemble(ENSEMBLE["heat"]))
     same(open_ensemble(ENSEMBLE.assign_coords(c=ENSEMBLE.a), ["A", "b"]))
     matrix = ENSEMBLE.reset_coords()[["a", "b"]].to_dataarray("parameter")
@@ -71,15 +73,15 @@ def test_arrays():
 def test_the_order_of_rows_does_not_matter(order):
     same(open_ensemble(BARE, TABLE.iloc[order]))
     same(open_ensemble(BARE.isel(run=order), TABLE.set_index("run")))
-    same(open_ensemble(ENSEMBLE.isel(run=order).to_dataframe()))
+    same(open_ensemble(ENSEMBLE.isel(run=order).to_dataframe(), ["a", "b"]))
 
 
 def test_a_csv_of_runs(tmp_path):
     wide = ENSEMBLE.heat.to_pandas()
     TABLE.join(wide, on="run").to_csv(tmp_path / "wide.csv", index=False)
-    same(open_ensemble(tmp_path / "wide.csv").rename(output="heat"))
+    same(open_ensemble(tmp_path / "wide.csv", ["a", "b"]).rename(output="heat"))
     ENSEMBLE.to_dataframe().to_csv(tmp_path / "long.csv", sep=";", decimal=",")
-    same(open_ensemble(tmp_path / "long.csv"))
+    same(open_ensemble(tmp_path / "long.csv", ["a", "b"]))
     (tmp_path / "scalars.csv").write_text("Run ID,drag (m),lift\nA,1,5\nB,2,6\n")
     ensemble = open_ensemble(tmp_path / "scalars.csv", ["drag"])
     assert (ensemble.drag.units, output_names(ensemble)) == ("m", ["lift"])
@@ -111,7 +113,7 @@ def test_one_file_for_each_run(tmp_path, pattern, source):
 
 def test_files_may_hold_their_parameters_or_follow_the_rows(tmp_path):
     save_runs(tmp_path, "{}.nc", ENSEMBLE)
-    same(open_ensemble(list(tmp_path.iterdir())))
+    same(open_ensemble(list(tmp_path.iterdir()), ["a", "b"]))
     same(open_ensemble(tmp_path, TABLE[["a", "b"]]))
 
 
@@ -174,3 +176,69 @@ def test_limits():
 def test_a_blank_parameter_is_refused_with_its_run(cells):
     with pytest.raises(InputError, match=r"'c' has no value in these runs: 10\."):
         open_ensemble(ENSEMBLE.drop_vars(["a", "b"]), TABLE.assign(c=cells))
+
+
+@pytest.mark.parametrize("cells", [np.nan, None, "", [None, None, None, "wet", "wet"]])
+def test_an_empty_parameter_column_is_refused(tmp_path, cells):
+    TABLE.assign(c=cells).to_csv(tmp_path / "design.csv", index=False)
+    for table in (TABLE.assign(c=cells), tmp_path / "design.csv"):
+        with pytest.raises(InputError, match="'c' has no value in these runs: 8, 9, 10"):
+            open_ensemble(BARE, table)
+    same(open_ensemble(BARE, TABLE.assign(Notes=[None, None, None, None, "slow"])))
+
+
+@pytest.mark.parametrize(
+    "peak",
+    [STUDY.heat.max("time").variable, np.exp(3 * A), A * B, A**2 + B**2, np.sin(5 * A) + B / 9],
+)
+def test_a_scalar_output_is_not_taken_for_a_parameter(peak):
+    bare = STUDY.reset_coords().assign(peak=peak)
+    for source in (bare, bare.assign_coords(seed=7 * bare.run), bare.to_dataframe()):
+        with pytest.raises(InputError, match=r"follow from the others.*parameters="):
+            open_ensemble(source)
+    ensemble = open_ensemble(open_ensemble(bare, ["a", "b"]))
+    assert (parameter_names(ensemble), output_names(ensemble)) == (["a", "b"], ["heat", "peak"])
+
+
+@given(runs=st.integers(40, 80), count=st.integers(1, 12), seed=st.integers(0, 99))
+def test_independent_variables_are_parameters(runs, count, seed):
+    values = np.random.default_rng(seed).normal(size=(count, runs))
+    design = {f"x{k}": ("run", column) for k, column in enumerate(values)}
+    ensemble = open_ensemble(xr.Dataset({**design, "y": (("run", "t"), np.ones((runs, 2)))}))
+    assert parameter_names(ensemble) == list(design)
+
+
+def test_too_few_runs_to_tell_are_doubted():
+    with pytest.warns(EmulantWarning, match=r"5 runs cannot show.*parameters="):
+        assert parameter_names(open_ensemble(ENSEMBLE.reset_coords())) == ["a", "b"]
+
+
+@pytest.mark.parametrize("name", ["seed", "Random_Seed", "job_id", "walltime", "member"])
+def test_a_stray_coordinate_does_not_hide_the_parameters(name):
+    stray = {name: ("run", np.random.default_rng(1).integers(10**6, size=60))}
+    matrix = STUDY.reset_coords()[["a", "b"]].to_dataarray("parameter").drop_vars("run")
+    for source in (STUDY.reset_coords(), STUDY.drop_vars(["a", "b"]).assign(inputs=matrix)):
+        ensemble = open_ensemble(source.assign_coords(stray))
+        assert (parameter_names(ensemble), output_names(ensemble)) == (["a", "b"], ["heat"])
+    with pytest.raises(InputError, match="no parameters"):
+        open_ensemble(STUDY.isel(time=0).reset_coords().assign_coords(stray))
+
+
+def test_a_coordinate_that_explains_no_scalar_is_doubted():
+    with pytest.warns(EmulantWarning, match=r"a, b are taken for outputs.*'tag'.*parameters="):
+        open_ensemble(STUDY.reset_coords().assign_coords(tag=A.run * 0.5))
+    assert parameter_names(open_ensemble(xr.Dataset({"y": A**2, "z": B}, {"a": A}))) == ["a"]
+
+
+def test_runs_may_spell_an_output_in_another_case(tmp_path):
+    save_runs(tmp_path, "{}.csv")
+    save_runs(tmp_path, "{}.csv", BARE.sel(run=[10]).rename(heat="HEAT", time="Time"))
+    same(open_ensemble(tmp_path, TABLE))
+
+
+def test_a_run_of_one_row_holds_scalars(tmp_path):
+    for run in range(3):
+        (tmp_path / f"run_{run}.csv").write_text(f"y,depth,cost\n{run / 2},{run + 9},3\n")
+    ensemble = open_ensemble(tmp_path, {"a": [0.1, 0.2, 0.3]})
+    assert ensemble["y"].values.tolist() == [0, 0.5, 1]
+    assert ensemble["depth"].dims == ("run",)

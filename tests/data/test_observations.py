@@ -249,3 +249,14 @@ def test_misspelt_options_and_files_get_the_nearest(read, tmp_path):
         read_observations(tmp_path / "tabel.csv")
     with pytest.raises(InputError, match="Did you mean 'parameters'"):
         open_ensemble(np.ones((3, 2)), parameter=["a"])
+
+
+@pytest.mark.parametrize("column", ["time", "Year", "datetime", "Date"])
+@pytest.mark.parametrize("times", [np.arange(2020, 2025), pd.date_range("2023", periods=400)])
+def test_serial_dates_are_named_as_the_cause(read, column, times):
+    model = xr.Dataset({"y": (("run", "time"), np.ones((1, len(times))))}, {"time": times})
+    content, cause = f"{column},y\n45000,1\n45031.5,2\n", "serial date, for 2023-03-15"
+    with pytest.raises(InputError, match=cause):
+        op.match(Layout.of(model, "y"), read(content)[0])
+    with pytest.raises(InputError, match=cause):
+        read(content, years=(2020, 2024))

@@ -175,3 +175,8 @@ def test_cells_of_longitude_cross_the_seam(edges):
 def test_a_point_on_the_seam_counts_once():
     coords = {"lat": ("site", [0.0, 0, 0]), "lon": ("site", [-180.0, 0, 90])}
     assert_allclose(op.AreaMean(lon=(-180, 180))(xr.DataArray([3.0, 0, 0], coords, "site")), 1)
+
+
+def test_a_variable_is_found_in_any_letter_case():
+    both = xr.Dataset({"Heat": FIELD, "salt": 2 * FIELD})
+    assert_allclose(op.Scale(3)(both, "heat"), 3 * FIELD)

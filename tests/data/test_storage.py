@@ -91,3 +91,9 @@ def test_months_since_a_date_become_decimal_years(tmp_path):
         tmp_path / "a.nc"
     )
     assert storage.open_netcdf(tmp_path / "a.nc")["t"].values.tolist() == [1955, 1955.5]
+
+
+def test_a_saved_emulator_is_no_ensemble(tmp_path):
+    storage.write({"arrays": xr.Dataset({"y": 1})}, tmp_path / "a.nc", "emulator")
+    with pytest.raises(InputError, match=r"of kind 'emulator'.*ensemble"):
+        storage.open_netcdf(tmp_path / "a.nc")

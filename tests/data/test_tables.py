@@ -86,7 +86,8 @@ def test_units_and_options(read):
         ("x,2,1\ny,4,3\n", "names="),
         ("a;b\n1;1,234\n", "line 2: '1,234'.*decimal="),
         ("a,b\n01/02/2024,1\n", "dayfirst="),
-        ("date,b\n45000,1\n", "not a date"),
+        ("date,b\n45000,1\n", "not a date.*serial date, for 2023-03-15"),
+        ("t,b\n2023-03-13,1\n2023-03-14,1\n45000,1\n", "line 4.*serial date"),
         (CLEAN.replace("0.5", "about 0.5"), "line 2: 'about 0.5' is not a number"),
         (CLEAN.replace("-0.25", "(0.25)"), "line 3"),
         (CLEAN.replace("1200", "1,200"), "line 2 has 6 cells"),
@@ -99,6 +100,43 @@ def test_units_and_options(read):
 def test_refusals(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+LONG = "".join(f"{k},{k / 4}\n" for k in range(1000, 1300))
+
+
+@pytest.mark.parametrize(
+    ("lines", "row"),
+    [
+        ("7,0.5", [7, 0.5]),
+        ("7,0.5,,,", [7, 0.5]),
+        ('7,"1,000.5"', [7, 1000.5]),
+        ("7,-999", [7, np.nan]),
+        ("7,***", [7, np.nan]),
+        ('# a "note, here\n,,\nn, T (K),\n7,', [7, np.nan]),
+    ],
+)
+@pytest.mark.parametrize("above", ["", LONG], ids=["first", "middle"])
+def test_a_row_reads_alike_anywhere_in_a_long_table(read, above, lines, row):
+    table = read(f"Title\nn,T (K)\n{above}{lines}\n{LONG}END\n")
+    assert_array_equal(table.iloc[-301], row)
+    assert_array_equal(table[-300:], np.arange(1000, 1300)[:, None] / [1, 4])
+    assert (len(table), table["n"].dtype) == (301 + above.count("\n"), np.int64)
+
+
+@pytest.mark.parametrize("row", ["7", "7,0,5", "7,0,,5", "7,0,5,1,2"])
+@pytest.mark.parametrize("separator", ", ")
+@pytest.mark.parametrize("above", [1, 300])
+def test_a_row_that_does_not_fit_is_refused_anywhere(read, row, separator, above):
+    content = "n,T\n" + "1,2\n" * above + f"{row}\n{LONG}"
+    with pytest.raises(InputError, match=f"line {above + 2} has"):
+        read(content.replace(",", separator))
+
+
+def test_cells_keep_their_digits_and_spelling(read):
+    table = read("id,on\n9007199254740993,TRUE\n2,false\n")
+    assert table.to_dict("list") == {"id": [9007199254740993, 2], "on": ["TRUE", "false"]}
+    assert read("1850 *** ***\n1851 1 2\n", names=["year", "a", "b"])["year"][0] == 1850
 
 
 def test_the_sheet_with_numbers_is_found(tmp_path):

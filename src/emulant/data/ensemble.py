@@ -1,7 +1,7 @@
 """An ensemble is a Dataset with a `run` dimension, along which each parameter is a coordinate."""
 
-import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,23 @@ import pandas as pd
 import xarray as xr
 
 from emulant import errors
-from emulant.data.geometry import bounds_name, is_numeric
+from emulant.data.geometry import is_numeric
+from emulant.data.layout import data_names
+from emulant.data.runs.dependence import can_tell, follows
 from emulant.data.runs.files import collected, run_files
 from emulant.data.runs.joining import joined, listed
-from emulant.data.runs.tabular import RUN_NAMES, from_rows, parameter_table
-from emulant.data.storage import is_netcdf, open_netcdf
-from emulant.data.tables import find_column, read_table
+from emulant.data.runs.tabular import RUN_NAMES, from_rows, opened, parameter_table, run_name
+from emulant.data.tables import find_column
 from emulant.data.tables.files import check_options
-from emulant.errors import InputError, LimitError, unknown
+from emulant.errors import InputError, LimitError
 
 MAX_RUNS = 1_000_000
 MAX_CELLS = 1_000_000_000
+_BOOKKEEPING = re.compile(  # Coordinates that record how a run was made, and alone are no design.
+    r"(.*[_ ])?(seed|id|status)|job.*|batch|index|rep(licate)?|(wall|run|cpu)[_ ]?time|"
+    + "|".join(RUN_NAMES)
+)
+_LIST_THEM = "List the parameters, as in parameters=['drag', 'albedo']."
 
 
 def open_ensemble(
@@ -60,12 +66,17 @@ def open_ensemble(
     if files := run_files(source, parameters):
         dataset, doubts = collected(files, table, table_options)
     else:
-        dataset = _with_run_dimension(_opened(source, names, run, table_options), run)
+        dataset = _with_run_dimension(_as_dataset(opened(source, table_options), names, run), run)
     _check_size(dataset)
     if table is not None:
         dataset, absent = joined(dataset, table)
         doubts += absent
-    dataset = _checked(_with_parameters(dataset, names))
+    dataset = dataset if "run" in dataset.coords else dataset.assign_coords(run=dataset["run"])
+    if table is None or not parameter_names(table):
+        dataset = _unpacked(dataset)
+        dataset, guesses = _guessed(dataset) if names is None else (_named(dataset, names), [])
+        doubts += guesses
+    dataset = _checked(dataset)
     return dataset.assign_attrs(warnings=errors.warn(doubts)) if doubts else dataset
 
 
@@ -80,27 +91,19 @@ def parameter_names(ensemble: xr.Dataset) -> list[str]:
 
 def output_names(ensemble: xr.Dataset) -> list[str]:
     """Name the numeric variables over `run`. The bounds of coordinates are not outputs."""
-    bounds = {bounds_name(variable) for variable in ensemble.variables.values()}
-    return [
-        str(name)
-        for name, values in ensemble.data_vars.items()
-        if "run" in values.dims and name not in bounds and values.dtype.kind in "iufb"
-    ]
+    found = {name: ensemble.variables[name] for name in data_names(ensemble)}
+    return [name for name, v in found.items() if "run" in v.dims and v.dtype.kind in "iufb"]
 
 
 def _is_label(values: xr.DataArray) -> bool:
     return not is_numeric(values) and 2 < values.size == len(set(values.to_numpy()))
 
 
-def _opened(
-    source: Any, names: Sequence[str] | None, run: str | None, options: Mapping[str, Any]
-) -> xr.Dataset:
-    if isinstance(source, str | os.PathLike):
-        source = open_netcdf(source) if is_netcdf(source) else read_table(source, **options)
-    if isinstance(source, pd.DataFrame | pd.Series):
-        return from_rows(
-            source.to_frame() if isinstance(source, pd.Series) else source, run, names or ()
-        )
+def _as_dataset(source: Any, names: Sequence[str] | None, run: str | None) -> xr.Dataset:
+    if isinstance(source, pd.Series):
+        source = source.to_frame()
+    if isinstance(source, pd.DataFrame):
+        return from_rows(source, run, names or ())
     if isinstance(source, xr.DataArray):
         return source.to_dataset(name=source.name or "output")
     if isinstance(source, xr.Dataset):
@@ -118,16 +121,11 @@ def _opened(
 def _with_run_dimension(dataset: xr.Dataset, run: str | None) -> xr.Dataset:
     if "run" in dataset.dims and run not in dataset.dims:
         return dataset
-    dims = {str(dim).strip().casefold(): str(dim) for dim in dataset.dims}
-    if run is not None and run not in dataset.dims:
-        raise unknown("dimension", run, dataset.dims)
-    run = run or next((dims[name] for name in RUN_NAMES if name in dims), None)
-    if not dims:
-        raise InputError("The file or Dataset has no dimensions. Give one that holds the runs.")
+    run = run_name(dataset.dims) if run is None else find_column(dataset.dims, run, "dimension")
     if run is None:
         raise InputError(
-            f"None of the dimensions {list(dims.values())} is known to count runs. "
-            "Name the one that does with run=."
+            f"None of the dimensions {list(dataset.dims)} is known to count runs. Name the one "
+            "that does with run=, or give a file that holds the runs."
         )
     if "run" in dataset.variables and dataset["run"].dims == (run,):
         return dataset.swap_dims({run: "run"}).drop_vars({run} - {"run"}, errors="ignore")
@@ -144,27 +142,59 @@ def _check_size(dataset: xr.Dataset) -> None:
         )
 
 
-def _with_parameters(dataset: xr.Dataset, names: Sequence[str] | None) -> xr.Dataset:
-    """Make the parameters coordinates. Unless named, they are all that has one value a run."""
-    if "run" not in dataset.coords:
-        dataset = dataset.assign_coords(run=np.arange(dataset.sizes["run"]))
-    for name, matrix in dataset.data_vars.items():  # Parameters as the columns of one variable.
-        dims = set(map(str, matrix.dims)) - {"run"}
-        if matrix.ndim == 2 and dims in ({"parameter"}, {"param"}) and not parameter_names(dataset):
-            (dim,) = dims
-            columns = {
-                str(k): ("run", matrix.sel({dim: k}).to_numpy()) for k in matrix[dim].to_numpy()
-            }
-            dataset = dataset.drop_vars([name]).assign_coords(columns)
-    scalars = [str(k) for k, v in dataset.variables.items() if v.dims == ("run",) and k != "run"]
-    if names is None:
-        has_fields = any(dataset[name].ndim > 1 for name in output_names(dataset))
-        return (
-            dataset.set_coords(scalars) if has_fields and not parameter_names(dataset) else dataset
-        )
+def _coordinate_design(dataset: xr.Dataset) -> list[str]:
+    """Name the parameters among the coordinates, or none if these are all such as `seed`."""
+    names = parameter_names(dataset)
+    return [] if all(_BOOKKEEPING.fullmatch(name.casefold()) for name in names) else names
+
+
+def _unpacked(dataset: xr.Dataset) -> xr.Dataset:
+    """Make coordinates of parameters that are the columns of one variable."""
+    for name, matrix in dataset.data_vars.items():
+        dims = set(matrix.dims)
+        if dims in ({"run", "parameter"}, {"run", "param"}) and not _coordinate_design(dataset):
+            columns = matrix.transpose("run", ...).to_pandas().items()
+            coords = {str(key): ("run", values.to_numpy()) for key, values in columns}
+            return dataset.drop_vars([name, *parameter_names(dataset)]).assign_coords(coords)
+    return dataset
+
+
+def _named(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    """Make these the parameters, and no others."""
+    scalars = [k for k, v in dataset.variables.items() if v.dims == ("run",) and k != "run"]
     names = [find_column(scalars, name, "parameter") for name in names]
-    others = [name for name in parameter_names(dataset) if name not in names]
-    return dataset.drop_vars(others).set_coords(names)
+    return dataset.drop_vars(set(parameter_names(dataset)) - set(names)).set_coords(names)
+
+
+def _guessed(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
+    """Take the coordinates for parameters, or else the scalars, if the values allow it."""
+    runs, design = dataset.sizes["run"], _coordinate_design(dataset)
+    variables = [str(k) for k, v in dataset.data_vars.items() if v.dims == ("run",)]
+    scalars = [name for name in output_names(dataset) if name in variables]
+    if design:
+        outnumbered = len(scalars) > len(design) and can_tell(runs, len(design))
+        if not outnumbered or any(follows(dataset, name, design) for name in scalars):
+            return dataset, []
+        doubt = f"{listed(scalars, 10)} are taken for outputs, but do not follow from {design}."
+        return dataset, [f"{doubt} {_LIST_THEM}"]
+    if not variables:
+        return dataset, []
+    if scalars == output_names(dataset):  # No field shows which side the scalars are on.
+        return _named(dataset, []), []
+    dataset = _named(dataset, variables)
+    design = parameter_names(dataset)
+    if len(design) > 1 and not can_tell(runs, len(design) - 1):
+        doubt = (
+            f"{design} are taken for parameters, but {runs} runs cannot show if one is an output."
+        )
+        return dataset, [f"{doubt} {_LIST_THEM}"]
+    for name in scalars:
+        if follows(dataset, name, [other for other in design if other != name]):
+            raise InputError(
+                f"{design} have one value for each run, but some follow from the others, as an "
+                f"output does. {_LIST_THEM}"
+            )
+    return dataset, []
 
 
 def _checked(dataset: xr.Dataset) -> xr.Dataset:
@@ -178,7 +208,7 @@ def _checked(dataset: xr.Dataset) -> xr.Dataset:
         )
     for name in parameters:
         values = dataset.variables[name].load().to_numpy()
-        if (blank := pd.isna(values) | (values.astype(str) == "nan")).any():
+        if (blank := pd.isna(values) | np.isin(values.astype(str), ["nan", ""])).any():
             raise InputError(
                 f"The parameter {name!r} has no value in these runs: "
                 f"{listed(dataset['run'].to_numpy()[blank])}. Fill it in, remove those runs, or "

@@ -1,32 +1,26 @@
 """What an axis means, where its cells begin and end, and how much of the globe each one covers."""
 
-from typing import Literal, TypeAlias
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.data.layout import Layout
+from emulant.data.layout import Layout, bounds_name, data_names
+from emulant.data.tables.columns import find_column
 from emulant.data.time import YEAR_UNITS, decimal_years, is_dated
-from emulant.errors import unknown
 
 Kind: TypeAlias = Literal["latitude", "longitude", "depth", "pressure", "time"]
 
-_NAMES: dict[Kind, set[str]] = {
-    "latitude": {
-        "lat",
-        "lats",
-        "latitude",
-        "nav_lat",
-        "degrees_north",
-        "degree_north",
-        "degrees_n",
-    },
-    "longitude": {"lon", "lons", "long", "longitude", "nav_lon", "degrees_east", "degree_east"},
-    "depth": {"depth", "deptht", "z_t", "olevel"},
-    "pressure": {"pressure", "plev", "pres", "ctdprs", "air_pressure", "sea_water_pressure"},
-    "time": {"time", "times", "year", "years", "yr", "date", "datetime", "time_counter"},
+_NAMES: dict[Kind, str] = {
+    "latitude": "lats?|latitude|nav_lat|degrees?_n(orth)?",
+    "longitude": "lons?|long|longitude|nav_lon|degrees?_e(ast)?",
+    "depth": "deptht?|z_t|olevel",
+    "pressure": "(air_|sea_water_)?pressure|plev|pres|ctdprs",
+    "time": "times?|years?|yr|date|datetime|time_counter",
 }
 
 
@@ -40,7 +34,7 @@ def axis_kind(coordinate: xr.DataArray) -> Kind | None:
     units = str(attrs.get("units"))
     for clue in (attrs.get("standard_name"), units.startswith("degree") and units, coordinate.name):
         for kind, names in _NAMES.items():
-            if str(clue).strip().casefold() in names:
+            if re.fullmatch(names, str(clue).strip().casefold()):
                 return kind
     own = coordinate.dims == (coordinate.name,)
     if own and (coordinate.name == "t" or units in YEAR_UNITS):
@@ -95,12 +89,6 @@ def labels(values: object) -> pd.Index:
     return spelt
 
 
-def bounds_name(coordinate: xr.DataArray | xr.Variable) -> str | None:
-    """Return the name of the variable that a coordinate gives as its bounds."""
-    name: str | None = coordinate.attrs.get("bounds", coordinate.encoding.get("bounds"))
-    return name
-
-
 def stated_bounds(grid: xr.Dataset, name: str, *, even_months: bool = False) -> Array | None:
     """Return the bounds of a coordinate's n values as (n, 2), if the file states them.
 
@@ -118,15 +106,20 @@ def with_bounds(data: xr.DataArray | xr.Dataset, name: str | None = None) -> xr.
     """
     if isinstance(data, xr.DataArray):
         return data
-    bounds = {bounds_name(variable) for variable in data.variables.values()}
-    names = [str(key) for key in data.data_vars if key not in bounds]
-    if name not in names and (name is not None or len(names) != 1):
-        raise unknown("variable", name, names)
-    field = data[name or names[0]]
+    names = data_names(data)
+    only = names[0] if len(names) == 1 else None
+    field = data[find_column(names, name or only, "variable")]
     for key in list(field.coords):
         for end, edge in zip(("lower", "upper"), _edges(data, str(key)), strict=False):
             field = field.assign_coords({f"{key}_{end}": (edge.dims, edge.to_numpy())})
     return field
+
+
+def binned(name: str, bounds: Array, attrs: Mapping[Any, Any]) -> xr.Dataset:
+    """Return an axis at the middles of the (n, 2) `bounds`."""
+    attrs = {key: value for key, value in attrs.items() if key != "bounds"}
+    edges = {f"{name}_lower": (name, bounds[:, 0]), f"{name}_upper": (name, bounds[:, 1])}
+    return xr.Dataset(coords={name: (name, bounds.mean(axis=1), attrs), **edges})
 
 
 def _edges(grid: xr.Dataset, name: str) -> list[xr.DataArray]:
@@ -161,9 +154,7 @@ def unwrapped(longitudes: Array) -> Array:
 def _halfway(centres: Array, kind: Kind | None) -> Array:
     levels, index = np.unique(centres, return_inverse=True)
     steps = np.diff(levels) if levels.size > 1 else np.ones(1)
-    edges = np.r_[
-        levels[0] - steps[0] / 2, (levels[1:] + levels[:-1]) / 2, levels[-1] + steps[-1] / 2
-    ]
+    edges = np.r_[levels - np.r_[steps[0], np.diff(levels)] / 2, levels[-1] + steps[-1] / 2]
     if kind == "latitude":  # A grid that leaves no room for another row reaches the pole.
         edges[0] = -90 if edges[0] - 0.99 * steps[0] < -90 else edges[0]
         edges[-1] = 90 if edges[-1] + 0.99 * steps[-1] > 90 else edges[-1]

@@ -10,6 +10,17 @@ import xarray as xr
 from emulant.arrays import Array
 
 
+def bounds_name(coordinate: xr.DataArray | xr.Variable) -> str | None:
+    """Return the name of the variable that a coordinate gives as its bounds."""
+    return coordinate.attrs.get("bounds") or coordinate.encoding.get("bounds")
+
+
+def data_names(dataset: xr.Dataset) -> list[str]:
+    """Name the data variables, but for the bounds of coordinates."""
+    bounds = set(map(bounds_name, dataset.variables.values()))
+    return [str(name) for name in dataset.data_vars if name not in bounds]
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """The axes of one output. Its cells are numbered in C order over `dims`.
@@ -26,7 +37,7 @@ class Layout:
         """Describe an ensemble's output without reading its values. Every cell starts as valid."""
         field = ensemble[name].isel(run=0, drop=True)
         mask = xr.DataArray(np.ones(field.shape, bool), field.coords, field.dims, attrs=field.attrs)
-        stated = (c.attrs.get("bounds", c.encoding.get("bounds")) for c in field.coords.values())
+        stated = map(bounds_name, field.coords.values())
         bounds = {key: ensemble[key].variable for key in stated if key in ensemble.variables}
         return cls(name, xr.Dataset({name: mask, **bounds}).compute())
 

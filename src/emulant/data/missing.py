@@ -4,22 +4,10 @@ import numpy as np
 
 from emulant.arrays import Array
 
-_SMALL = [
-    -99,
-    -99.9,
-    -99.99,
-    -999,
-    -999.9,
-    -999.99,
-    -9999,
-    -9999.9,
-    -99999,
-    -999999,
-    -32767,
-    -32768,
-]
+_NINES = [-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, -999999, 9999, 99999]
 _HUGE = [9.99e8, 1e20, 1e30, 9.99e33, 1e34, 1e35, 1e36, 9.96921e36, 9.97e36, 1e37, 1e38]
-_TYPED = np.array([*_SMALL, 9999, 99999, *_HUGE, *np.negative(_HUGE), 3.4028235e38, -3.4028235e38])
+_ENDS_OF_TYPES = [-32767, -32768, 3.4028235e38, -3.4028235e38]
+_TYPED = np.array([*_NINES, *_HUGE, *np.negative(_HUGE), *_ENDS_OF_TYPES])
 FILL_VALUES = np.union1d(_TYPED, _TYPED.astype(np.float32))
 
 
@@ -32,9 +20,7 @@ def as_missing(values: Array) -> Array:
     values = np.asarray(values)
     if values.dtype not in (np.float32, np.float64):
         values = values.astype(float)
-    if not values.size:
-        return values
-    low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    low, high = (end.reduce(values, axis=None, initial=0) for end in (np.fmin, np.fmax))
     if np.isinf(low) or np.isinf(high):
         return as_missing(np.where(np.isinf(values), np.nan, values))
     fills = np.unique(FILL_VALUES.astype(values.dtype))

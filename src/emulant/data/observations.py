@@ -8,16 +8,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from emulant.data.geometry import bounds_name, find_axis, labels, positions, with_bounds
+from emulant.data.geometry import find_axis, labels, positions, with_bounds
+from emulant.data.layout import data_names
 from emulant.data.missing import as_missing
 from emulant.data.storage import FilePath, is_netcdf, open_netcdf
 from emulant.data.tables import bare_name, find_column, read_table, roles
 from emulant.data.tables.columns import split_units
 from emulant.data.tables.files import check_options
-from emulant.data.tables.shaping import Columns, from_table, with_index
+from emulant.data.tables.shaping import Choice, Columns, from_table, with_index
+from emulant.data.time import serial_dates
 from emulant.errors import InputError, LimitError, unknown
 
 MAX_VALUES = 50_000_000
+_HUNDREDTHS = re.compile(
+    r"^.*(?:\b0?\.0+1|\bin \.0+1|hundredths|tenths) (?:of a )?(?:deg|K\b|°|kelvin).*", re.I | re.M
+)
 
 
 def read_observations(
@@ -70,42 +75,29 @@ def read_observations(
     >>> observed, sd = read_observations("HadCRUT.5.annual.csv")  # doctest: +SKIP
     """
     check_options(table_options, read_observations)
-    if not isinstance(path, pd.DataFrame) and is_netcdf(path):
-        if across or table_options:
-            raise InputError(f"{path} is not a table, so drop {[*table_options] or 'across='}.")
-        with open_netcdf(path) as dataset:
-            table = _variables(dataset, value, sd, limits, level, coords, where or {})
+    choice = Choice(value, sd, limits, level, coords, across, where or {})
+    if isinstance(path, pd.DataFrame):
+        table = _columns(_labelled(path), choice, units)
+    elif not is_netcdf(path):
+        table = _columns(read_table(path, **table_options), choice, units)
+    elif across or table_options:
+        raise InputError(f"{path} is not a table, so drop {[*table_options] or 'across='}.")
     else:
-        frame = (
-            _labelled(path) if isinstance(path, pd.DataFrame) else read_table(path, **table_options)
-        )
-        if isinstance(units, Mapping):
-            frame.attrs["units"] |= {find_column(frame, k): text for k, text in units.items()}
-        table = from_table(frame, value, sd, limits, level, coords, across, where or {})
-        _check_hundredths(frame, table["value"], units)
+        with open_netcdf(path) as dataset:
+            table = _variables(dataset, choice)
     if isinstance(sd, int | float):
         table["sd"] = xr.full_like(table["value"], sd).drop_attrs(deep=False)
     return _finished(table if years is None else _in_years(table, years), units)
 
 
-def _variables(
-    dataset: xr.Dataset,
-    value: Columns,
-    sd: Columns | float,
-    limits: Sequence[str] | None,
-    level: float | None,
-    coords: Sequence[str] | Mapping[str, str] | None,
-    where: Mapping[str, Any],
-) -> xr.Dataset:
-    bounds = {bounds_name(variable) for variable in dataset.variables.values()}
-    names = [str(k) for k in dataset.data_vars if k not in bounds and k not in (coords or ())]
+def _variables(dataset: xr.Dataset, choice: Choice) -> xr.Dataset:
+    renames = choice.axes(dataset.variables)
+    dataset = dataset.set_coords(list(renames.values()))
+    names = data_names(dataset)
     choices = [name for name in names if not roles.is_auxiliary(name, names) and dataset[name].ndim]
-    if value is None and len(choices) != 1:
+    if choice.value is None and len(choices) != 1:
         raise InputError(f"The file could hold any of {choices}. Choose one with value=.")
-    name = find_column(names, value or choices[0], "variable")
-    renames = coords if isinstance(coords, Mapping) else {key: key for key in coords or ()}
-    renames = {find_column(dataset.variables, old): new for new, old in renames.items()}
-    dataset = dataset.set_coords(list(renames))
+    name = find_column(names, choice.value or choices[0], "variable")
     field = with_bounds(dataset, name)
     if field.size > MAX_VALUES:
         raise LimitError(
@@ -113,20 +105,19 @@ def _variables(
             f"{MAX_VALUES:,}. Average or select part of it first."
         )
     table = xr.Dataset({"value": field}, attrs={"name": name})
-    if errors := roles.error_columns(names, name, sd, limits):
-        spread = [dataset[key].variable.astype(float).load() for key in errors]
-        spread = [part.copy(data=as_missing(part.to_numpy())) for part in spread]
-        half = spread[0] if len(spread) == 1 else abs(spread[1] - spread[0]) / 2
-        table["sd"] = half / roles.in_standard_errors(errors, level)
-        table["sd"].attrs = {k: v for k, v in spread[0].attrs.items() if k == "units"}
-    for key, wanted in where.items():
+    if errors := roles.error_columns(names, name, choice.sd, choice.limits):
+        spread = [
+            dataset[key].variable.copy(data=as_missing(dataset[key].values)) for key in errors
+        ]
+        table["sd"] = roles.standard_errors(spread, errors, choice.level)
+        table["sd"].attrs = spread[0].attrs
+    for key, wanted in choice.where.items():
         column = dataset[find_column(dataset.variables, key)].variable
         keep = labels(column.to_numpy()).isin(labels(wanted)).reshape(column.shape)
         table = table.where(xr.DataArray(keep, dims=column.dims))
-    ends = {
-        f"{old}_{end}": f"{new}_{end}" for old, new in renames.items() for end in ("lower", "upper")
-    }
-    return table.load().rename({k: v for k, v in (renames | ends).items() if k in table and k != v})
+    ends = ("", "_lower", "_upper")
+    renames = {old + end: new + end for new, old in renames.items() for end in ends}
+    return table.load().rename({old: new for old, new in renames.items() if old in table})
 
 
 def _labelled(frame: pd.DataFrame) -> pd.DataFrame:
@@ -136,17 +127,16 @@ def _labelled(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def _check_hundredths(frame: pd.DataFrame, values: xr.DataArray, units: object) -> None:
-    note = re.search(
-        r".*(?:\b0?\.0+1|\bin \.0+1|hundredths|tenths) (?:of a )?(?:deg|K\b|°|kelvin).*",
-        frame.attrs["notes"],
-        re.I,
-    )
-    if note and units is None and not (values % 1 > 0).any():
+def _columns(frame: pd.DataFrame, choice: Choice, units: object) -> xr.Dataset:
+    if isinstance(units, Mapping):
+        frame.attrs["units"] |= {find_column(frame, k): text for k, text in units.items()}
+    table, note = from_table(frame, choice), _HUNDREDTHS.search(frame.attrs["notes"])
+    if note and units is None and not (table["value"] % 1 > 0).any():
         raise InputError(
             f"The table holds whole numbers and says {note[0].strip()!r}. State what one of them "
             "means, such as units='0.01 K'."
         )
+    return table
 
 
 def _in_years(table: xr.Dataset, years: Sequence[float]) -> xr.Dataset:
@@ -156,7 +146,10 @@ def _in_years(table: xr.Dataset, years: Sequence[float]) -> xr.Dataset:
     if np.shape(years) != (2,):
         raise InputError(f"years={years!r} cannot be used. Give the first and the last year.")
     year = np.floor(positions(table[time]))
-    return table.isel({table[time].dims[0]: (year >= years[0] // 1) & (year <= years[1])})
+    within = (year >= years[0] // 1) & (year <= years[1])
+    if not within.any():
+        raise InputError(f"No value lies in years={years}. Check them.{serial_dates(year)}")
+    return table.isel({table[time].dims[0]: within})
 
 
 def _finished(table: xr.Dataset, units: object) -> tuple[xr.DataArray, xr.DataArray | None]:
@@ -169,17 +162,14 @@ def _finished(table: xr.Dataset, units: object) -> tuple[xr.DataArray, xr.DataAr
     if "sd" not in table:
         return observed, None
     sd = table["sd"].broadcast_like(observed).where(observed.notnull()).rename(f"{name}_sd")
-    if table["sd"].attrs.get("units") == "%" and observed.attrs.get("units") not in (
-        "%",
-        "percent",
-    ):
-        if not observed.attrs.get("units"):
+    own, errors = observed.attrs.get("units"), table["sd"].attrs.get("units")
+    if errors == "%" and own not in ("%", "percent"):
+        if not own:
             raise InputError(
                 f"The errors are in %, and {name!r} has no units. Give units='%' if it is in % "
                 "too. With any other units, the errors are taken as a percentage of each value."
             )
-        sd, table["sd"].attrs = sd * abs(observed.variable) / 100, {}
-    sd.attrs = {
-        k: v for k, v in (observed.attrs | table["sd"].attrs | stated).items() if k == "units"
-    }
+        sd, errors = sd * abs(observed.variable) / 100, own
+    errors = own if stated else errors or own
+    sd.attrs = {"units": errors} if errors else {}
     return observed, sd

@@ -1,6 +1,7 @@
 """Versioned netCDF files that load without running code, and are replaced whole or not at all."""
 
 import difflib
+import hashlib
 import os
 import re
 import unicodedata
@@ -90,7 +91,7 @@ def open_netcdf(path: FilePath) -> xr.Dataset:
             _check_length(file)
     if _KIND not in dataset.attrs:
         return decode_times(dataset)
-    _check_marks(path, dataset.attrs, dataset.attrs[_KIND])
+    _check_marks(path, dataset.attrs, dataset.attrs[_KIND] if dataset.variables else "ensemble")
     return _decoded(dataset)
 
 
@@ -114,6 +115,12 @@ def existing(path: FilePath) -> Path:
         remedy = f"Did you mean {near[0]!r}?" if near else "Check the name and the folder."
         raise InputError(f"There is no file {found}. {remedy}")
     return found
+
+
+def file_hash(path: Path) -> str:
+    """Return the SHA-256 digest of a file."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @contextmanager

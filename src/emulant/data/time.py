@@ -2,9 +2,11 @@
 
 import re
 import warnings
+from typing import Any
 
 import cftime
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from emulant.arrays import Array
@@ -60,13 +62,23 @@ def decimal_years(times: xr.DataArray, *, even_months: bool = False) -> Array:
 
 def counts_years(times: xr.DataArray) -> bool:
     """Whether a time coordinate holds dates or years, judging by its units, name or values."""
-    if is_dated(times) or times.dtype.kind not in "iuf":
+    if times.dtype.kind not in "iuf":
         return is_dated(times)
-    label = str(times.attrs.get("units") or times.name).strip().casefold()
-    plausible = (
-        not times.attrs.get("units") and 1000 <= np.nanmin(times) <= np.nanmax(times) <= 3000
+    units = times.attrs.get("units")
+    named = str(units or times.name).strip().casefold() in YEAR_UNITS
+    return named or (not units and bool(1000 <= np.nanmin(times) <= np.nanmax(times) <= 3000))
+
+
+def serial_dates(times: Any) -> str:
+    """Return a sentence for a refusal if times look like a spreadsheet's count of days, else ""."""
+    days = pd.Series(pd.to_numeric(np.ravel(times), errors="coerce")).dropna()
+    if days.empty or not days.between(3_000, 80_000).all():
+        return ""
+    date = pd.to_datetime(days.iloc[0], unit="D", origin="1899-12-30")
+    return (
+        f" The time {days.iloc[0]:g} looks like a spreadsheet's serial date, for {date:%Y-%m-%d}. "
+        "If so, format the column as dates and save it again."
     )
-    return label in YEAR_UNITS or bool(plausible)
 
 
 def calendar_periods(times: xr.DataArray) -> Array | None:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
 from emulant.data.geometry import find_coordinate, is_numeric, with_bounds
 from emulant.data.layout import Layout
 from emulant.data.missing import as_missing
-from emulant.data.operators.linear import LinearMap, Sparse, filled, lifted
+from emulant.data.operators.linear import LinearMap, Sparse, filled
 from emulant.errors import InputError, unknown
 
 Step = tuple[LinearMap, Layout]
@@ -31,6 +33,7 @@ class Operator(ABC):
 
     def __init__(self, **arguments: Any) -> None:
         self.arguments: dict[str, Any] = json.loads(json.dumps(arguments, default=_plain))
+        self.parts: tuple[Operator, ...] = (self,)
 
     @abstractmethod
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
@@ -39,10 +42,6 @@ class Operator(ABC):
     def reduces(self, observed: Layout) -> bool:
         """Whether a field still has the detail that this operator removes."""
         return False
-
-    @property
-    def parts(self) -> tuple["Operator", ...]:
-        return (self,)
 
     def to_dict(self) -> Any:
         """Describe the operator as a dict that `from_dict` reads, and a chain as a list of them."""
@@ -86,11 +85,7 @@ class Chain(Operator):
     """Operators applied in order. The empty chain changes nothing."""
 
     def __init__(self, operators: Sequence[Operator]) -> None:
-        self._parts = tuple(part for operator in operators for part in operator.parts)
-
-    @property
-    def parts(self) -> tuple[Operator, ...]:
-        return self._parts
+        self.parts = tuple(part for operator in operators for part in operator.parts)
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
         linear = LinearMap(())
@@ -141,9 +136,8 @@ def reduce(layout: Layout, operator: Any = None) -> Step:
 def layout_of(field: xr.DataArray, valid: Any) -> Layout:
     """Describe a labelled field that has values where `valid` is true."""
     name = str(field.name if field.name is not None and field.name not in field.coords else "value")
-    return Layout(
-        name, field.copy(deep=False, data=np.reshape(valid, field.shape)).to_dataset(name=name)
-    )
+    mask = field.copy(deep=False, data=np.reshape(valid, field.shape))
+    return Layout(name, mask.to_dataset(name=name))
 
 
 def named_axis(layout: Layout, name: str) -> str:
@@ -163,8 +157,21 @@ def numeric_axis(layout: Layout, name: str) -> str:
 
 
 def along(layout: Layout, dims: Sequence[str], weights: Sparse) -> Sparse:
-    """Apply weights over the dimensions `dims` at each position on the others."""
-    return lifted(weights, layout.shape, [layout.dims.index(dim) for dim in dims])
+    """Apply weights over the dimensions `dims` at each position on the others.
+
+    The rows of `weights` take the place of the first of those dimensions.
+    """
+    axes = [layout.dims.index(dim) for dim in dims]
+    others = [axis for axis in range(len(layout.dims)) if axis not in axes]
+    first = min(axes, default=len(others))
+    cells = np.arange(layout.size).reshape(layout.shape)
+    cells = cells.transpose([*others[:first], *axes, *others[first:]]).ravel()
+    matrix = sparse.csr_array(weights)
+    if others:
+        before = sparse.eye_array(math.prod(layout.shape[:first]))
+        after = sparse.eye_array(math.prod(layout.shape[axis] for axis in others[first:]))
+        matrix = sparse.kron(before, sparse.kron(matrix, after, format="csr"), format="csr")
+    return sparse.csr_array((matrix.data, cells[matrix.indices], matrix.indptr), matrix.shape)
 
 
 def replacing_axes(
@@ -183,18 +190,11 @@ def replacing_axes(
     return LinearMap((matrix,)), Layout(layout.name, grid)
 
 
-def binned(name: str, bounds: Any, attrs: Mapping[Any, Any]) -> xr.Dataset:
-    """Return an axis at the middles of the (n, 2) `bounds`."""
-    attrs = {key: value for key, value in attrs.items() if key != "bounds"}
-    edges = {f"{name}_lower": (name, bounds[:, 0]), f"{name}_upper": (name, bounds[:, 1])}
-    return xr.Dataset(coords={name: (name, bounds.mean(axis=1), attrs), **edges})
-
-
 def _plain(value: Any) -> Any:
-    if isinstance(value, range | xr.DataArray):
-        return np.asarray(value).tolist()
+    """Spell arrays and NumPy's numbers as lists and numbers, and dates as text."""
+    numeric = hasattr(value, "tolist") and not isinstance(value, np.datetime64)
     return (
-        value.tolist()
-        if hasattr(value, "tolist") and not isinstance(value, np.datetime64)
+        np.asarray(value).tolist()
+        if numeric or isinstance(value, range | xr.DataArray)
         else str(value)
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import sparse
 
 from emulant.arrays import Array
@@ -21,9 +22,8 @@ def recentring(anomaly: Anomaly, layout: Layout, values: Array, force: bool) -> 
     axis, cells, every = layout.field[name], Cells.of(layout.grid, name), np.arange(layout.size)
     weights = cells.weights(cells.interval(anomaly.arguments["time"])).toarray().reshape(axis.shape)
     members = series(layout)
-    means = normalised(
-        scaled(members.T, columns=at(layout, axis.copy(data=weights), every)), layout.valid
-    )
+    shares = at(layout, axis.copy(data=weights), every)
+    means = normalised(scaled(members.T, columns=shares), layout.valid)
     times = at(layout, axis.copy(data=cells.edges[:, 0].reshape(axis.shape)), every)
     if recentre or force or _off_baseline(means, members, times, values):
         return subtracting(means, members, layout.valid)
@@ -34,21 +34,15 @@ def series(layout: Layout) -> Sparse:
     """Return the (cells, series) matrix that says to which time series each cell belongs."""
     field, every = layout.field, np.arange(layout.size)
     time = field[find_coordinate(field, "time")]
-    keys = [
-        at(layout, field[dim].copy(data=np.arange(field.sizes[dim])), every)
-        for dim in field.dims
-        if dim not in time.dims
-    ]
+    others = [dim for dim in field.dims if dim not in time.dims]
+    keys = [xr.DataArray(np.arange(field.sizes[dim]), dims=[dim]) for dim in others]
     if time.name not in field.dims:  # The rows of a table: a series keeps its place and its labels.
         places = (c for k, c in field.coords.items() if not str(k).startswith(str(time.name)))
-        keys += [
-            at(layout, c, every)
-            for c in places
-            if axis_kind(c) != "time" and set(c.dims) & set(time.dims)
-        ]
+        keys += [c for c in places if axis_kind(c) != "time" and set(c.dims) & set(time.dims)]
     labels = np.zeros(layout.size, int)
     for key in keys:
-        labels = pd.factorize(labels * layout.size + pd.factorize(key, use_na_sentinel=False)[0])[0]
+        codes = pd.factorize(at(layout, key, every), use_na_sentinel=False)[0]
+        labels = pd.factorize(labels * layout.size + codes)[0]
     return sparse.csr_array((np.ones(layout.size), (every, labels)))
 
 

@@ -38,9 +38,7 @@ class Cells:
         if calendar and stated is None and (periods := calendar_periods(coordinate)) is not None:
             edges, sizes = periods, np.diff(periods)[:, 0]
             if is_dated(coordinate) and sizes[0] < 0.5:
-                sizes = (
-                    (coordinate.dt.days_in_month / coordinate.dt.days_in_year).to_numpy().ravel()
-                )
+                sizes = np.ravel(coordinate.dt.days_in_month / coordinate.dt.days_in_year)
         elif stated is not None or (kind and _is_grid_axis(grid, name)):
             bounds = cell_bounds(grid, name)
             sizes = np.diff(_measure(bounds, kind))[:, 0]
@@ -152,6 +150,5 @@ def _shares(edges: Array, intervals: Array) -> Sparse:
         part = (np.minimum(upper, stop) - np.maximum(lower, start)) / (upper - lower)
     part = np.where(upper > lower, part, lower >= start)
     real = part > 1e-9
-    return sparse.csr_array(
-        (part[real], (rows[real], order[items[real]])), shape=(len(intervals), len(edges))
-    )
+    entries = part[real], (rows[real], order[items[real]])
+    return sparse.csr_array(entries, shape=(len(intervals), len(edges)))

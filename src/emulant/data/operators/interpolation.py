@@ -11,18 +11,10 @@ import xarray as xr
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.data import units
-from emulant.data.geometry import (
-    axis_kind,
-    cell_bounds,
-    counterpart,
-    is_numeric,
-    labels,
-    positions,
-    stated_bounds,
-    unwrapped,
-)
+from emulant.data import geometry, units
+from emulant.data.geometry import axis_kind, counterpart, is_numeric, labels, positions
 from emulant.data.layout import Layout
+from emulant.data.operators.base import along
 from emulant.data.operators.cells import Cells, rounding
 from emulant.data.operators.linear import Sparse, filled, normalised, rowwise_product, scaled
 from emulant.data.operators.mesh import mesh_weights
@@ -34,49 +26,43 @@ _NUMBERED = re.compile(r"(station|site|shot|feature|scenario|case|basin|region|.
 
 @dataclass(frozen=True, eq=False)
 class Located:
-    """The weights of some axes' cells in each point. A point outside them has an empty row."""
+    """The weights of a model's cells in some points. A point that is left out has an empty row."""
 
-    dims: tuple[str, ...]
+    dims: list[str]  # The dimensions that the points replace.
     weights: Sparse
-    averaged: bool = False  # Whether points are means over an area or a layer.
+    outside: int  # The number of points beyond the grid, as against those on cells with no values.
+    worst: tuple[str, ...]  # The dimensions along which most of them lie beyond it.
 
 
-def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) -> list[Located]:
-    """Locate the `entries` of `target` along each of the model's dimensions `dims`."""
-    found: list[Located] = []
+def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) -> Located:
+    """Locate the `entries` of `target` along each of the model's dimensions `dims`.
+
+    Means over an area or a layer use the cells that have values. Interpolation needs all of its.
+    """
+    parts, averaged = dict[tuple[str, ...], Sparse](), False
     for dim in dims:
-        if any(dim in part.dims for part in found):
+        if any(dim in spanned for spanned in parts):
             continue
         names = _shared_coordinates(layout.field, target.field, dim)
+        pairs = [(layout.field[name], target.field[other]) for name, other in names.items()]
         if len(names) == 1:
-            ((name, other),) = names.items()
-            weights, averaged = _along(layout.grid, name, target.grid, other)
-            wanted = target.field[other]
+            ((name, other),), wanted = names.items(), pairs[0][1]
+            weights, means = _on_axis(layout.grid, name, target.grid, other)
             index = wanted.copy(data=np.arange(wanted.size).reshape(wanted.shape))
-            found.append(Located((dim,), weights[at(target, index, entries)], averaged))
+            parts[dim,], averaged = weights[at(target, index, entries)], averaged or means
         elif names:
-            axes = [layout.field[name] for name in names]
-            points = [
-                _converted(target.field[other], layout.field[k]) for k, other in names.items()
-            ]
+            axes = [axis for axis, _ in pairs]
+            points = [xr.DataArray(positions(c) * _factor(c, a), dims=c.dims) for a, c in pairs]
             weights = mesh_weights(axes, [at(target, point, entries) for point in points])
-            found.append(Located(tuple(map(str, axes[0].dims)), weights))
+            parts[tuple(map(str, axes[0].dims))] = weights
         else:
-            found.append(Located((dim,), _by_position(layout, target, entries, dim)))
-    return found
-
-
-def combined(parts: Sequence[Located], count: int) -> Sparse:
-    """Return the weights over the axes of all the parts, in their order."""
-    start = sparse.csr_array(np.ones((count, 1)))
-    return reduce(rowwise_product, (part.weights for part in parts), start)
-
-
-def on_valid_cells(weights: Sparse, valid: Array, parts: Sequence[Located]) -> Sparse:
-    """Take means over the valid cells, and empty the rows that interpolate from other cells."""
-    if any(part.averaged for part in parts):
-        return normalised(weights, valid)
-    return scaled(weights, rows=weights @ ~valid == 0)
+            parts[dim,] = _by_position(layout, target, entries, dim)
+    order = [dim for spanned in parts for dim in spanned]
+    inside = reduce(rowwise_product, parts.values(), sparse.csr_array(np.ones((entries.size, 1))))
+    weights, valid = along(layout, order, inside), layout.valid
+    weights = normalised(weights, valid) if averaged else scaled(weights, weights @ ~valid == 0)
+    worst = min(parts, key=lambda spanned: filled(parts[spanned]).sum(), default=())
+    return Located(order, weights, int((~filled(inside)).sum()), worst)
 
 
 def at(layout: Layout, coordinate: xr.DataArray, entries: Array) -> Array:
@@ -97,10 +83,8 @@ def _shared_coordinates(field: xr.DataArray, target: xr.DataArray, dim: str) -> 
         return {dim: pairs[dim]}
     spatial = {k: v for k, v in pairs.items() if axis_kind(field[k]) or k in ("x", "y", "z")}
     pairs = spatial or dict(list(pairs.items())[:1])
-    usable = len({field[name].dims for name in pairs}) == 1 and all(
-        field[name].ndim <= len(pairs) for name in pairs
-    )
-    return pairs if usable else {}
+    spans = {field[name].dims for name in pairs}
+    return pairs if len(spans) == 1 and len(spans.pop()) <= len(pairs) else {}
 
 
 def _by_position(layout: Layout, target: Layout, entries: Array, dim: str) -> Sparse:
@@ -117,7 +101,7 @@ def _by_position(layout: Layout, target: Layout, entries: Array, dim: str) -> Sp
     )
 
 
-def _along(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> tuple[Sparse, bool]:
+def _on_axis(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> tuple[Sparse, bool]:
     """Return the weights of one axis in each value of the target's coordinate `other`."""
     axis, wanted = grid[name], target[other]
     numbered = axis.dtype.kind in "iu" and _NUMBERED.fullmatch(name.casefold())
@@ -132,20 +116,24 @@ def _along(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> tuple
         )
     nodes, points = _positions(grid, name, target, other)
     tolerance = rounding(nodes, single=np.float32 in (axis.dtype, wanted.dtype))
-    weights = _linear(nodes, points, tolerance, _domain(grid, name))
+    kind, bounds = axis_kind(axis), geometry.stated_bounds(grid, name)
+    if bounds is not None and kind not in ("time", "longitude"):  # Outer cells reach their bounds.
+        within = (points >= bounds.min()) & (points <= bounds.max())
+        points = np.where(within, points.clip(nodes.min(), nodes.max()), points)
+    weights = _linear(nodes, points, tolerance, circular=kind == "longitude")
     intervals = _intervals(grid, name, target, other)
     if intervals is None:
         return weights, False
     cells = Cells.of(grid, name)
     widths = np.where(cells.widths > 0, cells.widths, cells.sizes)
     typical = normalised(cells.shares(intervals)) @ widths
-    wide = np.diff(intervals)[:, 0] > 1.01 * typical
-    if cells.kind == "time":
-        wide &= typical > 0  # A year between two snapshots is interpolated.
-    else:
-        wide |= np.diff(intervals)[:, 0] > 0.99 * typical
+    lengths = np.diff(intervals)[:, 0]
+    # In time, only longer periods are means, and a year between two snapshots is interpolated.
+    wide = (
+        (lengths > 1.01 * typical) & (typical > 0) if kind == "time" else lengths > 0.99 * typical
+    )
     means = scaled(normalised(cells.weights(intervals)), rows=wide & cells.cover(intervals))
-    return means + scaled(weights, rows=~wide), bool(wide.any()) and cells.kind != "time"
+    return means + scaled(weights, rows=~wide), bool(wide.any()) and kind != "time"
 
 
 def _by_label(axis: xr.DataArray, wanted: xr.DataArray) -> Sparse:
@@ -168,13 +156,9 @@ def _factor(wanted: xr.DataArray, axis: xr.DataArray) -> float:
     return -factor if opposed else factor
 
 
-def _converted(wanted: xr.DataArray, axis: xr.DataArray) -> xr.DataArray:
-    return xr.DataArray(positions(wanted) * _factor(wanted, axis), dims=wanted.dims)
-
-
 def _periods(grid: xr.Dataset, name: str) -> Array | None:
     """Return the intervals that time stamps stand for, if they are not instants."""
-    stated = stated_bounds(grid, name, even_months=True)
+    stated = geometry.stated_bounds(grid, name, even_months=True)
     return calendar_periods(grid[name]) if stated is None else stated
 
 
@@ -185,7 +169,9 @@ def _positions(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> t
     nodes, points = (positions(c, even_months=all(dated)).ravel() for c in (axis, wanted))
     if axis_kind(axis) == "time" and (any(dated) or counts_years(axis)):
         ours, theirs = _periods(grid, name), _periods(target, other)
-        stated = any(stated_bounds(*side) is not None for side in ((grid, name), (target, other)))
+        stated = any(
+            geometry.stated_bounds(*side) is not None for side in ((grid, name), (target, other))
+        )
         alike = ours is not None and theirs is not None and np.ptp(ours[0]) < 2 * np.ptp(theirs[0])
         # Too few dates to show their period still mean the model's steps, if they have its stamps.
         same = all(dated) and theirs is None and np.isin(points, nodes).all()
@@ -197,9 +183,9 @@ def _positions(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> t
 
 def _intervals(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> Array | None:
     """Return the intervals over which the target's values are means, if they are."""
-    if stated_bounds(target, other) is not None:
+    if geometry.stated_bounds(target, other) is not None:
         timed = axis_kind(target[other]) == "time"
-        bounds = _periods(target, other) if timed else cell_bounds(target, other)
+        bounds = _periods(target, other) if timed else geometry.cell_bounds(target, other)
         return np.sort(np.asarray(bounds) * _factor(target[other], grid[name]), axis=1)
     if axis_kind(grid[name]) != "time" or not counts_years(grid[name]) or grid[name].size < 2:
         return None
@@ -207,32 +193,15 @@ def _intervals(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> A
     return calendar_periods(target[other]) if resolved or _periods(grid, name) is not None else None
 
 
-def _domain(grid: xr.Dataset, name: str) -> tuple[float, float] | str | None:
-    """Return how far an axis reaches beyond its outer points, or "circle" for a longitude."""
-    kind = axis_kind(grid[name])
-    if kind == "longitude":
-        return "circle"
-    if kind == "time" or stated_bounds(grid, name) is None:
-        return None
-    bounds = cell_bounds(grid, name)
-    return bounds.min(), bounds.max()
-
-
-def _linear(
-    nodes: Array, points: Array, tolerance: float, domain: tuple[float, float] | str | None
-) -> Sparse:
+def _linear(nodes: Array, points: Array, tolerance: float, circular: bool) -> Sparse:
     """Return the weights of linear interpolation. Points beyond the nodes get empty rows."""
-    size = nodes.size
-    nodes = unwrapped(nodes) if domain == "circle" else nodes
+    size, nodes = nodes.size, geometry.unwrapped(nodes) if circular else nodes
     order = np.argsort(nodes)
     nodes = nodes[order]
-    if domain == "circle":
+    if circular:
         points = (points - nodes[0] + tolerance) % 360 + nodes[0] - tolerance
         if size > 1 and nodes[0] + 360 - nodes[-1] < 1.5 * np.diff(nodes).max():
             nodes, order = np.r_[nodes, nodes[0] + 360], np.r_[order, order[0]]
-    elif isinstance(domain, tuple):
-        inside = (points >= domain[0]) & (points <= domain[1])
-        points = np.where(inside, points.clip(nodes[0], nodes[-1]), points)
     rows = np.flatnonzero((points >= nodes[0] - tolerance) & (points <= nodes[-1] + tolerance))
     left = (np.searchsorted(nodes, points[rows] + tolerance, side="right") - 1).clip(0)
     right = np.minimum(left + 1, nodes.size - 1)
@@ -241,9 +210,3 @@ def _linear(
     part = np.divide(beyond, nodes[right] - nodes[left], np.zeros(rows.size), where=between)
     entries = np.r_[1 - part, part], (np.r_[rows, rows], order[np.r_[left, right]])
     return scaled(sparse.csr_array(entries, shape=(points.size, size)))
-
-
-def first_outside(parts: Sequence[Located]) -> Located | None:
-    """Return the part that leaves out the most points, if any does."""
-    worst = min(parts, key=lambda part: filled(part.weights).sum(), default=None)
-    return None if worst is None or filled(worst.weights).all() else worst

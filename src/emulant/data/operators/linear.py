@@ -1,6 +1,5 @@
 """Linear maps kept as products of sparse matrices, and the sparse algebra that builds them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import matmul
@@ -27,9 +26,8 @@ class LinearMap:
     def picking(cls, entries: Array, size: int) -> "LinearMap":
         """Return the map that picks `entries` from a vector of length `size`."""
         rows = np.arange(entries.size + 1)
-        return cls(
-            (sparse.csr_array((np.ones(entries.size), entries, rows), (entries.size, size)),)
-        )
+        matrix = sparse.csr_array((np.ones(entries.size), entries, rows), (entries.size, size))
+        return cls((matrix,))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -75,19 +73,6 @@ def rowwise_product(left: Sparse, right: Sparse) -> Sparse:
         (left.data[source] * right.data[item], (left.row[source], columns)),
         shape=(left.shape[0], left.shape[1] * right.shape[1]),
     )
-
-
-def lifted(weights: Sparse, shape: Sequence[int], axes: Sequence[int]) -> Sparse:
-    """Apply `weights` along some axes of a field. Its rows take the place of the first of them."""
-    first = min(axes, default=len(shape))
-    others = [axis for axis in range(len(shape)) if axis not in axes]
-    before = int(np.prod([shape[axis] for axis in others if axis < first]))
-    cells = np.arange(np.prod(shape, dtype=int)).reshape(shape)
-    cells = cells.transpose([*others[:first], *axes, *others[first:]]).ravel()
-    after = cells.size // (before * weights.shape[1])
-    block = sparse.kron(weights, sparse.eye_array(after), format="csr")
-    matrix = sparse.kron(sparse.eye_array(before), block, format="csr")
-    return sparse.csr_array((matrix.data, cells[matrix.indices], matrix.indptr), matrix.shape)
 
 
 def scaled(matrix: Sparse, rows: Array | None = None, columns: Array | None = None) -> Sparse:

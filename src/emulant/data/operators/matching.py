@@ -11,16 +11,17 @@ import xarray as xr
 
 from emulant.arrays import Array
 from emulant.data import units
-from emulant.data.geometry import axis_kind, counterpart, positions
+from emulant.data.geometry import axis_kind, counterpart, find_axis, positions
 from emulant.data.layout import Layout
 from emulant.data.missing import as_missing
 from emulant.data.operators.base import Chain, Operator, from_dict, layout_of
 from emulant.data.operators.baseline import recentring, series
-from emulant.data.operators.interpolation import at, combined, first_outside, locate, on_valid_cells
+from emulant.data.operators.interpolation import at, locate
 from emulant.data.operators.linear import LinearMap, Sparse, filled
 from emulant.data.operators.quantities import rows_of
 from emulant.data.operators.spatial import extent, has_axes
 from emulant.data.operators.temporal import Anomaly
+from emulant.data.time import serial_dates
 from emulant.errors import InputError
 
 OUTSIDE, MASKED = "outside the model's domain", "where the model has no values"
@@ -175,22 +176,20 @@ def _divided(operator: Operator, layout: Layout, labels: Layout) -> tuple[list[O
 def _interpolation(model: Layout, labels: Layout) -> tuple[LinearMap, dict[str, int]]:
     """Return the map to every entry of the observations. Those left out have empty rows."""
     entries = np.flatnonzero(labels.valid)
-    parts = locate(model, labels, entries, model.dims)
-    order = [dim for part in parts for dim in part.dims]
-    cells = np.arange(model.size).reshape(model.shape).transpose([*map(model.dims.index, order)])
-    inside = combined(parts, entries.size) @ LinearMap.picking(cells.ravel(), model.size).factors[0]
-    weights = on_valid_cells(inside, model.valid, parts)
-    if not weights.nnz:
-        worst = first_outside(parts)
-        where = f"In the model, {extent(model, worst.dims)}" if worst else f"All lie {MASKED}"
+    found = locate(model, labels, entries, model.dims)
+    if not found.weights.nnz:
+        where = (
+            f"In the model, {extent(model, found.worst)}" if found.outside else f"All lie {MASKED}"
+        )
+        time = find_axis(labels.field, "time")
         raise InputError(
             f"None of the {entries.size} observations overlaps {model.name!r}. {where}; in the "
             f"observations, {extent(labels, labels.dims)}. Check their coordinates and units."
+            + (serial_dates(labels.field[time]) if time else "")
         )
-    outside = int((~filled(inside)).sum())
-    left_out = {OUTSIDE: outside, MASKED: int((~filled(weights)).sum()) - outside}
+    left_out = {OUTSIDE: found.outside, MASKED: int((~filled(found.weights)).sum()) - found.outside}
     spread = LinearMap.picking(entries, labels.size).T.factors[0]
-    return LinearMap(((spread @ weights).tocsr(),)), left_out
+    return LinearMap(((spread @ found.weights).tocsr(),)), left_out
 
 
 def _applied_to_both(
@@ -226,22 +225,16 @@ def _offset(
 ) -> float:
     """Return the shift between two temperature scales, or zero if the values are differences."""
     ours, theirs = model.field.attrs, labels.field.attrs
-    if (
-        not ours.get("units")
-        or not theirs.get("units")
-        or "difference" in ours.get("units_metadata", "")
-    ):
+    stated = ours.get("units") and theirs.get("units")
+    if not stated or "difference" in ours.get("units_metadata", ""):
         return 0.0
     shift = scale * units.zero_point(theirs["units"]) - units.zero_point(ours["units"])
     if shift and typical is not None:
         gap = np.nanmedian(typical - scale * given)
         return shift if abs(gap - shift) < abs(gap) else 0.0
-    words = [
-        model.name,
-        labels.name,
-        *(a.get(k) for a in (ours, theirs) for k in ("long_name", "units_metadata")),
-    ]
-    return 0.0 if re.search("anomal|change|difference|warming", str(words), re.I) else shift
+    texts = [side.get(key) for side in (ours, theirs) for key in ("long_name", "units_metadata")]
+    words = f"{model.name} {labels.name} {texts}"
+    return 0.0 if re.search("anomal|change|difference|warming", words, re.I) else shift
 
 
 def _aligned(sd: xr.DataArray, observed: xr.DataArray) -> Any:

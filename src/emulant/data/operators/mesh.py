@@ -37,10 +37,8 @@ def mesh_weights(axes: Sequence[xr.DataArray], wanted: Sequence[Array]) -> Spars
     parts = np.einsum("nij,nj->ni", transform[:, :-1], flat[1] - transform[:, -1])
     parts = np.column_stack([parts, 1 - parts.sum(axis=1)])
     parts[(simplex < 0) | _spans_a_gap(nodes, corners, axes[0].shape)] = 0
-    entries = (
-        np.where(parts > 1e-9, parts, 0).ravel(),
-        (rows.repeat(len(axes) + 1), corners.ravel()),
-    )
+    parts[~(parts > 1e-9)] = 0
+    entries = parts.ravel(), (rows.repeat(len(axes) + 1), corners.ravel())
     return weights + normalised(sparse.csr_array(entries, shape))
 
 

@@ -8,20 +8,19 @@ import xarray as xr
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.data.geometry import Kind, axis_kind, cell_areas, find_coordinate, is_numeric
+from emulant.data.geometry import Kind, axis_kind, binned, cell_areas, find_coordinate, is_numeric
 from emulant.data.layout import Layout
 from emulant.data.operators.base import (
     Operator,
     Step,
     along,
-    binned,
     layout_of,
     named_axis,
     numeric_axis,
     replacing_axes,
 )
 from emulant.data.operators.cells import Cells, Window, periods_of
-from emulant.data.operators.interpolation import combined, first_outside, locate, on_valid_cells
+from emulant.data.operators.interpolation import locate
 from emulant.data.operators.linear import Sparse, normalised, scaled
 from emulant.errors import InputError
 
@@ -95,9 +94,7 @@ class Regrid(Operator, kind="regrid"):
         for key, edges in self.arguments.items():
             name = numeric_axis(layout, key)
             if not has_axes(layout, [name]):
-                raise InputError(
-                    f"Regrid needs {name!r} to be an axis of its own. Use Bands instead."
-                )
+                raise InputError(f"Regrid needs {name!r} to be an axis of its own. Use Bands.")
             cells = Cells.of(layout.grid, name)
             bounds = _bounds(edges, cells.kind)
             covered = None if partial else cells.cover(bounds)
@@ -133,16 +130,11 @@ class Select(Operator, kind="select"):
                 new.coords[f"{name}_upper"] = (self._dims(name, values), stops)
             new.coords[name] = xr.Variable(self._dims(name, values), values, attrs)
             dims |= dict.fromkeys(map(str, axis.dims))
-        shape = tuple(new.sizes.values())
-        points = layout_of(
-            xr.DataArray(np.ones(shape), new.coords, list(new.sizes)), np.ones(shape, bool)
-        )
-        parts = locate(layout, points, np.arange(points.size), list(dims))
-        if outside := first_outside(parts):
-            raise InputError(f"{self} reaches outside the data: {extent(layout, outside.dims)}.")
-        order = [dim for part in parts for dim in part.dims]
-        weights = along(layout, order, combined(parts, points.size))
-        return replacing_axes(layout, order, on_valid_cells(weights, layout.valid, parts), new)
+        every = xr.DataArray(np.ones(tuple(new.sizes.values()), bool), new.coords, list(new.sizes))
+        found = locate(layout, layout_of(every, every.values), np.arange(every.size), list(dims))
+        if found.outside:
+            raise InputError(f"{self} reaches outside the data: {extent(layout, found.worst)}.")
+        return replacing_axes(layout, found.dims, found.weights, new)
 
     def reduces(self, observed: Layout) -> bool:
         removed = [name for name, wanted in self.arguments.items() if not np.ndim(wanted)]
@@ -264,12 +256,8 @@ def _bounds(edges: Sequence[Any], kind: Kind | None = None) -> Array:
     """Return cells as (n, 2). Longitudes run east, unless three or more edges all descend."""
     values = np.asarray(edges)
     bounds = np.column_stack([values[:-1], values[1:]]) if values.ndim == 1 else values
-    if (
-        values.dtype.kind not in "iuf"
-        or bounds.shape[1:] != (2,)
-        or not np.ptp(bounds, axis=1).all()
-        or not bounds.size
-    ):
+    paired = values.dtype.kind in "iuf" and bounds.size and bounds.shape[1:] == (2,)
+    if not paired or (bounds[:, 0] == bounds[:, 1]).any():
         raise InputError(f"The edges {edges} make no cells. Give two or more distinct numbers.")
     bounds, backward = bounds.astype(float), bounds[:, 0] > bounds[:, 1]
     if kind == "longitude" and not (values.ndim == 1 and len(bounds) > 1 and backward.all()):

@@ -4,8 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from emulant.arrays import Array
+from emulant.data.geometry import binned
 from emulant.data.layout import Layout
-from emulant.data.operators.base import Operator, Step, along, binned, numeric_axis, replacing_axes
+from emulant.data.operators.base import Operator, Step, along, numeric_axis, replacing_axes
 from emulant.data.operators.cells import Cells, Window
 from emulant.data.operators.linear import LinearMap, Sparse, filled, normalised, scaled
 from emulant.data.operators.spatial import mean_weights, varies_along
@@ -34,10 +35,7 @@ class Anomaly(Operator, kind="anomaly"):
         dims, mean = _period_mean(layout, self.arguments["time"], partial)
         size = np.prod([layout.field.sizes[dim] for dim in dims])
         linear = subtracting(mean, along(layout, dims, np.ones((1, size))).T, layout.valid)
-        mask = layout.field.copy(data=filled(linear.factors[-1]).reshape(layout.shape))
-        return linear, Layout(
-            layout.name, layout.grid.assign({layout.name: mask.assign_attrs(DIFFERENCE)})
-        )
+        return linear, replacing_axes(layout, [], linear.factors[-1], None, **DIFFERENCE)[1]
 
 
 class Difference(Operator, kind="difference"):

@@ -13,12 +13,12 @@ import pandas as pd
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.data.geometry import bounds_name, labels
+from emulant.data.geometry import labels
+from emulant.data.layout import data_names
 from emulant.data.runs.joining import listed
 from emulant.data.runs.lazy import Piece, assembled
-from emulant.data.runs.tabular import RUN_NAMES, from_one_run
-from emulant.data.storage import existing, is_netcdf, open_netcdf
-from emulant.data.tables import read_table
+from emulant.data.runs.tabular import RUN_NAMES, from_one_run, opened
+from emulant.data.storage import existing, is_netcdf
 from emulant.errors import InputError, LimitError
 
 MAX_FILES = 20_000
@@ -67,14 +67,10 @@ def collected(
     if not runs:
         raise InputError(f"None of the {len(files)} files can be read. {failures[0]}")
     longest = max(runs.values(), key=lambda run: sum(v.size for v in run.variables.values()))
-    bounds = {bounds_name(variable) for variable in longest.variables.values()}
-    dataset, short = longest.copy(), set[int]()
+    runs = {index: _spelt_like(run, longest) for index, run in runs.items()}
+    dataset, short, outputs = longest.copy(), set[int](), data_names(longest)
     for name, like in longest.variables.items():
-        if (
-            like.dtype.kind in "iufb"
-            and name not in bounds
-            and (name in longest.data_vars or not like.ndim)
-        ):
+        if like.dtype.kind in "iufb" and (name in outputs or not like.ndim):
             pieces = [p for k, run in runs.items() if (p := _piece(k, run, longest, name, ids[k]))]
             short |= runs.keys() - {p.start for p in pieces if p.values.size == like.size}
             dataset[name] = assembled(pieces, like, len(files))
@@ -88,12 +84,22 @@ def collected(
 
 
 def _one_run(file: Path, options: Mapping[str, Any]) -> xr.Dataset:
-    run = open_netcdf(file) if is_netcdf(file) else from_one_run(read_table(file, **options))
+    content = opened(file, options)
+    run: xr.Dataset = content if isinstance(content, xr.Dataset) else from_one_run(content)
     own = [name for name in (*run.dims, *run.variables) if str(name).casefold() in RUN_NAMES]
     if run.sizes.get("run", 1) > 1:
         raise InputError(f"{file} holds several runs. Combine such files with xarray.concat.")
     run = run.isel({name: 0 for name in own if run.sizes.get(name) == 1})
     return run.drop_vars([name for name in own if name in run.variables and not run[name].ndim])
+
+
+def _spelt_like(run: xr.Dataset, model: xr.Dataset) -> xr.Dataset:
+    """Rename the variables that differ from another run's in letter case alone."""
+    lacking = {str(name).casefold(): name for name in model.variables if name not in run.variables}
+    names = {
+        old: lacking.get(str(old).casefold()) for old in run.variables.keys() - model.variables
+    }
+    return run.rename({old: new for old, new in names.items() if new}) if names else run
 
 
 def _ids(files: Sequence[Path], table: xr.Dataset | None) -> Array:
@@ -102,10 +108,8 @@ def _ids(files: Sequence[Path], table: xr.Dataset | None) -> Array:
     head = _shared_length(tokens)
     tail = _shared_length([parts[head:][::-1] for parts in tokens])
     differing = ["".join(parts[head : len(parts) - tail]) for parts in tokens]
-    numbers = [
-        re.findall(r"\d+", part or file.stem) or [""]
-        for part, file in zip(differing, files, strict=True)
-    ]
+    parts = [part or file.stem for part, file in zip(differing, files, strict=True)]
+    numbers = [re.findall(r"\d+", part) or [""] for part in parts]
     options = [
         [found[0] for found in numbers],
         differing,
@@ -118,13 +122,9 @@ def _ids(files: Sequence[Path], table: xr.Dataset | None) -> Array:
         raise InputError(f"The names of {listed(files, 3)} give no distinct run ids. Rename them.")
     if table is not None and "run" in table.coords:
         options.sort(key=lambda ids: -labels(ids).isin(labels(table["run"])).sum())
-    ids = np.array(options[0])
-    ids = (
-        ids.astype(np.int64)
-        if all(text.isdigit() and len(text) < 19 for text in options[0])
-        else ids
-    )
-    counted = ids.dtype.kind == "i" and np.ptp(ids) == ids.size - 1
+    whole = all(text.isdecimal() and len(text) < 19 for text in options[0])
+    ids = np.array(options[0]).astype(np.int64 if whole else str)
+    counted = whole and np.ptp(ids) == ids.size - 1
     if table is not None and "run" not in table.coords and not counted:
         raise InputError(
             f"The parameters have no run ids, and the files ({listed(ids, 5)}) are not numbered "

@@ -52,10 +52,5 @@ def _padded(outputs: xr.Dataset, runs: int) -> xr.Dataset:
     padded = outputs.drop_dims("run")
     for name, variable in outputs.variables.items():
         if "run" in variable.dims and variable.dtype.kind in "iufb":
-            longer = assembled([Piece(0, variable.transpose("run", ...))], variable, runs)
-            padded = (
-                padded.assign({name: longer})
-                if name in outputs.data_vars
-                else padded.assign_coords({name: longer})
-            )
-    return padded
+            padded[name] = assembled([Piece(0, variable.transpose("run", ...))], variable, runs)
+    return padded.set_coords(padded.variables.keys() & outputs.coords.keys())

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,8 @@ import xarray as xr
 
 from emulant.data.storage import is_netcdf, open_netcdf
 from emulant.data.tables import bare_name, find_column, read_table
-from emulant.data.tables.roles import kind_of
-from emulant.data.tables.shaping import (
-    as_numbers,
-    column_attrs,
-    column_values,
-    coordinates,
-    gridded,
-    is_axis,
-    with_index,
-)
+from emulant.data.tables.roles import is_axis, kind_of
+from emulant.data.tables.shaping import as_numbers, coordinates, gridded, variable, with_index
 from emulant.data.time import counts_years
 from emulant.errors import InputError
 
@@ -29,50 +21,57 @@ RUN_NAMES = (
     *("realization", "realisation", "ensemble", "ensemble_member", "ens", "simulation", "sim"),
     *("sample", "exp_id", "id", "number"),
 )
+_REMARKS = re.compile(r"(note|comment|remark)s?|unnamed: \d+", re.I)
+
+
+def opened(source: Any, options: Mapping[str, Any]) -> Any:
+    """Return the Dataset or DataFrame in a file. Anything but a path passes through."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    return open_netcdf(source) if is_netcdf(source) else read_table(source, **options)
+
+
+def run_name(names: Iterable[object], *first: str) -> str | None:
+    """Return the name that stands for runs, if any: one of `first`, or else a usual one."""
+    spelt = {_plain(name): str(name) for name in names}
+    return next((spelt[key] for key in (*map(_plain, first), *RUN_NAMES) if key in spelt), None)
+
+
+def _plain(name: object) -> str:
+    return re.sub(r"[\s-]+", "_", str(name).strip().casefold())
 
 
 def parameter_table(parameters: Any, run: str | None, options: Mapping[str, Any]) -> xr.Dataset:
     """Return parameters as coordinates along `run`, with run ids only if the table has some."""
-    if isinstance(parameters, str | os.PathLike):
-        parameters = (
-            open_netcdf(parameters) if is_netcdf(parameters) else read_table(parameters, **options)
-        )
+    parameters = opened(parameters, options)
     if isinstance(parameters, xr.Dataset) and "run" in parameters.dims:
         columns = {k: v.load() for k, v in parameters.variables.items() if v.dims == ("run",)}
         return xr.Dataset(coords=columns)
     if not isinstance(parameters, pd.DataFrame | Mapping) and np.ndim(parameters) in (1, 2):
         parameters = {f"x{k}": x for k, x in enumerate(np.atleast_2d(np.transpose(parameters)), 1)}
     try:
-        frame = with_index(
-            pd.DataFrame(dict(parameters)) if isinstance(parameters, Mapping) else parameters
-        )
+        frame = pd.DataFrame(dict(parameters)) if isinstance(parameters, Mapping) else parameters
+        frame = with_index(frame)
     except (AttributeError, ValueError) as error:
         raise InputError(
             f"The parameters, a {type(parameters).__name__}, are no table. Give each parameter "
             "one value for each run."
         ) from error
-    ids = id_column(frame, run)
-    blank = frame.isna().mean().to_dict()
-    notes = [c for c in frame if blank[c] == 1 or (frame[c].dtype.kind == "O" and blank[c] >= 0.5)]
-    table = xr.Dataset(
-        coords=_variables(frame, [c for c in frame if c not in (ids, *notes)], "run")
-    )
-    return table if ids is None else table.assign_coords(run=column_values(frame[ids]))
+    ids = _id_column(frame, run)
+    remarks = [c for c in frame if _REMARKS.fullmatch(str(c)) and frame[c].isna().mean() >= 0.5]
+    names = [column for column in frame if column not in (ids, *remarks)]
+    table = xr.Dataset(coords=_variables(frame, names, "run"))
+    return table if ids is None else table.assign_coords(run=variable(frame, ids, "run").values)
 
 
-def id_column(frame: pd.DataFrame, run: str | None) -> str | None:
-    """Return the column of run ids, if there is one."""
-    names = {
-        re.sub(r"[\s-]+", "_", str(column).strip().casefold()): str(column) for column in frame
-    }
-    usual = (re.sub(r"[\s-]+", "_", (run or "run").casefold()), *RUN_NAMES, "index")
-    return next((names[name] for name in usual if name in names), None)
+def _id_column(frame: pd.DataFrame, run: str | None = None) -> str | None:
+    return run_name(frame, run or "run") or run_name(frame, "index")
 
 
 def from_rows(frame: pd.DataFrame, run: str | None, parameters: Sequence[str]) -> xr.Dataset:
     """Return the Dataset of a table with one row for each run, or with several rows for each."""
     frame = with_index(frame)
-    ids = id_column(frame, None) if run is None else find_column(frame, run)
+    ids = _id_column(frame) if run is None else find_column(frame, run)
     columns = [str(column) for column in frame if column != ids]
     named = [find_column(columns, name, "parameter") for name in parameters]
     if ids is not None and frame[ids].duplicated().any():
@@ -84,12 +83,13 @@ def from_rows(frame: pd.DataFrame, run: str | None, parameters: Sequence[str]) -
         dim = "dim_1" if dim in dataset else dim
         dataset["output"] = (("run", dim), as_numbers(frame, list(numbers.index)))
         dataset.coords[dim] = numbers.to_numpy()
-    return dataset if ids is None else dataset.assign_coords(run=column_values(frame[ids]))
+    return dataset if ids is None else dataset.assign_coords(run=variable(frame, ids, "run").values)
 
 
 def from_one_run(frame: pd.DataFrame) -> xr.Dataset:
     """Return the outputs in one run's table. Its axes have known names or come first."""
-    columns = [str(column) for column in frame if column != id_column(frame, None)]
+    ids = _id_column(frame)
+    columns = [str(column) for column in frame if column != ids]
     axes = _axes(frame, columns)
     variables = _variables(frame, [c for c in columns if c not in axes.values()], "obs")
     if not axes:
@@ -126,7 +126,7 @@ def _axes(frame: pd.DataFrame, columns: Sequence[str]) -> dict[str, str]:
 
 def _on_grid(frame: pd.DataFrame, variables: dict[str, Any], axes: dict[str, str]) -> xr.Dataset:
     coords = coordinates(frame, axes)
-    numeric = {k: v for k, v in variables.items() if v[1].dtype.kind in "iufb" and k not in coords}
+    numeric = {k: v for k, v in variables.items() if v.dtype.kind in "iufb" and k not in coords}
     dataset = gridded(xr.Dataset(numeric, coords))
     if "obs" in dataset.dims and "run" in axes:
         raise InputError(
@@ -140,7 +140,4 @@ def _variables(frame: pd.DataFrame, columns: Sequence[Any], dim: str) -> dict[st
     """Name variables without the units that a file's header gives, unless two would then clash."""
     names = [bare_name(c) if c in frame.attrs.get("units", ()) else c for c in columns]
     names = names if len(set(names)) == len(names) else list(columns)
-    return {
-        name: (dim, column_values(frame[column]), column_attrs(frame, column))
-        for name, column in zip(names, columns, strict=True)
-    }
+    return {name: variable(frame, c, dim) for name, c in zip(names, columns, strict=True)}

@@ -1,8 +1,7 @@
 """From the text of a column to numbers, dates or labels, and from a name to its column."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 
 from emulant.arrays import Array
 from emulant.data.missing import as_missing
+from emulant.data.time import serial_dates
 from emulant.errors import unknown
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -23,11 +23,17 @@ DATE = re.compile(
 )
 _NEARLY_NUMBER = re.compile(rf"[(<>~≈]?{NUMBER.pattern}(?:[)%-]| \S{{1,6}})?", re.I)
 _UNITS = re.compile(r"(.+?)\s+\((?![\d.]+ ?(?:%|-? ?(?:sigma|σ)))([^()]+)\)|(.+?)\s*\[(\D[^][]*)\]")
+_POINTED = re.compile(r"(?<![\w.])(?:\d*\.(?:\d\d?|\d{4,})|0\.\d+)(?![\w.])")  # Not 1.234.
 _GROUPED = r"[-+−]?[1-9]\d{0,2}(?:[%s\s]\d{3})+(?:%s\d*)?"
 
 
 class CellError(Exception):
     """A cell cannot be read. Its arguments are the cell's text, and the rule and remedy."""
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number or a date."""
+    return bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell))
 
 
 def split_units(name: str) -> tuple[str, str]:
@@ -51,54 +57,67 @@ def find_column(columns: Iterable[object], name: object, kind: str = "column") -
     raise unknown(kind, name, names)
 
 
-def decimal_mark(columns: Iterable[Sequence[str]]) -> str:
-    """Say whether a table's numbers have a decimal point or a decimal comma."""
-    columns = list(columns)
-    commas = [c for cells in columns if "," in "".join(cells) for c in cells if "," in c]
-    commas = [cell for cell in commas if NUMBER.fullmatch(cell) and ", " not in cell]
-    if not commas:
-        return "."
-    if not all(re.fullmatch(_GROUPED % (",", r"\."), cell) for cell in commas):
-        return ","
-    if any(
-        re.fullmatch(r"[-+−]?[\d,]*\.(\d\d?|\d{4,})|-?0\.\d+", c)
-        for cells in columns
-        for c in cells
-    ):
-        return "."
-    raise CellError(commas[0], "may have a decimal or a thousands comma. Give decimal=',' or '.'")
+def decimal_mark(columns: Iterable[pd.Series], text: str) -> str:
+    """Say which decimal mark a table has, given its text and its columns as read with a point."""
+    cells = (
+        str(cell).strip()
+        for column in columns
+        if column.dtype.kind == "O"
+        for cell in column.unique()
+    )
+    doubtful = None
+    for cell in (c for c in cells if "," in c and ", " not in c and NUMBER.fullmatch(c)):
+        if not re.fullmatch(_GROUPED % (",", r"\."), cell):
+            return ","
+        doubtful = doubtful or cell
+    if doubtful and not _POINTED.search(text):
+        raise CellError(
+            doubtful, "may have a decimal or a thousands comma. Give decimal=',' or '.'"
+        )
+    return "."
 
 
-def converted(name: str, cells: Sequence[str], decimal: str, dayfirst: bool | None) -> Array:
-    """Return a column as numbers or dates if at least half of its cells are such, else as text."""
-    numbers = _plain_numbers(cells) if decimal == "." else None
-    if numbers is None:
-        counts = Counter(cells)
-        present = [cell for cell in counts if not MISSING.fullmatch(cell)]
-        total = sum(counts[cell] for cell in present)
-        if present and 2 * sum(counts[c] for c in present if DATE.fullmatch(c)) >= total:
-            return _dates(present, dayfirst).reindex(list(cells)).to_numpy()
-        if 2 * sum(counts[c] for c in present if _NEARLY_NUMBER.fullmatch(c)) < total:
-            return as_text(cells)
-        values = {cell: _number(cell, decimal) for cell in present}
-        numbers = np.array([values.get(cell, np.nan) for cell in cells], float)
-    numbers = as_missing(numbers)
+def converted(
+    name: str,
+    column: pd.Series,
+    decimal: str,
+    dayfirst: bool | None,
+    absent: list[str],
+    as_text: bool,
+) -> Array:
+    """Return a column as numbers, dates or labels. Each distinct cell of text is read once."""
+    values = column.to_numpy()
+    if values.dtype.kind not in "if":
+        codes, distinct = pd.factorize(values)
+        cells = ["" if (cell := str(raw).strip()) in absent else cell for raw in distinct]
+        counts = np.bincount(codes[codes >= 0])
+        read = _labels(cells) if as_text else _read(cells, counts, decimal, dayfirst)
+        values = np.asarray(pd.api.extensions.take(read, codes, allow_fill=True))
+    if values.dtype.kind not in "if":
+        return values
+    numbers = as_missing(values)
     if re.search(r"(\b|_)date(\b|_)", name.casefold()) and np.nanmax(numbers, initial=0) > 9999:
-        stamps = [f"{number:.0f}" for number in numbers]
-        return _dates(sorted({*stamps} - {"nan"}), False, "%Y%m%d").reindex(stamps).to_numpy()
-    whole = not re.search("[^-+0-9]", "".join(cells)) and (np.abs(numbers) < 2**63).all()
-    return np.array(cells, np.int64) if whole else numbers
+        return _dates(["" if np.isnan(x) else f"{x:.0f}" for x in numbers], False, "%Y%m%d")
+    return numbers if np.isnan(numbers).any() else values
 
 
-def as_text(cells: Sequence[str]) -> Array:
+def _read(cells: list[str], counts: Array, decimal: str, dayfirst: bool | None) -> Array:
+    """Read cells as dates or numbers if at least half of those with a value are such."""
+    present = ["" if MISSING.fullmatch(cell) else cell for cell in cells]
+
+    def count(test: Callable[[str], object]) -> int:
+        return sum(n for cell, n in zip(present, counts.tolist(), strict=True) if test(cell))
+
+    if 2 * count(DATE.fullmatch) >= count(bool) > 0:
+        return _dates(present, dayfirst)
+    if 2 * count(_NEARLY_NUMBER.fullmatch) >= count(bool):
+        return np.array([_number(cell, decimal) if cell else np.nan for cell in present], float)
+    return _labels(cells)
+
+
+def _labels(cells: Sequence[str]) -> Array:
     """Return labels, without the apostrophe that marks text for a spreadsheet."""
     return np.array([cell.removeprefix("'") if cell else np.nan for cell in cells], object)
-
-
-def _plain_numbers(cells: Sequence[str]) -> Array | None:
-    with suppress(ValueError):
-        return None if "_" in "".join(cells) else np.array(cells, float)
-    return None
 
 
 def _number(cell: str, decimal: str) -> float:
@@ -116,24 +135,24 @@ def _number(cell: str, decimal: str) -> float:
     )
 
 
-def _dates(cells: list[str], dayfirst: bool | None, form: str | None = None) -> pd.Series:
-    """Parse distinct cells. Where day and month could be swapped, the whole column decides."""
-    text = pd.Series(cells, index=cells, dtype=str)
-    parts = text.str.extract(r"^(\d\d?)([-/.])(\d\d?)\2(\d+)(.*)")
-    if parts[0].notna().any():
-        first, second = (pd.to_numeric(parts[k]).max() for k in (0, 2))
-        example = str(parts[0].first_valid_index())
-        if (parts[3].str.len() < 4).any():
+def _dates(cells: list[str], dayfirst: bool | None, form: str | None = None) -> Array:
+    """Parse a column of dates. Where day and month could be swapped, the whole column decides."""
+    text = pd.Series(cells, dtype=str)
+    parts = text.str.extract(r"^(\d\d?)([-/.])(\d\d?)\2(\d+)(.*)").dropna()
+    if len(parts):
+        first, mark, second, year, clock = (parts[k] for k in range(5))
+        example, month_first = cells[parts.index[0]], second.astype(int).max() > 12
+        if (year.str.len() < 4).any():
             raise CellError(example, "has a short year. Write years with four digits")
-        if dayfirst is None and max(first, second) <= 12 and parts.loc[example, 1] != ".":
+        clear = month_first or first.astype(int).max() > 12 or mark.iloc[0] == "."
+        if dayfirst is None and not clear:
             raise CellError(example, "may have the day or the month first. Give dayfirst=")
-        day, month = (0, 2) if (second <= 12 if dayfirst is None else dayfirst) else (2, 0)
-        text = (parts[3] + "-" + parts[month] + "-" + parts[day] + parts[4]).fillna(text)
+        month_first = month_first if dayfirst is None else not dayfirst
+        month, day = (first, second) if month_first else (second, first)
+        text.update(year + "-" + month + "-" + day + clock)
     form = form or ("mixed" if text.str.contains("[A-Za-z]{2}").any() else "ISO8601")
-    dates: pd.Series = pd.to_datetime(text, format=form, utc=True, errors="coerce").dt.tz_localize(
-        None
-    )
-    if dates.isna().any():
+    dates = pd.to_datetime(text, format=form, utc=True, errors="coerce").dt.tz_localize(None)
+    for k in np.flatnonzero(dates.isna() & (text != "")):
         rule = "is not a date of the usual calendar. Write it like 1990-06-30, or as a decimal year"
-        raise CellError(dates.isna().idxmax(), rule)
-    return dates
+        raise CellError(cells[k], f"{rule}.{serial_dates(cells[k])}".rstrip("."))
+    return dates.to_numpy()

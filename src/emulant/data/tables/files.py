@@ -2,28 +2,27 @@
 
 import csv
 import inspect
+import io
 import json
 import re
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from emulant.arrays import Array
-from emulant.data.missing import as_missing
 from emulant.data.storage import FilePath, existing, replacing
 from emulant.data.tables import columns
-from emulant.data.tables.rows import Parts, Row, divided, text_rows
+from emulant.data.tables.rows import Parts, divided, rows
 from emulant.errors import InputError, LimitError, unknown
 
 MAX_BYTES = 200_000_000
 MAX_SHEET_CELLS = 5_000_000
-HEAD_LINES = 300
 WORKBOOKS = (".xlsx", ".xlsm")
 
 
@@ -74,19 +73,19 @@ def read_table(
         raise LimitError(
             f"{path} is over the limit of {MAX_BYTES:,} bytes for a table. Use netCDF."
         )
-    workbook = file.suffix.lower() in WORKBOOKS
     try:
-        content = "" if workbook else _text(file, encoding)
-        plain = not (names or skip or missing or text or decimal == ",")
-        if plain and (frame := _long_plain_table(path, content)) is not None:
-            return frame
-        rows = _sheet_rows(file, sheet) if workbook else text_rows(content)
-        parts = divided([row for row in rows if row.line > skip], names)
+        content = _sheet(file, sheet) if file.suffix.lower() in WORKBOOKS else _text(file, encoding)
+        parts = divided(re.sub(r".*\n", "\n", content, count=skip) if skip else content, names)
+        return _frame(parts, decimal, dayfirst, missing, text)
     except LimitError:
         raise
-    except (InputError, csv.Error, OSError) as error:
+    except columns.CellError as error:
+        cell, rule = error.args
+        found = (row for row in rows(parts.body, parts.shape.separator) if cell in row.cells)
+        line = next((f", line {parts.line(row)}" for row in found), "")
+        raise InputError(f"{path}{line}: {cell!r} {rule}.") from None
+    except (InputError, csv.Error, pd.errors.ParserError, OSError) as error:
         raise InputError(f"{path} cannot be read as a table: {str(error).rstrip('.')}.") from error
-    return _frame(path, parts, decimal, dayfirst, missing, text)
 
 
 def check_options(options: Iterable[str], reader: Callable[..., Any]) -> None:
@@ -116,30 +115,6 @@ def write_table(table: pd.DataFrame, path: FilePath) -> None:
                     cell.data_type = "s" if isinstance(cell.value, str) else cell.data_type
 
 
-def _long_plain_table(path: FilePath, content: str) -> pd.DataFrame | None:
-    """Read a long CSV of nothing but numbers quickly: its head as usual, and its body by NumPy."""
-    lines = content.split("\n")
-    if len(lines) < 10 * HEAD_LINES:
-        return None
-    try:
-        parts = divided(text_rows("\n".join(lines[:HEAD_LINES])), None)
-        head = _frame(path, parts, None, None, (), ())
-        body = np.loadtxt(lines[parts.body[0].line - 1 :], delimiter=",", comments=None, ndmin=2)
-    except ValueError:
-        return None
-    if body.shape[1] != head.shape[1] or any(dtype.kind not in "if" for dtype in head.dtypes):
-        return None
-    data = {}
-    for name, values in zip(head, map(as_missing, body.T), strict=True):
-        whole = head[name].dtype.kind == "i" and (values % 1 == 0).all()
-        if whole and np.abs(values).max() >= 2**53:
-            return None
-        data[name] = values.astype(np.int64) if whole else values
-    frame = pd.DataFrame(data)
-    frame.attrs = head.attrs
-    return frame
-
-
 def _marked(cell: Any) -> Any:
     if not isinstance(cell, str) or not cell:
         return cell
@@ -148,56 +123,59 @@ def _marked(cell: Any) -> Any:
 
 
 def _text(file: Path, encoding: str | None) -> str:
-    content = file.read_bytes()
     try:
-        text = content.decode(encoding or json.detect_encoding(content))
+        with file.open("rb") as stream:
+            text = file.read_text(encoding or json.detect_encoding(stream.read(4)))
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"it is not text in {encoding or 'Unicode'}. Save it as xlsx or as CSV in UTF-8, or "
             "give its encoding, such as encoding='cp1252' for a file from Windows"
         ) from error
-    return unicodedata.normalize("NFC", text).removeprefix("\ufeff")
+    return unicodedata.normalize("NFC", text).removeprefix("\ufeff") + "\n"
 
 
-def _sheet_rows(file: Path, sheet: str | None) -> list[Row]:
+def _sheet(file: Path, name: str | None) -> str:
+    """Return a workbook's sheet as text, with tabs between its cells."""
     from openpyxl import load_workbook
 
     try:
         book = load_workbook(file, read_only=True, data_only=True)
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise InputError("it is truncated, or is not a workbook. Save it again") from error
-    try:
+    with closing(book):
         pages = {page.title: page for page in book.worksheets}
-        if sheet is not None:
-            return _page_rows(pages[columns.find_column(pages, sheet, "sheet")])
+        if name is not None:
+            return _tabbed(pages[columns.find_column(pages, name, "sheet")])
         tables = [title for title, page in pages.items() if _has_numbers(page)]
         if len(tables) > 1:
             raise InputError(f"the sheets {tables} all hold numbers. Choose one with sheet=")
-        return _page_rows(pages[(tables or list(pages))[0]])
-    finally:
-        book.close()
+        return _tabbed(pages[(tables or list(pages))[0]])
 
 
 def _has_numbers(page: Any) -> bool:
-    rows = islice(page.iter_rows(values_only=True), 200)
-    return any(columns.NUMBER.fullmatch(str(value)) for row in rows for value in row)
+    first = islice(page.values, 200)
+    return any(columns.NUMBER.fullmatch(str(value)) for row in first for value in row)
 
 
-def _page_rows(page: Any) -> list[Row]:
+def _tabbed(page: Any) -> str:
     page.reset_dimensions()  # The size that a workbook states is often wrong.
-    rows, width = [], 0
-    for line, values in enumerate(page.iter_rows(values_only=True), 1):
-        cells = ["" if value is None else str(value).strip() for value in values]
+    lines, width = dict[int, list[str]](), 0
+    for line, values in enumerate(page.values):
+        cells = ["" if value is None else str(value) for value in values]
         if any(cells):
-            rows.append(Row(line, cells))
-            width = max(width, len(cells))
-        if len(rows) * width > MAX_SHEET_CELLS:
+            lines[line], width = cells, max(width, len(cells))
+        if len(lines) * width > MAX_SHEET_CELLS:
             raise LimitError(f"The sheet is over the limit of {MAX_SHEET_CELLS:,} cells. Use CSV.")
-    return [Row(row.line, row.cells + [""] * (width - len(row.cells))) for row in rows]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for line in range(max(lines, default=0) + 1):  # An extra cell gives one column its tab too.
+        writer.writerow(
+            lines[line] + [""] * (width + 1 - len(lines[line])) if line in lines else []
+        )
+    return text.getvalue()
 
 
 def _frame(
-    path: FilePath,
     parts: Parts,
     decimal: str | None,
     dayfirst: bool | None,
@@ -205,40 +183,51 @@ def _frame(
     text: Sequence[str],
 ) -> pd.DataFrame:
     names = [name.removeprefix("'") for name in parts.names]
-    table: list[Sequence[str]] = list(zip(*(row.cells for row in parts.body), strict=False))
-    if missing:
-        absent = set(map(str, missing))
-        table = [["" if cell in absent else cell for cell in cells] for cells in table]
-    text = [columns.find_column(names, name) for name in text]
+    as_text = {names.index(columns.find_column(names, name)) for name in text}
+    absent = ["", *map(str, missing)]
+    table = _parsed(parts, decimal or ".", absent, as_text)
+    mark = decimal or columns.decimal_mark(table, parts.body)
+    if mark != (decimal or "."):
+        table = _parsed(parts, mark, absent, as_text)
     data: dict[str, Array] = {}
-    try:
-        decimal = decimal or columns.decimal_mark(table)
-        for k, (name, cells) in enumerate(zip(names, table, strict=False)):
-            if not name and not any(cells):
-                continue
-            name = name or ("index" if k == 0 else f"column {k + 1}")
-            if name in data and cells != table[names.index(name)]:
-                raise InputError(f"{path} has two different columns called {name!r}. Rename one.")
-            values = (
-                columns.as_text(cells)
-                if name in text
-                else columns.converted(name, cells, decimal, dayfirst)
-            )
-            stated = (
-                np.isin(values, [m for m in missing if not isinstance(m, str)])
-                if missing
-                else False
-            )
-            data[name] = np.where(stated, np.nan, values) if np.any(stated) else values
-    except columns.CellError as error:
-        cell, rule = error.args
-        line = next((f", line {row.line}" for row in parts.body if cell in row.cells), "")
-        raise InputError(f"{path}{line}: {cell!r} {rule}.") from None
-    frame = pd.DataFrame(data)
+    for k, (name, cells) in enumerate(zip(names, table, strict=True)):
+        if not name and cells.isna().all():
+            continue
+        if name in data and not cells.equals(table[names.index(name)]):
+            raise InputError(f"it has two different columns called {name!r}. Rename one")
+        name = name or ("index" if k == 0 else f"column {k + 1}")
+        data[name] = columns.converted(name, cells, mark, dayfirst, absent, k in as_text)
+    frame = pd.DataFrame(data, copy=False)
     units = {name: columns.split_units(name)[1] for name in data}
     units |= {k: u.strip("()[]") for k, u in zip(names, parts.units, strict=False) if u.strip("-")}
-    frame.attrs = {
-        "units": {k: u for k, u in units.items() if u and k in data},
-        "notes": parts.notes,
-    }
+    frame.attrs["units"] = {name: units[name] for name in data if units[name]}
+    frame.attrs["notes"] = parts.notes
     return frame
+
+
+def _parsed(parts: Parts, decimal: str, absent: list[str], as_text: set[int]) -> list[pd.Series]:
+    """Let pandas split the data into columns. Those that are not plain numbers stay text."""
+    shape, width = parts.shape, len(parts.names)
+    numeric = set(shape.numeric) - as_text
+    every = range(width + 1)  # A spare column shows rows that are too long.
+    header = shape.separator.join(map(str, every))
+    table = pd.read_csv(
+        io.BytesIO(f"{header}\n{parts.body}".encode()),
+        sep=r"\s+" if shape.separator == " " else shape.separator,
+        usecols=every,
+        index_col=False,
+        decimal=decimal,
+        dtype={k: object for k in range(width) if k not in numeric},
+        na_values=absent,
+        keep_default_na=False,
+        skipinitialspace=True,
+        low_memory=False,
+    )
+    *found, spare = (column for _, column in table.items())
+    if shape.separator == " ":  # pandas fills short rows without a word.
+        uneven = found[-1].hasnans
+    else:
+        uneven = parts.body.count(shape.separator) != len(table) * (shape.width - 1)
+    if uneven or shape.width < width or spare.count():
+        parts.check_widths()
+    return found

@@ -2,171 +2,196 @@
 
 import csv
 import re
-from collections import Counter
+import statistics
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import chain
+from typing import Literal, NamedTuple
 
-from emulant.data.tables.columns import DATE, MISSING, NUMBER
+from emulant.data.tables.columns import MISSING, NUMBER, is_value
 from emulant.errors import InputError
 
-_COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A|[,;\t])|%(?![,;\t])|```|sep=.\s*$)")
+# A comment, but not a spreadsheet's error such as #N/A, nor a column called # or %.
+_COMMENT = re.compile(r"[ \t]*(?:#(?![A-Z/0]+[!?]|N/A|[,;\t])|%(?![,;\t])|```|sep=.\s).*")
+_EMPTY = ' \t\f\xa0,;|"'  # All that a row with no cells is made of.
 _UNIT = re.compile(
     r"[-1%]?|[(\[].*[)\]]|.*[/°^].*|.*\w-\d|deg.*|units?|years?|yr|days?|[ckm]?[mgsKWJ]|h?Pa|dbar|pp[mbt]"
 )
-_SAMPLE = 200  # Rows that are enough to judge a table's layout.
+_TAIL = 200  # A table's layout is judged by its last lines,
+_SAMPLE = 20  # and what its columns hold by its last rows of data.
+_NO_DATA = "it has no rows of data. Check that the export finished"
 
 
 class Row(NamedTuple):
-    line: int
+    """A line of a table that is not empty."""
+
+    start: int  # Its position in the file's text.
+    text: str
     cells: list[str]
-    text: str = ""  # Kept for comments and for columns aligned by spaces.
-    comment: bool = False
+    comment: bool
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How a table's data are laid out. Columns are numbered from zero."""
+
+    separator: str
+    width: int
+    used: list[int]
+    numeric: list[int]
 
 
 @dataclass(frozen=True)
 class Parts:
-    """A table's pieces. `body` has one cell for each name in each row."""
+    """A table's pieces. `body` is its text with all lines but the data left blank."""
 
+    shape: Shape
     names: list[str]
     units: list[str]
-    body: list[Row]
     notes: str
+    body: str
+
+    def line(self, row: Row) -> int:
+        """Return the number in the file of a line of the body."""
+        return self.body.count("\n", 0, row.start) + 1
+
+    def check_widths(self) -> None:
+        """Refuse a row that does not have one cell for each name."""
+        width = len(self.names)
+        for row in rows(self.body, self.shape.separator):
+            if len(row.cells) < width or any(row.cells[width:]):
+                raise InputError(
+                    f"line {self.line(row)} has {len(row.cells)} cells for {width} names. If the "
+                    "file was cut short, copy it again. Else name each column and fill each row"
+                )
 
 
-def text_rows(text: str) -> list[Row]:
-    """Split text at the separator that most of its rows use, or else at spaces."""
-    lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+$", text)
-    comments = {
-        k: line for k, line in enumerate(lines) if line[0] in "#%`s " and _COMMENT.match(line)
-    }
-    lines = ["\n" if k in comments else line for k, line in enumerate(lines)]
-    separator = _separator([line for line in lines[-_SAMPLE:] if line.strip()])
-    rows = list(_split(lines, separator))
-    for k, line in comments.items():
-        note = line.strip().lstrip("#% ")
-        if separator != "\t" or "\t" in note:
-            rows.append(
-                Row(k + 1, next(_split([note], separator)).cells if note else [], note, True)
-            )
-        else:
-            rows.append(Row(k + 1, note.split(), note, True))
-    return sorted(rows)
-
-
-def divided(rows: Sequence[Row], names: Sequence[str] | None) -> Parts:
+def divided(text: str, names: Sequence[str] | None) -> Parts:
     """Find the header, the row of units and the data. With `names`, no header is needed."""
-    rows = [row for row in rows if any(row.cells)]
-    plain = [row for row in rows if not row.comment]
-    sample = [row for row in plain[-_SAMPLE:] if any(map(_is_value, row.cells))]
-    if not sample and (len(plain) < 2 or names is not None):
-        raise InputError("it has no rows of data. Check that the export finished")
-    width = Counter(len(row.cells) for row in sample[::-1] or plain).most_common(1)[0][0]
-    sample = [row for row in sample[len(sample) // 2 :] if len(row.cells) == width]
-    numeric = [k for k in range(width) if _mostly_values([row.cells[k] for row in sample])]
-    used = [k for k in range(width) if any(row.cells[k] for row in sample)] or list(range(width))
-    start, headers = _head(rows, numeric, used, width)
-    header = _header(rows[:start], headers, width)
-    if names is None and header is None:
-        raise InputError(
-            f"it has no header with {len(used)} names above its data. "
-            "Add one, or give the columns' names with names=[...]"
-        )
-    if names is not None and not used[-1] < len(names) <= width:
-        raise InputError(f"it has {used[-1] + 1} columns, but names= has {len(names)}. Name each")
-    head = rows[:start]
-    below = [row for row in head if header and row.line > header.line and not row.comment]
-    names = list(names) if names is not None else header.cells if header else []
-    body = _body([row for row in rows[start:] if not row.comment], head, numeric, names)
-    notes = "\n".join(row.text or " ".join(row.cells) for row in head)
-    return Parts(names, below[0].cells if below else [], body, notes)
+    first, last = _tail(text)
+    separator = _separator(text[first:last])
+    tail = [row for row in rows(text, separator, first, last) if not row.comment]
+    shape = _shape(tail, separator)
+    head, header, start = _head(text, shape)
+    while tail and _is_footer(tail[-1].cells, shape):
+        last = tail.pop().start
+    if start >= last:
+        raise InputError(_NO_DATA)
+    below = [row for row in head if header and row.start > header.start and not row.comment]
+    repeats = [row.cells for row in head[-5:] if shape.numeric and not row.comment]
+    return Parts(
+        shape,
+        names=_names(header, names, shape),
+        units=below[0].cells if below else [],
+        notes="\n".join(row.text if row.comment else " ".join(row.cells) for row in head),
+        body="\n" * text.count("\n", 0, start) + _blanked(text[start:last], repeats),
+    )
 
 
-def _separator(lines: Sequence[str]) -> str:
-    for separator in "\t;|,":
-        counts = [len(cells) for cells in csv.reader(lines, delimiter=separator)]
-        if 2 * sum(count > 1 for count in counts) > len(counts):
-            return separator
-    return " "
+def rows(text: str, separator: str, first: int = 0, last: int = sys.maxsize) -> Iterator[Row]:
+    """Split the lines between two positions into cells, as they are asked for."""
+    lines = re.compile(r".+\n?|\n").finditer(text, first, last)
+    for match in lines:
+        comment = bool(_COMMENT.match(match[0]))
+        line = match[0].lstrip("#% \t") if comment else match[0]
+        if separator == " " or (comment and separator == "\t" and "\t" not in line):
+            cells = [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|([^ \t\n]+)', line)]
+        else:  # A quoted cell may go on in the next lines.
+            source = [line] if comment else chain([line], (more[0] for more in lines))
+            cells = next(csv.reader(source, delimiter=separator, skipinitialspace=True))
+            cells = list(map(str.strip, cells))
+        if any(cells):
+            yield Row(match.start(), line.rstrip(), cells, comment)
 
 
-def _split(lines: Sequence[str], separator: str) -> Iterator[Row]:
-    if separator == " ":
-        for k, line in enumerate(lines):
-            yield Row(
-                k + 1,
-                [a or b for a, b in re.findall(r'"([^"]*)"|([^ \t\r\n]+)', line)],
-                line.rstrip(),
-            )
-        return
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        yield Row(reader.line_num, list(map(str.strip, cells)))
+def _tail(text: str) -> tuple[int, int]:
+    """Return where the last lines begin and end. Empty rows after them do not count."""
+    first = last = text.find("\n", len(text.rstrip(_EMPTY + "\n"))) + 1
+    for _ in range(_TAIL):
+        first = text.rfind("\n", 0, max(first - 1, 0)) + 1
+    return first, last
 
 
-def _is_value(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell))
+def _blanked(text: str, repeats: Sequence[list[str]] = ()) -> str:
+    """Clear comments, empty rows, and rows that hold the same cells as one of `repeats`."""
+    padded = [f"[{_EMPTY}]*".join(["", *map(re.escape, filter(None, cells))]) for cells in repeats]
+    unwanted = "|".join([_COMMENT.pattern, *padded, ""])
+    return re.sub(rf"\n(?:{unwanted})[{_EMPTY}]*(?=\n)", "\n", "\n" + text)[1:]
+
+
+def _separator(text: str) -> str:
+    """Return the separator that most lines have outside quotes, or else a space."""
+    lines = [line for line in re.sub(r'"[^"]*"', "x", _blanked(text)).split("\n") if line]
+    common = (mark for mark in "\t;|," if 2 * sum(mark in line for line in lines) > len(lines))
+    return next(common, " ")
+
+
+def _shape(tail: Sequence[Row], separator: str) -> Shape:
+    data = [row.cells for row in reversed(tail) if any(map(is_value, row.cells))]
+    if not data and len(tail) < 2:
+        raise InputError(_NO_DATA)
+    width = statistics.mode(map(len, data or [row.cells for row in tail]))
+    later_half = [cells for cells in data[: (len(data) + 1) // 2] if len(cells) == width]
+    columns = list(enumerate(zip(*later_half, strict=True)))
+    used = [k for k, cells in columns if any(cells)] or list(range(width))
+    numeric = [k for k, cells in columns if _mostly_values(cells[:_SAMPLE])]
+    return Shape(separator, width, used, numeric)
 
 
 def _is_word(cell: str) -> bool:
-    return not (_is_value(cell) or MISSING.fullmatch(cell))
+    return not (is_value(cell) or MISSING.fullmatch(cell))
 
 
 def _mostly_values(cells: Sequence[str]) -> bool:
-    return sum(map(_is_value, cells)) >= max(1, sum(map(_is_word, cells)))
+    others = [cell for cell in cells if not is_value(cell)]
+    return len(cells) - len(others) >= max(1, sum(map(_is_word, others)))
 
 
-def _cells(row: Row, width: int) -> list[str]:
-    """Names that hold spaces are set apart by wider gaps."""
-    for cells in (
-        re.split(r"\s{2,}", row.text.strip()),
-        re.split(r"\s+(?![(\[]|[^(]*\))", row.text.strip()),
-    ):
-        if row.text and len(row.cells) != width == len(cells):
-            return cells
-    return row.cells
+def _head(text: str, shape: Shape) -> tuple[list[Row], Row | None, int]:
+    """Return the rows above the data, the header among them, and where the data start."""
+    head, candidates, below_header = list[Row](), list[int](), False
+    for row in rows(text, shape.separator):
+        by_spaces = shape.separator == " " or row.comment
+        head.append(_regrouped(row, shape.width) if by_spaces else row)
+        role = _role(head[-1].cells, shape, below_header)
+        if role == "data" and not row.comment:
+            return head[:-1], _header(head, candidates, shape), row.start
+        if role == "header" and (not by_spaces or len(head[-1].cells) == shape.width):
+            candidates.append(len(head) - 1)
+            below_header |= not row.comment
+    raise InputError(_NO_DATA)
 
 
-def _head(
-    rows: Sequence[Row], numeric: list[int], used: list[int], width: int
-) -> tuple[int, list[int]]:
-    """Return where the data start, and which of the rows above could be the header."""
-    headers: list[int] = []
-    for index, row in enumerate(rows):
-        cells = _cells(row, width) + [""] * width
-        values = [cells[k] for k in numeric if _is_value(cells[k])]
-        worded = any(_is_word(cells[k]) for k in numeric)
-        full = all(cells[k] for k in used[1:]) and (bool(cells[used[0]]) or len(used) > 1)
-        seen = any(not rows[k].comment for k in headers)
-        if (
-            full
-            and not seen
-            and (_numbered_header(cells[: used[-1] + 1]) or 2 * len(values) < len(numeric))
-        ):
-            fits = not row.text or len(_cells(row, width)) == width
-            headers += [index] if fits else []
-        elif row.comment:
-            continue
-        elif (
-            (values and (seen and (not worded or set(values) != {"1"})))
-            or (
-                values
-                and (
-                    (not worded and (full or _is_value(cells[0])))
-                    or (full and 2 * len(values) > len(numeric))
-                )
-            )
-            or (seen and (not numeric or not (worded or _like_units(row.cells))))
-        ):
-            return index, headers
-        elif full and (not values or not numeric):
-            headers.append(index)
-    if not numeric and headers:
-        return headers[0] + 1, headers[:1]
-    return len(rows), headers
+def _role(cells: list[str], shape: Shape, below_header: bool) -> Literal["data", "header", "note"]:
+    """Judge a row by what it has in the numeric columns. A row of units may pass for a header."""
+    if not shape.numeric and below_header:
+        return "data"
+    padded = cells + [""] * shape.width
+    full = all(padded[k] for k in shape.used[1:] or shape.used)  # An index may have no name.
+    values = [padded[k] for k in shape.numeric if is_value(padded[k])]
+    worded = not shape.numeric or any(_is_word(padded[k]) for k in shape.numeric)
+    share = len(values) / max(len(shape.numeric), 1)
+    if full and not below_header and _is_numbered(padded[: shape.used[-1] + 1]):
+        return "header"
+    if not worded:
+        if below_header:
+            return "data" if values or not _like_units(cells) else "note"
+        return "data" if values and (full or is_value(cells[0])) else "note"
+    if (full and share > 0.5) or (below_header and set(values) - {"1"}):  # 1 is also a unit.
+        return "data"
+    return "header" if full and (not values if below_header else share < 0.5) else "note"
 
 
-def _numbered_header(cells: Sequence[str]) -> bool:
+def _regrouped(row: Row, width: int) -> Row:
+    """Keep together names that hold spaces: wider gaps part them, or brackets join them."""
+    for gap in (r"\s{2,}", r"\s+(?![(\[]|[^(]*\))"):
+        if len(row.cells) != width == len(cells := re.split(gap, row.text.strip())):
+            return row._replace(cells=cells)
+    return row
+
+
+def _is_numbered(cells: Sequence[str]) -> bool:
     """Whether names are followed by rising numbers, as when each column is a year."""
     count = sum(not NUMBER.fullmatch(cell) for cell in cells)
     try:
@@ -180,46 +205,37 @@ def _like_units(cells: Sequence[str]) -> bool:
     return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
 
 
-def _header(head: Sequence[Row], candidates: list[int], width: int) -> Row | None:
-    """Pick the last candidate that is no row of units. A comment counts only if it is the last."""
-    plain = [k for k in candidates if not head[k].comment]
-    candidates = plain or candidates[-2:]
+def _header(head: Sequence[Row], candidates: list[int], shape: Shape) -> Row | None:
+    """Pick the last candidate that is no row of units, and a comment only if there is no other."""
+    candidates = [k for k in candidates if not head[k].comment] or candidates
+    if len(candidates) > 1 and _like_units(head[candidates[-1]].cells):
+        candidates.pop()
     if not candidates:
         return None
-    units = len(candidates) > 1 and _like_units(head[candidates[-1]].cells)
-    index = candidates[-2 if units else -1]
-    row, cells = head[index], _cells(head[index], width)
-    if row.text and index and len(set(cells)) < len(cells):  # The names begin on the line above.
-        above = {m.end(): m[0] for m in re.finditer(r"\S+", head[index - 1].text)}
-        cells = [above.get(m.end(), "") + m[0] for m in re.finditer(r"\S+", row.text)]
-    return Row(row.line, cells)
+    row, above = head[candidates[-1]], head[: candidates[-1]]
+    if shape.separator == " " and above and len(set(row.cells)) < len(row.cells):
+        # Names that repeat begin on the line above, and end in the same column as there.
+        starts = {word.end(): word[0] for word in re.finditer(r"\S+", above[-1].text)}
+        names = [starts.get(word.end(), "") + word[0] for word in re.finditer(r"\S+", row.text)]
+        return row._replace(cells=names)
+    return row
 
 
-def _body(
-    rows: list[Row], head: Sequence[Row], numeric: list[int], names: Sequence[str]
-) -> list[Row]:
-    """Drop repeated headers and footers, and refuse rows that do not fit the header."""
-    words = {cell for row in head for cell in row.cells if _is_word(cell)}
-    if numeric:
-        rows = [
-            row
-            for row in rows
-            if row.cells[0] not in words or not words.issuperset(filter(None, row.cells))
-        ]
-    width = max(k for k, name in enumerate(names) if name) + 1
-    while numeric and rows and _is_footer(rows[-1].cells, numeric, width):
-        rows.pop()
-    if not rows:
-        raise InputError("it has no rows of data. Check that the export finished")
-    for row in rows:
-        if len(row.cells) < width or any(row.cells[width:]):
-            raise InputError(
-                f"line {row.line} has {len(row.cells)} cells for {width} names. If the file was "
-                "cut short, copy it again. Otherwise name each column and fill each row"
-            )
-    return rows
+def _names(header: Row | None, given: Sequence[str] | None, shape: Shape) -> list[str]:
+    """Return the columns' names, up to the last that has one."""
+    count = shape.used[-1] + 1
+    if given is not None:
+        if not count <= len(given) <= shape.width:
+            raise InputError(f"it has {count} columns, but names= has {len(given)}. Name each")
+        return list(given)
+    if header is None:
+        raise InputError(
+            f"it has no header with {len(shape.used)} names above its data. "
+            "Add one, or give the columns' names with names=[...]"
+        )
+    return header.cells[: max(k for k, name in enumerate(header.cells) if name) + 1]
 
 
-def _is_footer(cells: Sequence[str], numeric: list[int], width: int) -> bool:
-    worded = len(cells) < width or (0 in numeric and _is_word(cells[0]))
-    return worded and not any(map(_is_value, cells))
+def _is_footer(cells: Sequence[str], shape: Shape) -> bool:
+    worded = len(cells) <= shape.used[-1] or (0 in shape.numeric and _is_word(cells[0]))
+    return bool(shape.numeric) and worded and not any(map(is_value, cells))

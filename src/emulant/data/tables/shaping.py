@@ -1,6 +1,8 @@
 """From the rows and columns of a table to labelled values and errors."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,9 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.data.geometry import find_axis, labels
+from emulant.data.geometry import binned, find_axis, labels
 from emulant.data.tables import roles
 from emulant.data.tables.columns import MONTHS, bare_name, find_column, split_units
+from emulant.data.tables.roles import is_auxiliary, is_axis
 from emulant.errors import InputError
 
 Columns: TypeAlias = str | Sequence[str] | None
@@ -19,50 +22,59 @@ _SPARSEST_GRID = 10  # Rows become a grid if it has at most this many cells for 
 _USUAL = {"time": "time", "latitude": "lat", "longitude": "lon"}
 
 
-def from_table(
-    frame: pd.DataFrame,
-    value: Columns,
-    sd: Columns | float,
-    limits: Sequence[str] | None,
-    level: float | None,
-    coords: Sequence[str] | Mapping[str, str] | None,
-    across: str | None,
-    where: Mapping[str, Any],
-) -> xr.Dataset:
-    """Return the variables `value` and, if there are errors, `sd`. See `read_observations`."""
-    columns = list(map(str, frame))
-    where = {find_column(columns, key): wanted for key, wanted in where.items()}
+@dataclass(frozen=True)
+class Choice:
+    """The options of `read_observations` that say which values to take."""
+
+    value: Columns
+    sd: Columns | float
+    limits: Sequence[str] | None
+    level: float | None
+    coords: Columns | Mapping[str, str]
+    across: str | None
+    where: Mapping[str, Any]
+
+    def axes(self, columns: Iterable[object]) -> dict[str, str]:
+        """Return the column of each coordinate that `coords` lists or renames."""
+        given = self.coords
+        named = given if isinstance(given, Mapping) else {bare_name(c): c for c in _listed(given)}
+        return {name: find_column(columns, column) for name, column in named.items()}
+
+
+def from_table(frame: pd.DataFrame, choice: Choice) -> xr.Dataset:
+    """Return the variables `value` and, if there are errors, `sd`."""
+    columns, sd, limits = list(map(str, frame)), choice.sd, choice.limits
+    where = {find_column(columns, key): wanted for key, wanted in choice.where.items()}
     for column, wanted in where.items():
         frame = frame[labels(frame[column].to_numpy()).isin(labels(wanted))]
         if frame.empty:
             raise InputError(f"No row has {column} = {wanted!r}. Check where= against the table.")
-    coords = [coords] if isinstance(coords, str) else coords
-    named = coords if isinstance(coords, Mapping) else {bare_name(c): c for c in coords or ()}
-    axes = {name: find_column(columns, column) for name, column in named.items()}
-    values = _value_columns(
-        frame, value, across, [*axes.values(), *where, *_listed(sd), *(limits or ())]
-    )
-    _check_flags(frame, values, where)
+    axes = choice.axes(columns)
+    values = _value_columns(frame, choice, [*axes.values(), *where, *_listed(sd), *(limits or ())])
+    for value in values:
+        roles.check_flags(frame, value, where)
     sds: Sequence[Any] = sd if isinstance(sd, list | tuple) else [sd] * len(values)
     if len(sds) != len(values):
         raise InputError(f"There are {len(values)} columns of values. Give sd= one for each.")
     errors = [roles.error_columns(columns, v, s, limits) for v, s in zip(values, sds, strict=True)]
-    if coords is None:
-        axes = axis_columns(frame, [*values, *where, *(c for pair in errors for c in pair)])
+    if choice.coords is None:
+        axes = _axis_columns(frame, [*values, *where, *(c for pair in errors for c in pair)])
     axes = {k: c for k, c in axes.items() if c.casefold() not in roles.UNIT_COLUMNS}
     table = xr.Dataset(coords=coordinates(frame, axes), attrs={"name": values[0]})
-    table["value"] = (("obs", "column"), as_numbers(frame, values), column_attrs(frame, values[0]))
+    table["value"] = (("obs", "column"), as_numbers(frame, values), _attrs(frame, values[0]))
     if (units := _row_units(frame)).nunique() > 1:
-        table.coords["units"] = ("obs", column_values(units))
+        table.coords["units"] = ("obs", units.to_numpy(str))
     elif units.any():
         table["value"].attrs["units"] = units.iloc[0]
     if all(errors):
-        spreads = np.column_stack([_standard_errors(frame, pair, level) for pair in errors])
-        table["sd"] = (("obs", "column"), spreads, column_attrs(frame, errors[0][0]))
-    if len(values) == 1 and across is None:
+        spreads = [
+            roles.standard_errors(list(as_numbers(frame, e).T), e, choice.level) for e in errors
+        ]
+        table["sd"] = (("obs", "column"), np.column_stack(spreads), _attrs(frame, errors[0][0]))
+    if len(values) == 1 and choice.across is None:
         return gridded(table.isel(column=0))
     table["value"].attrs.pop("long_name")
-    return _widened(gridded(table), values, across).assign_attrs(name="observed")
+    return _widened(gridded(table), values, choice.across).assign_attrs(name="observed")
 
 
 def _row_units(frame: pd.DataFrame) -> pd.Series:
@@ -82,17 +94,16 @@ def coordinates(frame: pd.DataFrame, axes: Mapping[str, str]) -> dict[str, Any]:
     for name, column in list(axes.items()):
         bounds = roles.bound_columns(list(frame.columns), column)
         axes |= dict(zip((f"{name}_lower", f"{name}_upper"), bounds, strict=False))
-    coords = {
-        name: ("obs", column_values(frame[c]), column_attrs(frame, c)) for name, c in axes.items()
-    }
+    coords = {name: variable(frame, column, "obs") for name, column in axes.items()}
     parts = {bare_name(column).casefold(): name for name, column in axes.items()}
-    if "year" in parts and frame[axes[parts["year"]]].dtype.kind in "if":
-        coords[parts["year"]][2]["units"] = "year"
+    if "year" in parts and coords[parts["year"]].dtype.kind in "if":
+        coords[parts["year"]].attrs["units"] = "year"
         if "month" in parts and frame[axes[parts["month"]]].isin(range(1, 13)).all():
-            dates = roles.monthly(coords.pop(parts["year"])[1], coords.pop(parts["month"])[1])
-            if "day" in parts:
-                dates = dates + (coords.pop(parts["day"])[1] - 1).astype("m8[D]")
-            coords["time"] = ("obs", dates, {})
+            year, month = (coords.pop(parts[key]).to_numpy() for key in ("year", "month"))
+            day = coords.pop(parts["day"]).to_numpy() if "day" in parts else np.array(1)
+            coords["time"] = xr.Variable(
+                "obs", roles.monthly(year, month) + (day - 1).astype("m8[D]")
+            )
     return coords
 
 
@@ -103,19 +114,14 @@ def gridded(table: xr.Dataset) -> xr.Dataset:
     places = [axis for axis in axes if axis not in time]
     if any(table[axis].isnull().any() for axis in axes):
         return table
-    for groups in ([[axis] for axis in axes], [time, places] if time and places else []):
-        keys = [
-            pd.MultiIndex.from_arrays([table[a].to_numpy() for a in g]).factorize()[0]
-            for g in groups
-        ]
+    rows, frame = table.sizes["obs"], pd.DataFrame({axis: table[axis].variable for axis in axes})
+    grid, stations = [[axis] for axis in axes], [time, places]
+    for groups in (groups for groups in (grid, stations) if groups and all(groups)):
+        keys = [frame.groupby(group, sort=False).ngroup().to_numpy() for group in groups]
         shape = [int(key.max()) + 1 for key in keys]
-        fits = (
-            keys
-            and np.prod(shape, dtype=float)
-            <= min(_SPARSEST_GRID, max(shape) / 2 + 1) * table.sizes["obs"]
-        )
-        scattered = len(groups) > 1 and max(shape, default=0) == table.sizes["obs"]
-        if fits and not scattered and not pd.MultiIndex.from_arrays(keys).has_duplicates:
+        fits = math.prod(shape) <= min(_SPARSEST_GRID, max(shape) / 2 + 1) * rows
+        scattered = len(groups) > 1 and max(shape) == rows
+        if fits and not scattered and not frame.duplicated().any():
             return _unstacked(table, groups, keys)
     return table
 
@@ -125,35 +131,29 @@ def _unstacked(table: xr.Dataset, groups: list[list[str]], keys: list[Array]) ->
     result = xr.Dataset(attrs=table.attrs)
     for dim, group, key in zip(dims, groups, keys, strict=True):
         first = np.unique(key, return_index=True)[1]
-        for name in (a + end for a in group for end in ("", "_lower", "_upper")):
+        for name in (axis + end for axis in group for end in ("", "_lower", "_upper")):
             if name in table.coords:
                 result.coords[name] = (dim, table[name].to_numpy()[first], table[name].attrs)
-    for variable, rows in table.data_vars.items():
+    for output, rows in table.data_vars.items():
         values = np.full([*(result.sizes[dim] for dim in dims), *rows.shape[1:]], np.nan)
         values[tuple(keys)] = rows.to_numpy()
-        result[variable] = ((*dims, *rows.dims[1:]), values, rows.attrs)
+        result[output] = ((*dims, *rows.dims[1:]), values, rows.attrs)
     return result
 
 
 def _listed(columns: Columns | float) -> list[str]:
-    return (
-        [columns]
-        if isinstance(columns, str)
-        else list(columns)
-        if isinstance(columns, Sequence)
-        else []
-    )
+    if isinstance(columns, str):
+        return [columns]
+    return list(columns) if isinstance(columns, Sequence) else []
 
 
-def _value_columns(
-    frame: pd.DataFrame, value: Columns, across: str | None, taken: list[str]
-) -> list[str]:
-    columns = list(map(str, frame))
-    if value is not None:
-        return [find_column(columns, name) for name in _listed(value)]
+def _value_columns(frame: pd.DataFrame, choice: Choice, taken: list[str]) -> list[str]:
+    columns, across = list(map(str, frame)), choice.across
+    if choice.value is not None:
+        return [find_column(columns, name) for name in _listed(choice.value)]
     taken = [find_column(columns, name) for name in taken]
     numeric = [c for c in columns if frame[c].dtype.kind in "if" and c not in taken]
-    free = [c for c in numeric if not roles.is_auxiliary(c, columns) and not is_axis(frame, c)]
+    free = [c for c in numeric if not is_auxiliary(c, columns) and not is_axis(frame, c)]
     if across == "month":
         free = [column for column in free if column.casefold()[:3] in MONTHS]
     elif across:
@@ -169,22 +169,10 @@ def _value_columns(
     return free
 
 
-def is_axis(frame: pd.DataFrame, column: str) -> bool:
-    """Whether a column's name or dates say that it is a coordinate."""
-    return bool(roles.kind_of(frame, column)) or bare_name(column).casefold() in (
-        "x",
-        "y",
-        "month",
-        "day",
-    )
-
-
-def axis_columns(frame: pd.DataFrame, taken: list[str]) -> dict[str, str]:
+def _axis_columns(frame: pd.DataFrame, taken: list[str]) -> dict[str, str]:
     """Choose the known axes and, if they do not tell the rows apart, labels and then the rest."""
     columns = list(map(str, frame))
-    free = [
-        c for c in columns if c not in taken and not roles.is_auxiliary(c, columns) and c != "index"
-    ]
+    free = [c for c in columns if c not in taken and not is_auxiliary(c, columns) and c != "index"]
     axes = [column for column in free if is_axis(frame, column)]
     kinds = {c: roles.kind_of(frame, c) for c in axes}
     known = [str(kind).replace("pressure", "depth") for kind in kinds.values() if kind]
@@ -196,21 +184,8 @@ def axis_columns(frame: pd.DataFrame, taken: list[str]) -> dict[str, str]:
     for more in ([c for c in free if frame[c].dtype.kind not in "if"], free):
         if not axes or frame.duplicated(axes).any():
             axes += [c for c in more if c not in axes and frame[c].notna().all()]
-    return {
-        _USUAL.get(str(kinds.get(c)), bare_name(c).casefold() if c in kinds else bare_name(c)): c
-        for c in axes
-    }
-
-
-def _check_flags(frame: pd.DataFrame, values: list[str], where: Mapping[str, Any]) -> None:
-    for value in values:
-        flag = roles.flag_column(list(frame.columns), value)
-        flags = frame[flag][frame[value].notna()].unique().tolist() if flag else []
-        if flag not in where and len(flags) > 1:
-            raise InputError(
-                f"{value!r} has the quality flags {flags}. List those to keep, as in "
-                f"where={{{flag!r}: {flags[:1]}}}."
-            )
+    usual = {c: _USUAL.get(str(kind), bare_name(c).casefold()) for c, kind in kinds.items()}
+    return {usual.get(column, bare_name(column)): column for column in axes}
 
 
 def with_index(frame: pd.DataFrame) -> pd.DataFrame:
@@ -230,25 +205,19 @@ def as_numbers(frame: pd.DataFrame, columns: Sequence[str]) -> Array:
     return frame[list(columns)].to_numpy(float)
 
 
-def _standard_errors(frame: pd.DataFrame, columns: list[str], level: float | None) -> Array:
-    errors = as_numbers(frame, columns)
-    half = errors[:, 0] if len(columns) == 1 else np.ptp(errors, axis=1) / 2
-    return np.asarray(half / roles.in_standard_errors(columns, level))
+def variable(frame: pd.DataFrame, column: str, dim: str) -> xr.Variable:
+    """Return a column along `dim`: numbers and dates as they are, and anything else as text."""
+    values = frame[column].to_numpy()
+    if frame[column].dtype.kind not in "iufbM":
+        values = frame[column].to_numpy(object, na_value="nan").astype(str)
+    return xr.Variable(dim, values, _attrs(frame, column))
 
 
-def column_values(column: pd.Series) -> Array:
-    """Return numbers and dates as they are, and anything else as NumPy text."""
-    return column.to_numpy() if column.dtype.kind in "iufbM" else np.array(column.tolist(), str)
-
-
-def column_attrs(frame: pd.DataFrame, column: str) -> dict[str, str]:
+def _attrs(frame: pd.DataFrame, column: str) -> dict[str, str]:
     """Return a column's `long_name` and `units`. Units in capitals, as in DBAR, lose them."""
     units = frame.attrs.get("units", {}).get(column, "")
-    units = (
-        units.lower()
-        if units.isupper() and len(units) > 3 and "W" not in units and "J" not in units
-        else units
-    )
+    if units.isupper() and len(units) > 3 and not {"W", "J"} & set(units):
+        units = units.lower()
     return {"long_name": bare_name(column)} | ({"units": units} if units else {})
 
 
@@ -262,14 +231,11 @@ def _widened(table: xr.Dataset, columns: list[str], across: str | None) -> xr.Da
         return stacked.rename(month="time").assign_coords(time=dates).sortby("time")
     if all(spans):
         layers = names[0].endswith("m")
-        dim, bounds = across or ("depth" if layers else "lat"), np.array(spans)
-        attrs = {"units": "m" if layers else "degrees_north"}
-        edges = {f"{dim}_lower": (dim, bounds[:, 0]), f"{dim}_upper": (dim, bounds[:, 1])}
-        axis = {dim: (dim, bounds.mean(axis=1), attrs), **edges}
-        return table.rename(column=dim).assign_coords(axis).sortby(dim)
+        dim, units = across or ("depth" if layers else "lat"), "m" if layers else "degrees_north"
+        axis = binned(dim, np.array(spans), {"units": units})
+        return table.rename(column=dim).assign_coords(axis.coords).sortby(dim)
     if across is None:
         raise InputError(f"Name the axis that the columns {names} lie along, with across=.")
     numbers = pd.to_numeric(pd.Series(names), errors="coerce")
-    return table.rename(column=across).assign_coords(
-        {across: names if numbers.isna().any() else numbers.to_numpy()}
-    )
+    places = names if numbers.hasnans else numbers.to_numpy()
+    return table.rename(column=across).assign_coords({across: places})

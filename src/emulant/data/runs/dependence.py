@@ -1,0 +1,35 @@
+"""Telling scalar outputs from parameters: a design's columns do not follow from one another."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+_MOST_RUNS = 500
+
+
+def can_tell(runs: int, count: int) -> bool:
+    """Whether there are enough runs to show that a variable follows from `count` others."""
+    return runs >= 2 * count + 12
+
+
+def follows(ensemble: xr.Dataset, name: str, others: Sequence[str]) -> bool:
+    """Whether a polynomial in the ranks of `others` explains much of a variable, beyond chance."""
+    from scipy.special import betainc
+
+    picked = np.sort(np.random.default_rng(0).permutation(ensemble.sizes["run"])[:_MOST_RUNS])
+    table = pd.DataFrame({key: ensemble.variables[key][picked] for key in (name, *others)})
+    ranks = table.rank(pct=True).fillna(0.5).to_numpy() - 0.5
+    y, x = ranks[:, 0] - ranks[:, 0].mean(), ranks[:, 1:]
+    left, right = np.triu_indices(len(others))
+    products = [x[:, left] * x[:, right]] if can_tell(y.size, left.size) else []
+    for terms in ([x], [x, *products], [x, x**2, x**3, x**4]):
+        design = np.column_stack([np.ones(y.size), *terms])
+        if y.any() and can_tell(y.size, design.shape[1] - 1):
+            slopes, _, rank, _ = np.linalg.lstsq(design, y)
+            unexplained = np.mean((y - design @ slopes) ** 2) / y.var()
+            chance = betainc((y.size - rank) / 2, (rank - 1) / 2, unexplained)  # The F test.
+            if unexplained < 0.7 and chance < 1e-4 / len(others):
+                return True
+    return False
