@@ -242,3 +242,19 @@ def test_a_run_of_one_row_holds_scalars(tmp_path):
     ensemble = open_ensemble(tmp_path, {"a": [0.1, 0.2, 0.3]})
     assert ensemble["y"].values.tolist() == [0, 0.5, 1]
     assert ensemble["depth"].dims == ("run",)
+
+
+@pytest.mark.parametrize("name", ["batch", "number", "soil_id"])
+def test_a_lone_parameter_may_be_a_count_or_a_code(name):
+    ensemble = open_ensemble(STUDY.drop_vars("b").rename(a=name).assign(peak=A.variable**2))
+    assert (parameter_names(ensemble), output_names(ensemble)) == ([name], ["heat", "peak"])
+
+
+@pytest.mark.parametrize("name", ["uvic", "sicopolis", "pism_sea_level", "genie", "al5083"])
+def test_published_designs_are_told_from_a_mean_of_their_output(data, name):
+    with xr.open_dataset(data / name / "ensemble.nc") as ensemble:
+        names, field = parameter_names(ensemble), ensemble[output_names(ensemble)[0]]
+        bare = ensemble.reset_coords(names)
+        assert parameter_names(open_ensemble(bare)) == names
+        with pytest.raises(InputError, match="follow from the others"):
+            open_ensemble(bare.assign(mean=field.variable.mean(field.dims[1:])))

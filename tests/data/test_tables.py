@@ -133,6 +133,13 @@ def test_a_row_that_does_not_fit_is_refused_anywhere(read, row, separator, above
         read(content.replace(",", separator))
 
 
+@pytest.mark.parametrize(
+    "content", ["a\n-1.00\n***\nfailed \n2.5\n", "a;b\n-1,0;1\n;1\n-1;1\n2,5;1\n"]
+)
+def test_stated_missing_values_in_any_spelling(read, content):
+    assert_array_equal(read(content, missing=[-1, "failed"])["a"], [np.nan, np.nan, np.nan, 2.5])
+
+
 def test_cells_keep_their_digits_and_spelling(read):
     table = read("id,on\n9007199254740993,TRUE\n2,false\n")
     assert table.to_dict("list") == {"id": [9007199254740993, 2], "on": ["TRUE", "false"]}

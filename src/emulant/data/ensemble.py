@@ -14,7 +14,7 @@ from emulant.data.layout import data_names
 from emulant.data.runs.dependence import can_tell, follows
 from emulant.data.runs.files import collected, run_files
 from emulant.data.runs.joining import joined, listed
-from emulant.data.runs.tabular import RUN_NAMES, from_rows, opened, parameter_table, run_name
+from emulant.data.runs.tabular import from_rows, opened, parameter_table, run_name
 from emulant.data.tables import find_column
 from emulant.data.tables.files import check_options
 from emulant.errors import InputError, LimitError
@@ -22,8 +22,8 @@ from emulant.errors import InputError, LimitError
 MAX_RUNS = 1_000_000
 MAX_CELLS = 1_000_000_000
 _BOOKKEEPING = re.compile(  # Coordinates that record how a run was made, and alone are no design.
-    r"(.*[_ ])?(seed|id|status)|job.*|batch|index|rep(licate)?|(wall|run|cpu)[_ ]?time|"
-    + "|".join(RUN_NAMES)
+    r"(.*[_ ])?seed|(job|task|run|member)?[_ ]?(id|status)|job|(wall|cpu)[_ ]?time"
+    r"|member|reali[sz]ation|replicate"
 )
 _LIST_THEM = "List the parameters, as in parameters=['drag', 'albedo']."
 
@@ -71,13 +71,15 @@ def open_ensemble(
     if table is not None:
         dataset, absent = joined(dataset, table)
         doubts += absent
-    dataset = dataset if "run" in dataset.coords else dataset.assign_coords(run=dataset["run"])
+    if "run" not in dataset.coords:
+        dataset = dataset.assign_coords(run=np.arange(dataset.sizes["run"]))
     if table is None or not parameter_names(table):
         dataset = _unpacked(dataset)
         dataset, guesses = _guessed(dataset) if names is None else (_named(dataset, names), [])
         doubts += guesses
     dataset = _checked(dataset)
-    return dataset.assign_attrs(warnings=errors.warn(doubts)) if doubts else dataset
+    lines = f"{dataset.attrs.get('warnings', '')}\n{errors.warn(doubts)}".strip().splitlines()
+    return dataset.assign_attrs(warnings="\n".join(dict.fromkeys(lines))) if doubts else dataset
 
 
 def parameter_names(ensemble: xr.Dataset) -> list[str]:
@@ -179,14 +181,12 @@ def _guessed(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
         return dataset, [f"{doubt} {_LIST_THEM}"]
     if not variables:
         return dataset, []
-    if scalars == output_names(dataset):  # No field shows which side the scalars are on.
+    if scalars == output_names(dataset):  # With no field, some scalars are outputs. Ask which.
         return _named(dataset, []), []
     dataset = _named(dataset, variables)
     design = parameter_names(dataset)
     if len(design) > 1 and not can_tell(runs, len(design) - 1):
-        doubt = (
-            f"{design} are taken for parameters, but {runs} runs cannot show if one is an output."
-        )
+        doubt = f"{runs} runs cannot show if any of {design}, taken for parameters, is an output."
         return dataset, [f"{doubt} {_LIST_THEM}"]
     for name in scalars:
         if follows(dataset, name, [other for other in design if other != name]):

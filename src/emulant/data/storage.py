@@ -1,7 +1,6 @@
 """Versioned netCDF files that load without running code, and are replaced whole or not at all."""
 
 import difflib
-import hashlib
 import os
 import re
 import unicodedata
@@ -22,6 +21,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 FORMAT = 1
 _KIND, _FORMAT, _TYPE = "emulant_kind", "emulant_format", "emulant_type"
 _PREFIX = "x%_"  # Put before a name whose first character netCDF forbids.
+_RAW_TIMES: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
 
 
 @contextmanager
@@ -56,9 +56,8 @@ def write(obj: xr.Dataset | xr.DataTree | dict[str, xr.Dataset], path: FilePath,
         groups = {node.path: node.to_dataset(inherit=False) for node in obj.subtree}
     else:
         groups = obj if isinstance(obj, dict) else {"/": obj}
-    tree = xr.DataTree.from_dict(
-        {_renamed_group(key, _escape): _encoded(group) for key, group in groups.items()}
-    )
+    escaped = {_renamed_group(key, _escape): _encoded(group) for key, group in groups.items()}
+    tree = xr.DataTree.from_dict(escaped)
     tree.attrs = {**tree.attrs, _KIND: kind, _FORMAT: FORMAT, _TYPE: type(obj).__name__}
     with replacing(path) as scratch:
         tree.to_netcdf(scratch, engine="netcdf4")
@@ -66,8 +65,7 @@ def write(obj: xr.Dataset | xr.DataTree | dict[str, xr.Dataset], path: FilePath,
 
 def read(path: FilePath, kind: str) -> Any:
     """Load the Dataset, DataTree or dict that `write` saved. A dict's root group has key "/"."""
-    options: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
-    with reading(path) as file, xr.open_datatree(file, engine="netcdf4", **options) as tree:
+    with reading(path) as file, xr.open_datatree(file, engine="netcdf4", **_RAW_TIMES) as tree:
         _check_marks(path, tree.attrs, kind)
         groups = {
             _renamed_group(node.path[1:], _unescape) or "/": node.to_dataset(inherit=False).load()
@@ -82,11 +80,9 @@ def read(path: FilePath, kind: str) -> Any:
 def open_netcdf(path: FilePath) -> xr.Dataset:
     """Open anyone's netCDF file or Zarr store lazily, in whatever calendar it uses."""
     engine = "zarr" if Path(path).expanduser().is_dir() else "netcdf4"
-    options: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
-    if engine == "zarr":
-        options["consolidated"] = False
+    options: dict[str, Any] = {"consolidated": False} if engine == "zarr" else {}
     with reading(path) as file:
-        dataset = xr.open_dataset(file, engine=engine, **options)
+        dataset = xr.open_dataset(file, engine=engine, cache=False, **_RAW_TIMES, **options)
         if engine == "netcdf4":
             _check_length(file)
     if _KIND not in dataset.attrs:
@@ -109,18 +105,11 @@ def existing(path: FilePath) -> Path:
     """Return the absolute path of a file or folder, or refuse if there is none."""
     found = Path(path).expanduser().resolve()
     if not found.exists():
-        near = difflib.get_close_matches(
-            found.name, [p.name for p in found.parent.glob("*")], 1, 0.8
-        )
+        names = [file.name for file in found.parent.glob("*")]
+        near = difflib.get_close_matches(found.name, names, n=1, cutoff=0.8)
         remedy = f"Did you mean {near[0]!r}?" if near else "Check the name and the folder."
         raise InputError(f"There is no file {found}. {remedy}")
     return found
-
-
-def file_hash(path: Path) -> str:
-    """Return the SHA-256 digest of a file."""
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @contextmanager

@@ -93,11 +93,12 @@ def calendar_periods(times: xr.DataArray) -> Array | None:
     known = ~np.isnan(years)
     if not known.any() or not (dated or years[known].max() >= 1000):
         return None
-    for per_year, slack, middle, end in ((1, 1e-6, 0.01, 0.997), (12, 0.05, 0.12, 0.96)):
-        count = np.floor(years * per_year + (1e-6 if dated else slack))
+    # How near a period's start, middle or end a stamp must lie, as a fraction of the period.
+    for per_year, start, middle, end in ((1, 1e-6, 0.01, 0.997), (12, 0.05, 0.12, 0.96)):
+        start = 1e-6 if dated else start  # Only decimal years are rounded.
+        count = np.floor(years * per_year + start)
         phase = (years * per_year - count)[known]
-        start = (np.abs(phase) < (1e-6 if dated else slack)).all()
-        aligned = start or (np.abs(phase - 0.5) < middle).all() or (phase > end).all()
+        aligned = any(map(np.all, (abs(phase) < start, abs(phase - 0.5) < middle, phase > end)))
         periods, stamps = np.unique(count[known]), np.unique(years[known])
         adjacent = (np.diff(periods) == 1).any() or (per_year == 1 and not dated)
         if aligned and adjacent and periods.size == stamps.size:

@@ -88,12 +88,10 @@ class Chain(Operator):
         self.parts = tuple(part for operator in operators for part in operator.parts)
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
-        linear = LinearMap(())
+        linear = LinearMap(() if self.parts else (sparse.eye_array(layout.size, format="csr"),))
         for part in self.parts:
             following, layout = part.step(layout, partial=partial)
             linear = linear.then(following)
-        if not self.parts:
-            linear = LinearMap.picking(np.arange(layout.size), layout.size)
         return linear, layout
 
     def to_dict(self) -> Any:
@@ -140,18 +138,12 @@ def layout_of(field: xr.DataArray, valid: Any) -> Layout:
     return Layout(name, mask.to_dataset(name=name))
 
 
-def named_axis(layout: Layout, name: str) -> str:
+def named_axis(layout: Layout, name: str, *, numeric: bool = True) -> str:
     """Return the layout's own name for the axis that an operator names."""
     found = find_coordinate(layout.field, name)
     if found is None or not layout.field[found].ndim:
         raise unknown(f"axis of {layout.name!r} called", name, layout.dims)
-    return found
-
-
-def numeric_axis(layout: Layout, name: str) -> str:
-    """`named_axis`, for an axis that must hold numbers or dates."""
-    found = named_axis(layout, name)
-    if not is_numeric(layout.field[found]):
+    if numeric and not is_numeric(layout.field[found]):
         raise InputError(f"The axis {found!r} holds labels, not numbers. Use Select to pick some.")
     return found
 
@@ -191,10 +183,6 @@ def replacing_axes(
 
 
 def _plain(value: Any) -> Any:
-    """Spell arrays and NumPy's numbers as lists and numbers, and dates as text."""
-    numeric = hasattr(value, "tolist") and not isinstance(value, np.datetime64)
-    return (
-        np.asarray(value).tolist()
-        if numeric or isinstance(value, range | xr.DataArray)
-        else str(value)
-    )
+    """Spell arrays and NumPy's numbers as lists and numbers, and anything else as text."""
+    array = np.asarray(value)
+    return (array.astype(str) if array.dtype.kind in "MO" else array).tolist()

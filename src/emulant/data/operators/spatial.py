@@ -10,15 +10,7 @@ from scipy import sparse
 from emulant.arrays import Array
 from emulant.data.geometry import Kind, axis_kind, binned, cell_areas, find_coordinate, is_numeric
 from emulant.data.layout import Layout
-from emulant.data.operators.base import (
-    Operator,
-    Step,
-    along,
-    layout_of,
-    named_axis,
-    numeric_axis,
-    replacing_axes,
-)
+from emulant.data.operators.base import Operator, Step, along, layout_of, named_axis, replacing_axes
 from emulant.data.operators.cells import Cells, Window, periods_of
 from emulant.data.operators.interpolation import locate
 from emulant.data.operators.linear import Sparse, normalised, scaled
@@ -74,7 +66,7 @@ class Bands(Operator, kind="bands"):
         bounds = _bounds(self.arguments["edges"])
         means = [mean_weights(layout, AreaMean(b).windows(layout), partial) for b in bounds]
         dims, weights = means[0][0], sparse.vstack([weights for _, weights in means])
-        name = numeric_axis(layout, "lat")
+        name = named_axis(layout, "lat")
         matrix = normalised(along(layout, dims, weights), layout.valid)
         return replacing_axes(layout, dims, matrix, binned(name, bounds, layout.field[name].attrs))
 
@@ -92,7 +84,7 @@ class Regrid(Operator, kind="regrid"):
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
         weights, dims, new = sparse.eye_array(1), list[str](), xr.Dataset()
         for key, edges in self.arguments.items():
-            name = numeric_axis(layout, key)
+            name = named_axis(layout, key)
             if not has_axes(layout, [name]):
                 raise InputError(f"Regrid needs {name!r} to be an axis of its own. Use Bands.")
             cells = Cells.of(layout.grid, name)
@@ -121,14 +113,15 @@ class Select(Operator, kind="select"):
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
         new, dims = xr.Dataset(), dict[str, None]()
         for key, wanted in self.arguments.items():
-            name = named_axis(layout, key)
+            name = named_axis(layout, key, numeric=False)
             axis, values = layout.field[name], np.asarray(wanted)
             attrs = {key: text for key, text in axis.attrs.items() if key != "bounds"}
+            place = ("station",) if isinstance(self, Stations) else (name,) * values.ndim
             if values.dtype.kind == "U" and axis_kind(axis) == "time":
                 (values, stops), attrs = periods_of(values), {}
-                new.coords[f"{name}_lower"] = (self._dims(name, values), values)
-                new.coords[f"{name}_upper"] = (self._dims(name, values), stops)
-            new.coords[name] = xr.Variable(self._dims(name, values), values, attrs)
+                new.coords[f"{name}_lower"] = (place, values)
+                new.coords[f"{name}_upper"] = (place, stops)
+            new.coords[name] = (place, values, attrs)
             dims |= dict.fromkeys(map(str, axis.dims))
         every = xr.DataArray(np.ones(tuple(new.sizes.values()), bool), new.coords, list(new.sizes))
         found = locate(layout, layout_of(every, every.values), np.arange(every.size), list(dims))
@@ -140,9 +133,6 @@ class Select(Operator, kind="select"):
         removed = [name for name, wanted in self.arguments.items() if not np.ndim(wanted)]
         return has_axes(observed, list(self.arguments)) and varies_along(observed, removed)
 
-    def _dims(self, name: str, values: Array) -> tuple[str, ...]:
-        return (name,) * values.ndim
-
 
 class Stations(Select, kind="stations"):
     """The output at scattered points, along a new axis `station`: `Stations(lat=[], lon=[])`."""
@@ -152,9 +142,6 @@ class Stations(Select, kind="stations"):
         shapes = {np.shape(values) for values in self.arguments.values()}
         if len(shapes) != 1 or len(shapes.pop()) != 1:
             raise InputError(f"{self} needs lists of one length, with an entry for each station.")
-
-    def _dims(self, name: str, values: Array) -> tuple[str, ...]:
-        return ("station",)
 
 
 class Scale(Operator, kind="scale"):
@@ -177,12 +164,12 @@ def mean_weights(
     """Return the dimensions that the windows span, and one row of weights over them."""
     weights, areas = xr.DataArray(1.0), cell_areas(layout)
     for key, window in windows.items():
-        name = key if key in layout.dims else numeric_axis(layout, key)
+        name = key if key in layout.dims else named_axis(layout, key)
         axis = layout.field[name]
         if window is None and not (name in layout.field.coords and is_numeric(axis)):
             shares = np.ones(axis.size)
         else:
-            cells = Cells.of(layout.grid, numeric_axis(layout, name))
+            cells = Cells.of(layout.grid, named_axis(layout, name))
             shares = _within(layout, cells, window, partial)
             shares = shares if set(axis.dims) & set(areas.dims) else shares * cells.sizes
         weights = weights * xr.DataArray(shares.reshape(axis.shape), dims=axis.dims)
@@ -217,7 +204,7 @@ def _is_finer(layout: Layout, name: str, edges: Sequence[Any]) -> bool:
     """Whether an axis has more than one cell in some of the intervals."""
     if not has_axes(layout, [name]):
         return False
-    cells = Cells.of(layout.grid, numeric_axis(layout, name))
+    cells = Cells.of(layout.grid, named_axis(layout, name))
     return bool(cells.shares(_bounds(edges, cells.kind)).sum(axis=1).max() > 1.5)
 
 
@@ -242,8 +229,8 @@ def _text(value: xr.DataArray) -> str:
 def _within(layout: Layout, cells: Cells, window: Window, partial: bool) -> Array:
     interval = cells.interval(window)
     shares = cells.shares(interval).toarray()[0]
-    whole = partial or window is None or cells.kind != "time" or cells.span(interval)[0]
-    if not (whole and (partial or shares.any())):
+    whole = window is None or cells.kind != "time" or cells.span(interval)[0]
+    if not partial and not (whole and shares.any()):
         where = extent(layout, list(map(str, layout.field[cells.name].dims)))
         raise InputError(
             f"{layout.name!r} does not cover the window {cells.name}={window}: {where}. "

@@ -6,7 +6,7 @@ from scipy import sparse
 from emulant.arrays import Array
 from emulant.data.geometry import binned
 from emulant.data.layout import Layout
-from emulant.data.operators.base import Operator, Step, along, numeric_axis, replacing_axes
+from emulant.data.operators.base import Operator, Step, along, named_axis, replacing_axes
 from emulant.data.operators.cells import Cells, Window
 from emulant.data.operators.linear import LinearMap, Sparse, filled, normalised, scaled
 from emulant.data.operators.spatial import mean_weights, varies_along
@@ -62,7 +62,7 @@ class Trend(Operator, kind="trend"):
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
         dims, mean = _period_mean(layout, self.arguments["time"], partial)
-        cells = Cells.of(layout.grid, numeric_axis(layout, "time"))
+        cells = Cells.of(layout.grid, named_axis(layout, "time"))
         times = along(layout, dims, cells.edges.mean(axis=1)[None]).sum(axis=0)
         mean = scaled(mean, rows=np.diff(mean.indptr) > 1)
         slope = mean.copy()
@@ -85,7 +85,7 @@ class AnnualMean(Operator, kind="annual_mean"):
         super().__init__()
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
-        cells = Cells.of(layout.grid, numeric_axis(layout, "time"))
+        cells = Cells.of(layout.grid, named_axis(layout, "time"))
         years = np.unique(cells.edges.mean(axis=1) // 1)[:, None] + [0, 1]
         years = years if partial else years[cells.cover(years)]
         if not cells.calendar or not years.size:
@@ -100,7 +100,7 @@ class AnnualMean(Operator, kind="annual_mean"):
     def reduces(self, observed: Layout) -> bool:
         if not varies_along(observed, ["time"]):
             return False
-        years = Cells.of(observed.grid, numeric_axis(observed, "time")).edges.mean(axis=1) // 1
+        years = Cells.of(observed.grid, named_axis(observed, "time")).edges.mean(axis=1) // 1
         return len(set(years)) < len(years)
 
 

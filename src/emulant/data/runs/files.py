@@ -137,9 +137,7 @@ def _shared_length(tokens: Sequence[Sequence[str]]) -> int:
     return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*tokens, strict=False))))
 
 
-def _piece(
-    index: int, run: xr.Dataset, longest: xr.Dataset, name: Any, label: object
-) -> Piece | None:
+def _piece(index: int, run: xr.Dataset, longest: xr.Dataset, name: Any, label: Any) -> Piece | None:
     like = longest.variables[name]
     if name not in run.variables or set(run.variables[name].dims) != set(like.dims):
         return None

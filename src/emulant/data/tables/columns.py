@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -29,6 +31,15 @@ _GROUPED = r"[-+−]?[1-9]\d{0,2}(?:[%s\s]\d{3})+(?:%s\d*)?"
 
 class CellError(Exception):
     """A cell cannot be read. Its arguments are the cell's text, and the rule and remedy."""
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a table writes numbers, dates and missing values. None is for the table to show."""
+
+    decimal: str | None
+    dayfirst: bool | None
+    missing: Sequence[str | float]
 
 
 def is_value(cell: str) -> bool:
@@ -59,49 +70,37 @@ def find_column(columns: Iterable[object], name: object, kind: str = "column") -
 
 def decimal_mark(columns: Iterable[pd.Series], text: str) -> str:
     """Say which decimal mark a table has, given its text and its columns as read with a point."""
-    cells = (
-        str(cell).strip()
-        for column in columns
-        if column.dtype.kind == "O"
-        for cell in column.unique()
-    )
+    unread = chain.from_iterable(c.unique() for c in columns if c.dtype.kind == "O")
+    commas = (cell.strip() for cell in map(str, unread) if "," in cell and ", " not in cell)
     doubtful = None
-    for cell in (c for c in cells if "," in c and ", " not in c and NUMBER.fullmatch(c)):
+    for cell in filter(NUMBER.fullmatch, commas):
         if not re.fullmatch(_GROUPED % (",", r"\."), cell):
             return ","
         doubtful = doubtful or cell
     if doubtful and not _POINTED.search(text):
-        raise CellError(
-            doubtful, "may have a decimal or a thousands comma. Give decimal=',' or '.'"
-        )
+        rule = "may have a decimal or a thousands comma. Give decimal=',' or '.'"
+        raise CellError(doubtful, rule)
     return "."
 
 
-def converted(
-    name: str,
-    column: pd.Series,
-    decimal: str,
-    dayfirst: bool | None,
-    absent: list[str],
-    as_text: bool,
-) -> Array:
+def converted(name: str, column: pd.Series, spelling: Spelling, as_text: bool) -> Array:
     """Return a column as numbers, dates or labels. Each distinct cell of text is read once."""
     values = column.to_numpy()
     if values.dtype.kind not in "if":
         codes, distinct = pd.factorize(values)
-        cells = ["" if (cell := str(raw).strip()) in absent else cell for raw in distinct]
-        counts = np.bincount(codes[codes >= 0])
-        read = _labels(cells) if as_text else _read(cells, counts, decimal, dayfirst)
+        cells = ["" if (cell := str(raw).strip()) in spelling.missing else cell for raw in distinct]
+        read = _labels(cells) if as_text else _read(cells, np.bincount(codes[codes >= 0]), spelling)
         values = np.asarray(pd.api.extensions.take(read, codes, allow_fill=True))
     if values.dtype.kind not in "if":
         return values
-    numbers = as_missing(values)
+    stated = np.isin(values, [mark for mark in spelling.missing if not isinstance(mark, str)])
+    numbers = as_missing(np.where(stated, np.nan, values))
     if re.search(r"(\b|_)date(\b|_)", name.casefold()) and np.nanmax(numbers, initial=0) > 9999:
         return _dates(["" if np.isnan(x) else f"{x:.0f}" for x in numbers], False, "%Y%m%d")
     return numbers if np.isnan(numbers).any() else values
 
 
-def _read(cells: list[str], counts: Array, decimal: str, dayfirst: bool | None) -> Array:
+def _read(cells: list[str], counts: Array, spelling: Spelling) -> Array:
     """Read cells as dates or numbers if at least half of those with a value are such."""
     present = ["" if MISSING.fullmatch(cell) else cell for cell in cells]
 
@@ -109,9 +108,11 @@ def _read(cells: list[str], counts: Array, decimal: str, dayfirst: bool | None) 
         return sum(n for cell, n in zip(present, counts.tolist(), strict=True) if test(cell))
 
     if 2 * count(DATE.fullmatch) >= count(bool) > 0:
-        return _dates(present, dayfirst)
+        return _dates(present, spelling.dayfirst)
     if 2 * count(_NEARLY_NUMBER.fullmatch) >= count(bool):
-        return np.array([_number(cell, decimal) if cell else np.nan for cell in present], float)
+        return np.array(
+            [_number(cell or "nan", spelling.decimal or ".") for cell in present], float
+        )
     return _labels(cells)
 
 

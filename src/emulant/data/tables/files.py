@@ -9,6 +9,7 @@ import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ def read_table(
     try:
         content = _sheet(file, sheet) if file.suffix.lower() in WORKBOOKS else _text(file, encoding)
         parts = divided(re.sub(r".*\n", "\n", content, count=skip) if skip else content, names)
-        return _frame(parts, decimal, dayfirst, missing, text)
+        return _frame(parts, columns.Spelling(decimal, dayfirst, missing), text)
     except LimitError:
         raise
     except columns.CellError as error:
@@ -175,20 +176,12 @@ def _tabbed(page: Any) -> str:
     return text.getvalue()
 
 
-def _frame(
-    parts: Parts,
-    decimal: str | None,
-    dayfirst: bool | None,
-    missing: Sequence[str | float],
-    text: Sequence[str],
-) -> pd.DataFrame:
+def _frame(parts: Parts, spelling: columns.Spelling, text: Sequence[str]) -> pd.DataFrame:
     names = [name.removeprefix("'") for name in parts.names]
     as_text = {names.index(columns.find_column(names, name)) for name in text}
-    absent = ["", *map(str, missing)]
-    table = _parsed(parts, decimal or ".", absent, as_text)
-    mark = decimal or columns.decimal_mark(table, parts.body)
-    if mark != (decimal or "."):
-        table = _parsed(parts, mark, absent, as_text)
+    table = _parsed(parts, spelling, as_text)
+    if spelling.decimal is None and columns.decimal_mark(table, parts.body) == ",":
+        return _frame(parts, replace(spelling, decimal=","), text)
     data: dict[str, Array] = {}
     for k, (name, cells) in enumerate(zip(names, table, strict=True)):
         if not name and cells.isna().all():
@@ -196,7 +189,7 @@ def _frame(
         if name in data and not cells.equals(table[names.index(name)]):
             raise InputError(f"it has two different columns called {name!r}. Rename one")
         name = name or ("index" if k == 0 else f"column {k + 1}")
-        data[name] = columns.converted(name, cells, mark, dayfirst, absent, k in as_text)
+        data[name] = columns.converted(name, cells, spelling, k in as_text)
     frame = pd.DataFrame(data, copy=False)
     units = {name: columns.split_units(name)[1] for name in data}
     units |= {k: u.strip("()[]") for k, u in zip(names, parts.units, strict=False) if u.strip("-")}
@@ -205,7 +198,7 @@ def _frame(
     return frame
 
 
-def _parsed(parts: Parts, decimal: str, absent: list[str], as_text: set[int]) -> list[pd.Series]:
+def _parsed(parts: Parts, spelling: columns.Spelling, as_text: set[int]) -> list[pd.Series]:
     """Let pandas split the data into columns. Those that are not plain numbers stay text."""
     shape, width = parts.shape, len(parts.names)
     numeric = set(shape.numeric) - as_text
@@ -216,9 +209,9 @@ def _parsed(parts: Parts, decimal: str, absent: list[str], as_text: set[int]) ->
         sep=r"\s+" if shape.separator == " " else shape.separator,
         usecols=every,
         index_col=False,
-        decimal=decimal,
+        decimal=spelling.decimal or ".",
         dtype={k: object for k in range(width) if k not in numeric},
-        na_values=absent,
+        na_values=["", *map(str, spelling.missing)],
         keep_default_na=False,
         skipinitialspace=True,
         low_memory=False,
