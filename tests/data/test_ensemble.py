@@ -184,7 +184,11 @@ def test_an_empty_parameter_column_is_refused(tmp_path, cells):
     for table in (TABLE.assign(c=cells), tmp_path / "design.csv"):
         with pytest.raises(InputError, match="'c' has no value in these runs: 8, 9, 10"):
             open_ensemble(BARE, table)
-    same(open_ensemble(BARE, TABLE.assign(Notes=[None, None, None, None, "slow"])))
+
+
+@pytest.mark.parametrize("cells", [None, "checked", ["ok", "ok", "slow", "ok", None]])
+def test_remarks_are_no_parameter(cells):
+    same(open_ensemble(BARE, TABLE.assign(Notes=cells)))
 
 
 @pytest.mark.parametrize(

@@ -260,3 +260,9 @@ def test_serial_dates_are_named_as_the_cause(read, column, times):
         op.match(Layout.of(model, "y"), read(content)[0])
     with pytest.raises(InputError, match=cause):
         read(content, years=(2020, 2024))
+
+
+def test_remarks_are_no_axis_and_full_width_brackets_hold_units(read):
+    observed, _ = read("year,site,flow（L/s）,remarks\n2001,a,1,ok\n2001,b,2,wet\n")
+    assert (observed.name, observed.units) == ("flow", "L/s")
+    assert set(observed.coords) == {"time", "site"}

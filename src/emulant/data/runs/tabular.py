@@ -11,7 +11,7 @@ import xarray as xr
 
 from emulant.data.storage import is_netcdf, open_netcdf
 from emulant.data.tables import bare_name, find_column, read_table
-from emulant.data.tables.roles import is_axis, kind_of
+from emulant.data.tables.roles import REMARKS, is_axis, kind_of
 from emulant.data.tables.shaping import as_numbers, coordinates, gridded, variable, with_index
 from emulant.data.time import counts_years
 from emulant.errors import InputError
@@ -21,7 +21,6 @@ RUN_NAMES = (
     *("realization", "realisation", "ensemble", "ensemble_member", "ens", "simulation", "sim"),
     *("sample", "exp_id", "id", "number"),
 )
-_REMARKS = re.compile(r"(note|comment|remark)s?|unnamed: \d+", re.I)
 
 
 def opened(source: Any, options: Mapping[str, Any]) -> Any:
@@ -58,9 +57,7 @@ def parameter_table(parameters: Any, run: str | None, options: Mapping[str, Any]
             "one value for each run."
         ) from error
     ids = _id_column(frame, run)
-    remarks = [c for c in frame if _REMARKS.fullmatch(str(c)) and frame[c].isna().mean() >= 0.5]
-    names = [column for column in frame if column not in (ids, *remarks)]
-    table = xr.Dataset(coords=_variables(frame, names, "run"))
+    table = xr.Dataset(coords=_variables(frame, _contents(frame, ids), "run"))
     return table if ids is None else table.assign_coords(run=variable(frame, ids, "run").values)
 
 
@@ -68,11 +65,17 @@ def _id_column(frame: pd.DataFrame, run: str | None = None) -> str | None:
     return run_name(frame, run or "run") or run_name(frame, "index")
 
 
+def _contents(frame: pd.DataFrame, ids: str | None) -> list[str]:
+    """Name the columns other than run ids, remarks, and what pandas makes of a trailing comma."""
+    unnamed = [c for c in frame if str(c).startswith("Unnamed: ") and frame[c].isna().all()]
+    return [str(c) for c in frame if c not in (ids, *unnamed) and not REMARKS.fullmatch(str(c))]
+
+
 def from_rows(frame: pd.DataFrame, run: str | None, parameters: Sequence[str]) -> xr.Dataset:
     """Return the Dataset of a table with one row for each run, or with several rows for each."""
     frame = with_index(frame)
     ids = _id_column(frame) if run is None else find_column(frame, run)
-    columns = [str(column) for column in frame if column != ids]
+    columns = _contents(frame, ids)
     named = [find_column(columns, name, "parameter") for name in parameters]
     if ids is not None and frame[ids].duplicated().any():
         return _from_long_rows(frame, ids, columns, named)
@@ -88,8 +91,7 @@ def from_rows(frame: pd.DataFrame, run: str | None, parameters: Sequence[str]) -
 
 def from_one_run(frame: pd.DataFrame) -> xr.Dataset:
     """Return the outputs in one run's table. Its axes have known names or come first."""
-    ids = _id_column(frame)
-    columns = [str(column) for column in frame if column != ids]
+    columns = _contents(frame, _id_column(frame))
     axes = _axes(frame, columns)
     variables = _variables(frame, [c for c in columns if c not in axes.values()], "obs")
     if not axes:

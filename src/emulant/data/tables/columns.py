@@ -49,7 +49,7 @@ def is_value(cell: str) -> bool:
 
 def split_units(name: str) -> tuple[str, str]:
     """Split "Anomaly (deg C)" into a name and its units, which may be empty."""
-    match = _UNITS.fullmatch(name)
+    match = _UNITS.fullmatch(name.replace("（", " (").replace("）", ")"))
     return (match[1] or match[3], match[2] or match[4]) if match else (name, "")
 
 

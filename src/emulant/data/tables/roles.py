@@ -22,6 +22,7 @@ def _words(choices: str) -> re.Pattern[str]:
 
 QUANTITY_COLUMNS = ("quantity", "variable", "output", "observable")
 UNIT_COLUMNS = ("unit", "units")
+REMARKS = re.compile(r"(note|comment|remark)s?", re.I)
 _ERROR = _words(
     r"s\.?d|sem?|std?[. _]*(?:dev|err)?|standard[ _]\w+|(?:\d-?)?sigma|σ|err(?:or)?"
     r"|unc(?:ert(?:ainty)?)?|±|\+/-"

@@ -173,6 +173,7 @@ def _axis_columns(frame: pd.DataFrame, taken: list[str]) -> dict[str, str]:
     """Choose the known axes and, if they do not tell the rows apart, labels and then the rest."""
     columns = list(map(str, frame))
     free = [c for c in columns if c not in taken and not is_auxiliary(c, columns) and c != "index"]
+    free = [column for column in free if not roles.REMARKS.fullmatch(column)]
     axes = [column for column in free if is_axis(frame, column)]
     kinds = {c: roles.kind_of(frame, c) for c in axes}
     known = [str(kind).replace("pressure", "depth") for kind in kinds.values() if kind]
