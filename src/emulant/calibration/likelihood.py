@@ -12,16 +12,21 @@ from emulant.priors import Prior
 BATCH = 200_000  # The entries of a stack of matrices that stays in the cache.
 
 
-def distance_and_determinant(covariance: Array, residual: Array) -> tuple[Array, Array]:
-    """Return rᵀC⁻¹r and log det C for stacks of them, by one bordered factorisation."""
+def bordered_root(covariance: Array, residual: Array) -> tuple[Array, Array]:
+    """Return the Cholesky factor L of C, and L⁻¹r, for stacks of them by one factorisation."""
     count, size = residual.shape
     bordered = np.empty((count, size + 1, size + 1))
     bordered[:, :size, :size] = covariance
     bordered[:, size, :size] = residual
     bordered[:, size, size] = 1e300
     root = np.linalg.cholesky(bordered)
-    white, diagonal = root[:, size, :size], np.einsum("nii->ni", root)[:, :size]
-    return np.vecdot(white, white), 2 * np.log(diagonal).sum(1)
+    return root[:, :size, :size], root[:, size, :size]
+
+
+def distance_and_determinant(covariance: Array, residual: Array) -> tuple[Array, Array]:
+    """Return rᵀC⁻¹r and log det C for stacks of them."""
+    root, white = bordered_root(covariance, residual)
+    return np.vecdot(white, white), 2 * np.log(np.einsum("nii->ni", root)).sum(1)
 
 
 class Likelihood:
@@ -84,6 +89,10 @@ class Likelihood:
         ends = np.cumsum([len(term.priors) for term in self.reduction.fields], dtype=int)
         for term, values in zip(self.reduction.fields, np.split(nuisance, ends, 1), strict=False):
             yield term.locate(values)
+
+    def natural(self, nuisance: Array) -> tuple[Array, Array]:
+        """Return the error terms' own values, and any log weight that the likelihood gives them."""
+        return nuisance, np.zeros(len(nuisance))
 
     def noise(self, nuisance: Array) -> tuple[Array, Array, Array]:
         covariance = np.tile(np.eye(self._size), (len(nuisance), 1, 1))

@@ -125,26 +125,30 @@ def _sampled(
     """
     generator, parameters = np.random.default_rng(rng), fast.parameters
     nuisance = fast.nuisance + [k for k in parameters.priors if parameters.space[k].levels]
-    run = partial(
-        sample_posterior, nuisance=nuisance, stopping=stopping, progress=progress, rng=generator
-    )
-    with warnings.catch_warnings(action="ignore", category=EmulantWarning):
-        tree = run(fast.log_likelihood, fast.priors, gradient=fast.gradient, checkpoint=checkpoint)
+
+    def run(problem: Problem, **options: Any) -> tuple[Problem, xr.DataTree]:
+        if (rough := problem.sketched()) is not problem:
+            options["approximation"] = rough.log_likelihood, rough.gradient
+        options |= {"nuisance": nuisance, "stopping": stopping, "progress": progress}
+        return problem, sample_posterior(
+            problem.log_likelihood,
+            problem.priors,
+            gradient=problem.gradient,
+            rng=generator,
+            **options,
+        )
+
+    better = partial(max, key=lambda pair: pair[1].attrs["log_evidence"])
+    with one_thread(), warnings.catch_warnings(action="ignore", category=EmulantWarning):
+        fast, tree = run(fast, checkpoint=checkpoint)
         for i, each in enumerate(fast.likelihoods):
-            if not isinstance(each, Tabulated):
-                continue
-            if np.mean(tree["posterior"][next(iter(each.priors))].to_numpy() < each.likely) < 0.05:
+            if isinstance(each, Tabulated) and each.is_unlikely(tree["posterior"]):
                 likelihoods = [*fast.likelihoods[:i], each.restricted(), *fast.likelihoods[i + 1 :]]
-                other = replace(fast, likelihoods=likelihoods)
-                rival = run(other.log_likelihood, other.priors, gradient=other.gradient)
-                if rival.attrs["log_evidence"] > tree.attrs["log_evidence"]:
-                    fast, tree = other, rival
+                fast, tree = better((fast, tree), run(replace(fast, likelihoods=likelihoods)))
         draws = np.column_stack([tree["posterior"][k].to_numpy().ravel() for k in fast.names])
-        with one_thread():
-            peak = missed_peak(fast, draws, tree["sample_stats"]["log_likelihood"].to_numpy())
+        peak = missed_peak(fast, draws, tree["sample_stats"]["log_likelihood"].to_numpy())
         if peak is not None:
-            rival = run(fast.log_likelihood, fast.priors, gradient=fast.gradient, near=peak)
-            tree = rival if rival.attrs["log_evidence"] > tree.attrs["log_evidence"] else tree
+            fast, tree = better((fast, tree), run(fast, near=peak))
     warn(tree.attrs["warnings"].splitlines())
     return fast, tree
 

@@ -16,7 +16,7 @@ from emulant.calibration.likelihood import Fixed, Likelihood
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.reduction import Reduction
 from emulant.calibration.streams import JointStreams, Stream
-from emulant.calibration.table import Tabulated
+from emulant.calibration.table import tabulate
 from emulant.calibration.unemulated import of_runs
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
@@ -182,30 +182,32 @@ class Problem:
     def tabulated(self) -> "Problem":
         """Return the same posterior in the form that is fastest to sample.
 
-        A stream's one sampled term becomes one uniform column. `natural` turns its points back.
+        A stream's sampled terms become one uniform column. `natural` turns its points back.
         """
-        if not any(len(group.fields) == 1 for group in self.groups):
+        if not self.nuisance:
             return self
         rng = np.random.default_rng(0)
         draws = np.column_stack([prior.sample(256, rng) for prior in self.priors.values()])
         with one_thread():
-            likelihoods = [
-                Tabulated(each.reduction, *state[:2]) if len(group.fields) == 1 else each
-                for group, each, state in self.evaluate(draws)
-            ]
+            likelihoods = [tabulate(each, *state[:2]) for _, each, state in self.evaluate(draws)]
         return replace(self, likelihoods=likelihoods)
 
     def natural(self, x: Array) -> tuple[Array, Array]:
         """Return points of the untabulated problem, and the log weight in their likelihood here."""
         columns, weight = [x[:, : len(self.parameters.priors)]], np.zeros(len(x))
-        for _, likelihood, nuisance in self._split(x):
-            if isinstance(likelihood, Tabulated):
-                values, log_weight = likelihood.natural(nuisance)
-                columns, weight = [*columns, values], weight + log_weight
-            else:
-                forms = [name.endswith("_form") for name in likelihood.priors]
-                columns.append(np.where(forms, np.floor(nuisance), nuisance))
+        for group, likelihood, nuisance in self._split(x):
+            values, log_weight = likelihood.natural(nuisance)
+            forms = [name.endswith("_form") for term in group.fields for name in term.priors]
+            columns.append(np.where(forms, np.floor(values), values))
+            weight += log_weight
         return np.hstack(columns), weight
+
+    def sketched(self) -> "Problem":
+        """Return a cheaper problem with rough emulator variances, or itself if the runs are few."""
+        if all(s.model.sketch is s.model for group in self.groups for s in group.sources):
+            return self
+        groups = [replace(g, sources=[s.sketched() for s in g.sources]) for g in self.groups]
+        return replace(self, groups=groups)
 
     def _split(self, x: Array) -> Iterator[tuple[Group, Likelihood, Array]]:
         start = len(self.parameters.priors)

@@ -1,7 +1,6 @@
 """An emulator's part in a likelihood: its weights and variances at the streams' settings."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +12,7 @@ from emulant.covariance.simple import LowRank
 from emulant.data.operators import LinearMap
 from emulant.emulation.blocks import BlockModel
 from emulant.emulation.emulator import Emulator, Output
-
-Pullback = Callable[[Array, Array], Array]
+from emulant.gp.process import Pullback
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +49,10 @@ class Source:
     def key(self) -> object:
         """What sources with the same weights and variances have in common."""
         return self.model, self.forced_mean, self.inflation, self.controls.tobytes()
+
+    def sketched(self) -> "Source":
+        """Return this source with the model's cheaper `sketch`."""
+        return replace(self, output=replace(self.output, model=self.model.sketch))
 
     def evaluate(self, values: Array) -> tuple[Array, Array]:
         """Return the weights (n, settings × rank) and the variances (n, blocks)."""

@@ -11,7 +11,7 @@ from emulant.arrays import Array
 from emulant.calibration.group import EMULATOR, Group
 from emulant.calibration.likelihood import Likelihood
 from emulant.calibration.reduction import Reduction
-from emulant.calibration.table import over_scales, scale_grid
+from emulant.calibration.states import over_scales, scale_grid
 
 DRAWS = 512
 

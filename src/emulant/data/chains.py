@@ -18,7 +18,7 @@ from emulant.errors import InputError, unknown, warn
 from emulant.priors import Joint
 from emulant.sampling import Estimate, Progress, Proposal, Stopping, rounded
 from emulant.sampling.chains import CHAINS, LEAST_DRAWS, Chains, run_chains
-from emulant.sampling.target import Gradient, LogDensity, Tally, Target, around
+from emulant.sampling.target import Approximation, Gradient, LogDensity, Tally, Target, around
 
 ESTIMATES = {
     "mean": "mean",
@@ -95,6 +95,7 @@ def sample_posterior(
     gradient: Gradient | None = None,
     nuisance: Collection[str] = (),
     near: Array | None = None,
+    approximation: Approximation | None = None,
     stopping: Stopping | None = None,
     checkpoint: str | PathLike[str] | None = None,
     progress: Progress | None = None,
@@ -115,6 +116,9 @@ def sample_posterior(
         the likelihood may step in them, and its gradient along them is not used.
     near
         Values (p,) around which to start, in place of the priors. It may be the only mode found.
+    approximation
+        A much cheaper log likelihood and its gradient (or None), as a pair. If it proves close, it
+        proposes the moves, and the exact one accepts or rejects them.
 
     Returns
     -------
@@ -134,7 +138,7 @@ def sample_posterior(
         raise unknown("parameter", name, names)
     prior = Joint(priors.values())
     columns = [i for i, name in enumerate(names) if name in nuisance]
-    target = Target.posterior(log_likelihood, gradient, prior, columns)
+    target = Target.posterior(log_likelihood, gradient, prior, columns, approximation)
     if near is not None:
         scores = prior.scores(np.asarray(near, float))
         target = target.near(np.r_[scores[columns], np.delete(scores, columns)])

@@ -1,6 +1,6 @@
 """The one model behind every emulator, on plain arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,9 @@ from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 from emulant.emulation.space import Space
 from emulant.gp.process import GaussianProcess, Pullback
+from emulant.gp.sketch import Sketch
+
+MANY_RUNS = 700  # From here on, the variances take most of the time of a prediction.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,14 @@ class BlockModel:
         """T_b for each block."""
         rows = np.split(self.loadings, self._ends)
         return tuple(b.covariance or LowRank(r) for b, r in zip(self.blocks, rows, strict=False))
+
+    @cached_property
+    def sketch(self) -> "BlockModel":
+        """A cheaper model with the same mean and rough variances, or itself if the runs are few."""
+        if all(len(block.process.inputs) < MANY_RUNS for block in self.blocks):
+            return self
+        blocks = tuple(replace(block, process=Sketch(block.process)) for block in self.blocks)
+        return replace(self, blocks=blocks)
 
     def weights(self, inputs: Array) -> Array:
         """Return w, with shape (n, rank). It costs much less than `evaluate`."""

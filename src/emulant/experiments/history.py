@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -161,11 +162,13 @@ def _plausible(
     """
     first = waves[0]
 
-    def log_weight(x: Array) -> Array:
+    def log_weight(waves: tuple[Problem, ...], x: Array) -> Array:
         excess = np.maximum(implausibility(waves, x) - cutoff, 0)
         return np.asarray(first.parameters.log_odds(x) - STEEPNESS * excess)
 
-    target = Target.posterior(log_weight, None, Joint(first.priors.values()))
+    sketches, prior = tuple(wave.sketched() for wave in waves), Joint(first.priors.values())
+    rough = (partial(log_weight, sketches), None) if sketches != waves else None
+    target = Target.posterior(partial(log_weight, waves), None, prior, approximation=rough)
     chains = run_chains(target, stopping=Stopping(precision=0.3, max_draws=BUDGET), rng=rng)
     draws = chains.draws[:, :: 1 + chains.draws.shape[1] // 512]
     inside = np.array([implausibility(waves, chain) <= cutoff for chain in draws])

@@ -58,7 +58,7 @@ class GaussianProcess:
         white = self._whiten(self._cross(features))
         joint = KERNELS[self.hyper.kernel].value(lift_left(points) @ lift_right(points))
         joint += trend @ trend.T - white @ white.T
-        joint[np.diag_indices_from(joint)] += 0 if forced_mean else self.hyper.nugget
+        joint[np.diag_indices_from(joint)] += 0 if forced_mean else self._nugget
         joint *= self.scale * np.outer(features.amplitude, features.amplitude)
         for gap, sd, _ in (each.profile(inputs) for each in self.levels):
             joint += np.outer(sd, sd) * (gap[:, None] == gap)
@@ -77,8 +77,7 @@ class GaussianProcess:
 
         def pullback(d_mean: Array, d_variance: Array) -> Array:
             d_unit = 2 * self.scale * d_variance[:, None] * amplitude**2
-            solved = blas.dtrmm(1.0, self._whitener, white.T, lower=1, trans_a=1).T
-            d_cross = (amplitude * d_mean) @ self.alpha.T - d_unit * solved
+            d_cross = (amplitude * d_mean) @ self.alpha.T - d_unit * self._unwhiten(white)
             d_trend = (d_cross @ self.run_trend + d_unit * trend / amplitude) / amplitude
             d_log_amplitude = (
                 (d_mean * mean).sum(1) + 2 * d_variance * variance - (d_trend * trend).sum(1)
@@ -109,13 +108,21 @@ class GaussianProcess:
         white = self._whiten(cross)
         prior = 1 + np.vecdot(features.trend, features.trend) / amplitude**2
         unit = np.maximum(prior - np.vecdot(white, white), 0)
-        unit += 0 if forced_mean else self.hyper.nugget
+        unit += 0 if forced_mean else self._nugget
         return mean, self.scale * amplitude**2 * unit, white
 
     def _whiten(self, cross: Array) -> Array:
         """Return cross L⁻ᵀ in place. The inverse of the covariance itself would lose accuracy."""
         white: Array = blas.dtrmm(1.0, self._whitener, cross.T, lower=1, overwrite_b=1)
         return white.T
+
+    def _unwhiten(self, white: Array) -> Array:
+        """Return white L⁻¹."""
+        return np.asarray(blas.dtrmm(1.0, self._whitener, white.T, lower=1, trans_a=1).T)
+
+    @property
+    def _nugget(self) -> float:
+        return self.hyper.nugget
 
     @cached_property
     def _runs(self) -> Features:

@@ -3,20 +3,21 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+from scipy.special import softmax
 
-from emulant.arrays import Array, Seed
+from emulant.arrays import Array, Seed, evenly
 from emulant.errors import InputError
 from emulant.parallel import one_thread
 from emulant.sampling.checkpoints import Run
 from emulant.sampling.estimates import Estimate
 from emulant.sampling.kernels import Adaptive, Proposal
-from emulant.sampling.moves import Trace
+from emulant.sampling.moves import Trace, independent
 from emulant.sampling.stopping import Marginal, Stopping
 from emulant.sampling.target import Target
 from emulant.sampling.tempering import log_evidence, temper, train
@@ -95,14 +96,23 @@ class _Driver:
             blank = own[0] if own else Adaptive.blank(self.target)
             return Run.load(self.path, blank, self.target, self.rng)
         if own:
-            first = Trace(own[1][None], self.target.log_density(own[1])[None])
-            return Run(own[0], [first], FIRST_ROUND)
-        kernel, population = temper(self.target, self.proceed, self.rng)
-        kernel, (z, log_density, _) = train(self.target, kernel, population, self.proceed, self.rng)
-        some = self.rng.permutation(z.shape[1])[:CHAINS]
+            return Run(own[0], [Trace.at(self.target, own[1])], FIRST_ROUND)
+        seen = self.target.rough or self.target
+        kernel, population = temper(seen, self.proceed, self.rng)
+        if seen is not self.target and not self.is_close(population):
+            seen = self.target
+            kernel, population = temper(seen, self.proceed, self.rng)
+        kernel, population = train(seen, kernel, population, self.proceed, self.rng)
+        first = Trace.at(self.target, self.rng.permutation(population.z[-1])[:CHAINS])
+        kernel = replace(kernel, delayed=seen is not self.target)
         spent = self.target.tally.evaluations // CHAINS
-        first = Trace(z[-1:, some], log_density[-1:, some])
         return Run(kernel, [first], 2 * FIRST_ROUND, spent, spent)
+
+    def is_close(self, population: Trace) -> bool:
+        """Return whether draws of the rough target, reweighted, would serve for the exact one."""
+        z, rough = (evenly(part[-1], 256) for part in population[:2])
+        weights = softmax(self.target.log_density(z) - rough)
+        return bool(len(z) * weights @ weights < 2)
 
     def proceed(self, stage: str, fraction: float) -> bool:
         self.progress(stage, fraction)
@@ -128,6 +138,9 @@ class _Driver:
         self.progress("sampling", 1.0)
         evidence = Estimate(math.nan, math.nan)
         if isinstance(run.kernel, Adaptive):
+            if run.kernel.delayed:  # Its own proposals saw only the rough target.
+                fresh = independent(self.target, run.kernel.mixture, kept, 128, self.rng)
+                kept = kept._replace(tried=fresh.tried)
             evidence = log_evidence(kept, run.kernel.mixture)
         offset = self.target.offset(kept.z.reshape(-1, self.target.p)).reshape(n, -1)
         name, density = run.kernel.name, (kept.log_density - offset).T

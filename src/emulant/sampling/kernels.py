@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -44,6 +45,9 @@ class Adaptive:
     It takes `jumps` independent proposals, `walks` local steps of this `size` and a shift for each
     nuisance, all `repeats` times, and then `glides` Hamiltonian steps with this `angle`. One draw
     in `thin` is kept. `memory` holds the points that the mixture was fitted to, as folds (3, n, p).
+
+    If `delayed`, the moves see only the target's rough form, and the exact density then accepts or
+    rejects where they end (delayed acceptance).
     """
 
     mixture: Mixture
@@ -55,6 +59,7 @@ class Adaptive:
     walks: int = 1
     glides: int = 0
     thin: int = 1
+    delayed: bool = False
 
     @classmethod
     def blank(cls, target: Target) -> Self:
@@ -71,21 +76,28 @@ class Adaptive:
         return 1 + GRADIENT_COST * moves.kicks(self.angle)
 
     def sweep(self, target: Target, last: Trace, rng: np.random.Generator) -> tuple[Trace, int]:
-        traces, shifts = [last], len(target.nuisance)
-        cycle = self.repeats * (self.jumps + self.walks + shifts) + self.glides
-        cycles = math.ceil(self.thin / cycle)
-        for _ in range(cycles):
-            for _ in range(self.repeats):
-                traces.append(moves.independent(target, self.mixture, traces[-1], self.jumps, rng))
-                for _ in range(self.walks):
-                    traces.append(moves.local(target, self.mixture, traces[-1], self.size, rng))
-                for _ in range(shifts):
-                    traces.append(moves.shift(target, self.mixture, traces[-1], rng))
-            for _ in range(self.glides):
-                traces.append(moves.hamiltonian(target, self.mixture, traces[-1], self.angle, rng))
+        plan, steps = self._plan(len(target.nuisance))
+        seen, traces = target, [last]
+        if self.delayed and target.rough:  # A random order makes the whole sweep reversible.
+            seen, plan = target.rough, [plan[i] for i in rng.permutation(len(plan))]
+            traces = [Trace.at(seen, last.z[-1])]
+        for move in plan:
+            traces.append(move(seen, self.mixture, traces[-1], rng=rng))
         z, log_density, tried = Trace.join(traces[1:])
+        if seen is not target:
+            bias = traces[0].log_density[0] - log_density[-1]
+            return moves.accept(last, z[-1], target.log_density(z[-1]), bias, rng), steps
         kept = np.arange((len(z) - 1) % self.thin, len(z), self.thin)
-        return Trace(z[kept], log_density[kept], tried), cycles * cycle
+        return Trace(z[kept], log_density[kept], tried), steps
+
+    def _plan(self, shifts: int) -> tuple[list[Callable[..., Trace]], int]:
+        """Return the moves of a sweep, which makes at least one draw, and their number of steps."""
+        cheap: list[Callable[..., Trace]] = [partial(moves.independent, steps=self.jumps)]
+        cheap += [partial(moves.local, size=self.size)] * self.walks + [moves.shift] * shifts
+        cycle = cheap * self.repeats + [partial(moves.hamiltonian, angle=self.angle)] * self.glides
+        steps = len(cycle) + self.repeats * (self.jumps - 1)
+        cycles = math.ceil(self.thin / steps)
+        return cycle * cycles, steps * cycles
 
     def walk(self, target: Target, last: Trace, rng: np.random.Generator) -> tuple[Self, Trace]:
         """Take a local step, and steer its size towards an acceptance rate of 0.35."""
@@ -108,8 +120,9 @@ class Adaptive:
         new = folds(z[resample(emphasis, rng)])
         memory = np.concatenate([self.memory[:, :: 1 + self.memory.shape[1] // most], new], 1)
         some = rng.permutation(trace.z.shape[1])[:32]
-        last = Trace(trace.z[-1:, some], trace.log_density[-1:, some])
-        return replace(self, mixture=fit(memory), memory=memory)._tuned(target, last, rng)
+        seen = target.rough if self.delayed and target.rough else target
+        last = Trace.at(seen, trace.z[-1, some])
+        return replace(self, mixture=fit(memory), memory=memory)._tuned(seen, last, rng)
 
     def _tuned(self, target: Target, last: Trace, rng: np.random.Generator) -> Self:
         """Try the moves, and share the work by the distance that each moves for its cost.
@@ -132,7 +145,7 @@ class Adaptive:
             jumps, walks = min(jumps, _count(work, 15)), 1
             repeats = _count(work / (jumps + 1), 256)
             steps, moved = repeats * (jumps + 1) + 1, repeats * (jumps * jump + walk) + GLIDE
-        thin = _count(steps / moved - 0.5, 256)
+        thin = max(_count(steps / moved - 0.5, 256), steps * self.delayed)
         return replace(
             kernel, repeats=repeats, jumps=jumps, walks=walks, glides=int(gliding), thin=thin
         )

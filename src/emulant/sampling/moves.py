@@ -24,6 +24,11 @@ class Trace(NamedTuple):
     tried: Array = np.empty(0)
 
     @classmethod
+    def at(cls, target: Target, z: Array) -> "Trace":
+        """Return one step of chains that stand at `z` (chain, p)."""
+        return cls(z[None], target.log_density(z)[None])
+
+    @classmethod
     def join(cls, traces: Sequence["Trace"]) -> "Trace":
         """Return the traces one after another."""
         return cls(*map(np.concatenate, zip(*traces, strict=True)))
@@ -60,7 +65,7 @@ def local(
     target: Target, mixture: Mixture, last: Trace, size: float, rng: np.random.Generator
 ) -> Trace:
     """Take one step near the current point, shaped by the mixture there. Nuisances stay fixed."""
-    old, free = last.z[-1], np.arange(target.p) >= len(target.nuisance)
+    old, free = last.z[-1], target.free
     sizes = np.minimum(size * rng.lognormal(0, 0.7, (len(old), 1)), 1) * free
     z = np.where(free, mixture.nudge(old, sizes, rng), old)
     before, after = mixture.logpdf(np.concatenate([old, z])).reshape(2, -1)
@@ -94,13 +99,12 @@ def hamiltonian(
     centre, factor = mixture.means[-1], mixture.factors[-1]
     position = (last.z[-1] - centre) @ mixture.inverses[-1].T
     momentum = rng.standard_normal(position.shape)
-    free = np.arange(target.p) >= len(target.nuisance)
-    angles = angle * rng.uniform(0.3, 1.4, (len(position), 1)) * free
+    angles = angle * rng.uniform(0.3, 1.4, (len(position), 1)) * target.free
     phase, half_turn = position + 1j * momentum, np.exp(-0.5j * angles)
     for _ in range(kicks(angle)):
         phase *= half_turn
         force = target.slope(centre + phase.real @ factor.T) @ factor + phase.real
         phase.imag += angles * np.where(abs(force) < 1e6, force, 0)  # Zero where it is undefined.
         phase *= half_turn
-    z = np.where(free, centre + phase.real @ factor.T, last.z[-1])
+    z = np.where(target.free, centre + phase.real @ factor.T, last.z[-1])
     return accept(last, z, target.log_density(z), (momentum**2 - phase.imag**2).sum(1) / 2, rng)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from emulant.errors import InputError
 from emulant.sampling.estimates import Estimate, mean, quantiles, split_rhat
 
 RHAT_LIMIT = 1.007  # A margin below the customary 1.01, which the rank version must also meet.
+THIN_TAIL = 0.5  # A tail is thin below this share of a normal's density at the same probability.
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Marginal:
     upper: Estimate
     sd: float
     rhat: float
+    tails: tuple[Estimate, Estimate]  # The shares of the draws beyond the two ends.
 
     @classmethod
     def of(cls, draws: Array, probability: float) -> "Marginal":
@@ -30,7 +33,8 @@ class Marginal:
         draws = np.ascontiguousarray(draws)
         tail = (1 - probability) / 2
         lower, median, upper = quantiles(draws, [tail, 0.5, 1 - tail])
-        return cls(mean(draws), lower, median, upper, float(draws.std()), split_rhat(draws))
+        sd, tails = float(draws.std()), (mean(draws <= lower.value), mean(draws >= upper.value))
+        return cls(mean(draws), lower, median, upper, sd, split_rhat(draws), tails)
 
     @property
     def ess(self) -> float:
@@ -81,8 +85,18 @@ class Stopping:
         """
         factors = []
         for i, marginal in enumerate(marginals):
-            ends = () if i in nuisance else (marginal.lower, marginal.upper)
-            widest = max(self.factor(each, marginal.sd) for each in (marginal.mean, *ends))
+            ends = [] if i in nuisance else self._ends(marginal)
+            widest = max([self.factor(marginal.mean, marginal.sd), *ends])
             disagreement = (marginal.rhat**2 - 1) / (RHAT_LIMIT**2 - 1)
             factors.append(math.inf if math.isnan(disagreement) else max(widest, disagreement))
         return np.array(factors)
+
+    def _ends(self, marginal: Marginal) -> list[float]:
+        """Return the multiple for each end. In a thin tail, its probability counts instead.
+
+        There the end moves far for a small change of probability, and no affordable run pins it.
+        """
+        density = THIN_TAIL * NormalDist().pdf(NormalDist().inv_cdf((1 + self.probability) / 2))
+        by_value = [self.factor(end, marginal.sd) for end in (marginal.lower, marginal.upper)]
+        by_probability = [self.factor(tail, density) for tail in marginal.tails]
+        return list(map(min, by_value, by_probability)) if self.relative else by_value

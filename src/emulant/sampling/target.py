@@ -14,6 +14,8 @@ LogDensity: TypeAlias = Callable[[Array], Array]
 """Maps points (n, p) to their log densities (n,), up to a constant."""
 Gradient: TypeAlias = Callable[[Array], tuple[Array, Array]]
 """Maps points (n, p) to their log densities (n,) and the gradients of those (n, p)."""
+Approximation: TypeAlias = tuple[LogDensity, Gradient | None]
+"""A cheaper log density that is close to the exact one, and its gradient if that is known."""
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Target:
 
     `offset(z)` is what the density adds to the user's function. Tempering starts from a standard
     Student-t distribution over z with this `freedom`. The values' `nuisance` columns come first in
-    z, and the density may step in them.
+    z, and the density may step in them. `rough` is a cheaper target that is close to this one.
     """
 
     p: int
@@ -69,6 +71,7 @@ class Target:
     freedom: float
     tally: Tally
     nuisance: Sequence[int] = ()
+    rough: "Target | None" = None
 
     @classmethod
     def posterior(
@@ -77,9 +80,12 @@ class Target:
         gradient: Gradient | None,
         prior: Joint,
         nuisance: Sequence[int] = (),
+        approximation: Approximation | None = None,
+        tally: Tally | None = None,
     ) -> "Target":
         """Return a log likelihood plus its priors, over the priors' scores."""
-        tally, p = Tally(), len(prior.priors)
+        tally, p = tally or Tally(), len(prior.priors)
+        rough = approximation and cls.posterior(*approximation, prior, nuisance, None, tally)
         order = [*nuisance, *(i for i in range(p) if i not in nuisance)]
         back = np.argsort(order)
 
@@ -101,7 +107,7 @@ class Target:
             return np.asarray(own + slopes * tally.slopes(gradient, x))[:, order]
 
         known = slope if gradient and len(nuisance) < p else None
-        return cls(p, log_density, known, values, offset, 20 + 4 * p, tally, nuisance)
+        return cls(p, log_density, known, values, offset, 20 + 4 * p, tally, nuisance, rough)
 
     @classmethod
     def affine(
@@ -125,10 +131,17 @@ class Target:
 
         return cls(len(centre), log_density, slope if gradient else None, values, offset, 4, tally)
 
+    @property
+    def free(self) -> Array:
+        """Marks the columns of z that are no nuisance."""
+        return np.arange(self.p) >= len(self.nuisance)
+
     def near(self, centre: Array) -> "Target":
         """Return the same density, with tempering starting from a small cloud around `centre`."""
-        free = np.arange(self.p) >= len(self.nuisance)
-        scale, centre = np.where(free, _reach(self.log_density, centre), 1), centre * free
+        scale = np.where(self.free, _reach(self.log_density, centre), 1)
+        return self._moved(centre * self.free, scale)
+
+    def _moved(self, centre: Array, scale: Array) -> "Target":
         volume = np.log(scale).sum()
 
         def slope(z: Array) -> Array:
@@ -141,6 +154,7 @@ class Target:
             slope=slope if self.slope else None,
             values=lambda z: self.values(centre + scale * z),
             offset=lambda z: self.offset(centre + scale * z) + volume,
+            rough=self.rough and self.rough._moved(centre, scale),
         )
 
     def base(self, z: Array) -> Array:

@@ -1,0 +1,135 @@
+"""A quadrature over the scales and shapes of sampled error terms, fine where the posterior is.
+
+The emulator's weights at draws from the prior, taken as normal, give each state a rough evidence.
+The states are placed by a blend of its powers, and weighted back to the prior.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import logsumexp, softmax
+
+from emulant.arrays import Array
+from emulant.calibration.likelihood import Likelihood
+from emulant.calibration.reduction import Reduction
+from emulant.priors import Joint, Prior
+from emulant.sampling.mixture import Mixture, fit, folds, resample
+
+STATES, SCALES = 1024, 256
+POWERS = {1.0: 0.5, 0.3: 0.12, 0.03: 0.06, 0.0: 0.06}  # The share of states for each power.
+ROUNDS, TRIALS = 12, 768
+ENOUGH, TOO_FEW = 600, 100  # Effective states, at which a search ends and below which it fails.
+
+
+class States(NamedTuple):
+    """The error terms' `values` (STATES, q), their `log_weights`, and their rough log evidence."""
+
+    values: Array
+    log_weights: Array
+    evidence: Array
+
+
+def on_grid(reduction: Reduction, weights: Array, variances: Array) -> States:
+    """Choose among all the shapes and scales of one term.
+
+    Some states follow the draws' own likelihood, which sees a misfit to a curved model.
+    """
+    (term,) = reduction.fields
+    scales, masses = scale_grid(term.scale)
+    spread = signal(reduction, weights)
+    evidence = _grid_evidence(reduction, weights.mean(0)[None], spread, variances, scales)
+    direct = _grid_evidence(reduction, weights, spread[:0], variances, scales)
+    log_prior = np.log(masses / len(evidence)) + 0 * evidence
+    chosen, log_weights = _placed(log_prior.ravel(), evidence.ravel(), direct.ravel())
+    shapes, steps = np.divmod(chosen, len(scales))
+    within = np.arange(1, STATES + 1) * 2**0.5 % 1
+    step = (scales[-1] / scales[0]) ** (1 / (SCALES - 1))
+    values = term.values(scales[steps] * step ** (within - 0.5), shapes, within)
+    return States(values, log_weights, evidence.ravel()[chosen])
+
+
+def by_search(reduction: Reduction, weights: Array, variances: Array) -> States | None:
+    """Find the states of several terms by adaptive importance sampling, or else return None."""
+    spread = _covariance(reduction, signal(reduction, weights), variances)
+    rough = Likelihood(replace(reduction, blocks=spread[None] - np.eye(reduction.count)))
+    moments = np.tile(weights.mean(0), (TRIALS, 1)), np.ones((TRIALS, 1))
+    prior, rng, count = Joint(rough.priors.values()), np.random.default_rng(0), len(rough.priors)
+    proposals, z, evidence = [Mixture.standard(count, 100)], np.empty((0, count)), np.empty(0)
+    for _ in range(ROUNDS):
+        z = np.vstack([z, proposals[-1].draw(TRIALS, rng)])
+        values = prior.values(z)
+        evidence = np.r_[evidence, rough(*moments, values[-TRIALS:])]
+        proposed = logsumexp([proposal.logpdf(z) for proposal in proposals], axis=0)
+        log_prior = prior.score_logpdf(z, values).sum(1) - proposed - np.log(TRIALS)
+        tempered = log_prior + np.r_[np.geomspace(1, 1e-8, 80), 0][:, None] * evidence
+        effective = 1 / (softmax(tempered, axis=1) ** 2).sum(1)
+        if effective[0] > ENOUGH:
+            break
+        steepest = tempered[np.argmax(effective > min(20 * count, effective.max() / 2))]
+        proposals.append(fit(folds(z[resample(steepest, rng)]), most=4))
+    if effective[0] < TOO_FEW:
+        return None
+    chosen, log_weights = _placed(log_prior, evidence, evidence)
+    return States(values[chosen], log_weights, evidence[chosen])
+
+
+def scale_grid(scale: float | Prior) -> tuple[Array, Array]:
+    """Return a geometric grid of scales, and the prior's mass around each."""
+    if not isinstance(scale, Prior):
+        return np.array([scale]), np.ones(1)
+    low, high = scale.quantile([1e-7, 1 - 1e-7])
+    edges = np.geomspace(max(low, 1e-12 * high), high, SCALES + 1)
+    masses = np.diff(np.r_[0, scale.cdf(edges[1:])])
+    return np.sqrt(edges[1:] * edges[:-1]), np.maximum(masses, 1e-300)
+
+
+def over_scales(field: Array, scales: Array, residuals: Array) -> Array:
+    """Return log N(r; 0, I + s² K), less its constant, with shape (scales, residuals)."""
+    values, axes = np.linalg.eigh(field)
+    variance = 1 + np.outer(scales**2, values.clip(0))
+    squares = (1 / variance) @ ((residuals @ axes) ** 2).T
+    return np.asarray(-0.5 * (squares + np.log(variance).sum(1)[:, None]))
+
+
+def signal(reduction: Reduction, weights: Array) -> Array:
+    """Return a factor of the covariance that the parameters give the moved sums."""
+    return np.asarray((weights - weights.mean(0)) @ reduction.loadings / np.sqrt(len(weights)))
+
+
+def whitening(reduction: Reduction, factor: Array, variances: Array) -> Array:
+    """Return the (m, m) map that whitens the fixed noise, the blocks and a factor together."""
+    k, result = reduction.count, np.eye(len(reduction.data))
+    root = np.linalg.cholesky(_covariance(reduction, factor, variances))
+    result[:k, :k] = solve_triangular(root, np.eye(k), lower=True)
+    return result
+
+
+def _covariance(reduction: Reduction, factor: Array, variances: Array) -> Array:
+    unit = np.eye(reduction.count)
+    total = unit + factor.T @ factor + np.tensordot(variances, reduction.blocks, 1)
+    return np.asarray(total * (1 + 1e-12 * unit))
+
+
+def _grid_evidence(
+    reduction: Reduction, weights: Array, factor: Array, variances: Array, scales: Array
+) -> Array:
+    """Return the log likelihood (shapes, scales), at the best normal about a row of `weights`."""
+    white = whitening(reduction, factor, variances)
+    residuals = np.tile(reduction.data, (len(weights), 1))
+    residuals[:, : reduction.count] -= weights @ reduction.loadings
+    residuals, shapes = residuals @ white.T, range(math.prod(reduction.fields[0].counts))
+    fields = (white @ reduction.shape(0, shape) @ white.T for shape in shapes)
+    return np.array([over_scales(field, scales, residuals).max(1) for field in fields])
+
+
+def _placed(log_prior: Array, evidence: Array, direct: Array) -> tuple[Array, Array]:
+    """Return a stratified choice of candidates, and the log weights that lead back to the prior."""
+    blend = (1 - sum(POWERS.values())) * softmax(log_prior + direct)
+    for power, share in POWERS.items():
+        blend += share * softmax(log_prior + power * evidence)
+    strata = (np.arange(STATES) + np.arange(1, STATES + 1) * (5**0.5 - 1) / 2 % 1) / STATES
+    chosen = np.searchsorted(np.cumsum(blend), strata * blend.sum())
+    return chosen, log_prior[chosen] - np.log(blend[chosen])
