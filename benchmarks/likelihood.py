@@ -1,6 +1,5 @@
 """The likelihood's cost against the number of observations, and the cost of sampling its errors."""
 
-import time
 import tracemalloc
 import warnings
 
@@ -21,26 +20,17 @@ def noisy(ensemble, sd):
     return em.fit(ensemble.drop_isel(run=INSIDE)), name, observed
 
 
-def seconds(function, repeats=1):
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        result = function()
-        times.append(time.process_time() - start)
-    return min(times), result
-
-
 def costs():
     emulator, name, whole = noisy(common.waves(150, 8, (400, 250)), 0.05)
     for discrepancy in (None, "auto"):
         for observed in (whole[::10, ::10], whole):
             stream = em.Stream(name, observed, sd=0.05, discrepancy=discrepancy)
             tracemalloc.start()
-            setup, problem = seconds(lambda s=stream: em.Problem.of(emulator, s).tabulated())
+            setup, problem = common.timed(lambda s=stream: em.Problem.of(emulator, s).tabulated())
             peak = tracemalloc.get_traced_memory()[1] / 1e6
             tracemalloc.stop()
-            x = np.column_stack([prior.sample(256, 0) for prior in problem.priors.values()])
-            call = seconds(lambda p=problem, x=x: p.log_likelihood(x), 30)[0]
+            x = problem.joint.sample(256, 0)
+            call = common.timed(lambda p=problem, x=x: p.log_likelihood(x), 30)[0]
             yield str(discrepancy), f"{observed.size:,}", setup, peak, 1e6 * call / len(x)
 
 
@@ -53,14 +43,16 @@ def rates():
             "fixed": {"errors": em.Correlated(sd, ranges)},
             "sampled": {"errors": em.Correlated()},
             "default discrepancy": {"discrepancy": "auto"},
+            "fixed, and the default": {"errors": em.Correlated(sd, ranges), "discrepancy": "auto"},
+            "sampled, and the default": {"errors": em.Correlated(), "discrepancy": "auto"},
         }
         truth = em.Stream(name, observed, sd=0, discrepancy=None, **terms["fixed"])
         (part, _) = em.Problem.of(emulator, truth).groups[0].noise["correlated"]
         observed += part.draw(1, np.random.default_rng(1)).reshape(observed.shape)
         for label, term in terms.items():
             stream = em.Stream(name, observed, sd=sd, **{"discrepancy": None} | term)
-            setup = seconds(lambda e=emulator, s=stream: em.Problem.of(e, s).tabulated())[0]
-            total, result = seconds(lambda e=emulator, s=stream: em.calibrate(e, s, rng=0))
+            setup = common.timed(lambda e=emulator, s=stream: em.Problem.of(e, s).tabulated())[0]
+            total, result = common.timed(lambda e=emulator, s=stream: em.calibrate(e, s, rng=0))
             ess = float(em.diagnose(result)["ess_bulk"].min())
             yield key, label, setup, total, ess / total
 

@@ -17,8 +17,8 @@ TRUTHS = 16
 
 def rows(study, emulator, streams):
     priors = em.Problem.of(emulator, streams, study.priors).parameters.priors
-    expected = em.screen(emulator, streams, study.priors, rng=0)
-    local = em.screen(emulator, streams, study.priors, at=study.truth)
+    expected = em.screen(emulator, streams, study.priors, at="priors", rng=0)
+    local = em.screen(emulator, streams, study.priors, rng=0)
 
     def narrowing(experiments):
         variances = []
@@ -35,7 +35,7 @@ def rows(study, emulator, streams):
 
     rng = np.random.default_rng(0)
     truths = qmc.Sobol(len(priors), rng=rng).random(TRUTHS)
-    yield "Screening, at the demo's truth", *local.narrowing.values
+    yield "Screening of the demo", *local.narrowing.values
     yield "Calibration of the demo", *narrowing([streams])
     yield "Screening, over the priors", *expected.narrowing.values
     yield f"Calibration, over {TRUTHS} truths from the priors", *narrowing(map(experiment, truths))

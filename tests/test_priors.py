@@ -79,3 +79,8 @@ def test_accepts_scipys_newer_classes():
 def test_refusals(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+def test_a_misspelt_argument_gets_the_valid_ones():
+    with pytest.raises(InputError, match=r"normal prior called 'sigma'.*mean, sd"):
+        pr.from_dict({"kind": "normal", "mean": 5, "sigma": 2})

@@ -9,6 +9,6 @@ Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | None
 
 
-def evenly(rows: Array, most: int) -> Array:
+def evenly(rows: Array, most: int = 256) -> Array:
     """Return up to `most` evenly spaced rows, from the first to the last."""
     return np.take(rows, np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int), axis=0)

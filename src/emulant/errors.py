@@ -31,11 +31,11 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> InputError:
     return InputError(f"There is no {kind} {name!r}.{hint} The choices are: {choices}.")
 
 
-def warn(doubts: Iterable[str]) -> str:
-    """Issue each doubt as a warning, and return them one to a line for `attrs["warnings"]`."""
+def warn(doubts: Iterable[str], *issued: str) -> str:
+    """Issue each doubt as a warning. Return them one to a line, after those already `issued`."""
     doubts, frame, level = list(doubts), inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith(("emulant.", "contextlib")):
         frame, level = frame.f_back, level + 1  # Point at the user's line, not at ours.
     for doubt in doubts:
         warnings.warn(doubt, EmulantWarning, stacklevel=level)
-    return "\n".join(doubts)
+    return "\n".join(filter(None, [*issued, *doubts]))

@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 from scipy.special import softmax
+from scipy.stats import qmc
 
 import emulant as em
 from emulant.calibration.sites import Axis, interpolation, knots
@@ -56,7 +57,7 @@ def test_the_observations_layout_does_not_matter(ensemble, observed):
     first, second = (
         em.Problem.of(emulator, em.Stream("y", o, sd=0.05)) for o in (observed, turned)
     )
-    x = np.column_stack([prior.sample(5, 0) for prior in first.priors.values()])
+    x = first.joint.sample(5, 0)
     assert "y_discrepancy_range_space" in first.names
     assert_allclose(first.log_likelihood(x), second.log_likelihood(x), rtol=1e-6)
 
@@ -168,9 +169,53 @@ def test_a_misfit_to_a_curved_model_gets_the_states_that_it_needs():
 
     runs = xr.Dataset({"y": (("run", "t"), model(a[:, None]))}, {"a": ("run", a), "t": t})
     blend = (model(0.2) + model(0.8)) / 2 + np.random.default_rng(0).normal(0, 0.02, 40)
-    fast = em.Problem.of(
-        em.fit(runs), em.Stream("y", xr.DataArray(blend, {"t": t}), sd=0.02)
-    ).tabulated()
-    states = np.column_stack([np.full(1024, 0.5), (np.arange(1024) + 0.5) / 1024])
-    shares = softmax(fast.log_likelihood(states))
-    assert 1 / np.sum(shares**2) > 50
+    emulator, stream = em.fit(runs), em.Stream("y", xr.DataArray(blend, {"t": t}), sd=0.02)
+    problem = em.Problem.of(emulator, stream)
+    uniform = qmc.Sobol(len(problem.names), rng=0).random(2**14)
+    points = problem.joint.quantile(uniform)
+    shares = softmax(problem.log_likelihood(points))
+    draws = em.calibrate(emulator, stream, **QUICK)["posterior"]
+    for column, name in enumerate(["a", "y_discrepancy_scale"]):
+        assert abs(draws[name].mean() - shares @ points[:, column]) < 0.25 * draws[name].std()
+    assert len(np.unique(draws["y_discrepancy_scale"])) > 100
+
+
+def test_the_runs_own_noise_is_not_taken_for_information():
+    """A discrepancy in the shape of the parameter's effect leaves nothing to learn."""
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 600)
+    a = rng.random(40)
+    runs = a[:, None] + rng.normal(0, 0.3, (40, 600))
+    emulator = em.fit(xr.Dataset({"y": (("run", "t"), runs)}, {"a": ("run", a), "t": t}))
+    observed = xr.DataArray(0.9 + rng.normal(0, 0.3, 600), {"t": t})
+    offset = em.Discrepancy(scale=5, ranges={"t": 1e3}, kernel="gaussian")
+
+    def fall(**options):
+        stream = em.Stream("y", observed, sd=0.01, discrepancy=offset, **options)
+        return np.ptp(em.Problem.of(emulator, stream).log_likelihood(np.array([[0.5], [0.9]])))
+
+    assert fall() < 0.5 < 3 < fall(inflation=1)
+
+
+def test_an_axis_with_a_slash_is_stored_and_units_are_inherited(ensemble, tmp_path):
+    runs = ensemble["y"].isel(lat=2, drop=True).rename(lon="m/z").assign_attrs(units="mg")
+    stream = em.Stream("y", runs.isel(run=3, drop=True).drop_attrs(), sd=0.05)
+    em.calibrate(em.fit(runs.to_dataset()), stream, **QUICK).to_netcdf(tmp_path / "posterior.nc")
+    result = xr.load_datatree(tmp_path / "posterior.nc")
+    assert "y_discrepancy_range_m_z" in result["posterior"]
+    assert result["streams/y"]["fitted"].dims == ("m_z",)
+    assert result["streams/y"]["fitted"].attrs["units"] == "mg"
+
+
+def test_many_runs_give_the_same_posterior_through_their_sketch(ensemble, observed, monkeypatch):
+    stream = em.Stream("y", observed, sd=0.05, discrepancy=None)
+    exact = em.calibrate(em.fit(ensemble), stream, rng=0)
+    monkeypatch.setattr("emulant.emulation.blocks.MANY_RUNS", 30)
+    monkeypatch.setattr("emulant.gp.sketch.RUNS", 25)
+    emulator = em.fit(ensemble)
+    problem = em.Problem.of(emulator, stream)
+    assert problem.sketched() is not problem
+    found = em.calibrate(emulator, stream, rng=1)
+    for key in ("lower", "mean", "upper"):
+        errors = [each["summary"][f"{key}_mcse"] for each in (exact, found)]
+        assert (abs(found["summary"][key] - exact["summary"][key]) < 4 * np.hypot(*errors)).all()
+    assert_allclose(found.attrs["log_evidence"], exact.attrs["log_evidence"], atol=0.1)

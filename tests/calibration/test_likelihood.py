@@ -154,6 +154,22 @@ def test_the_table_holds_the_same_likelihood_and_the_same_integral():
     assert abs(logsumexp(fast.log_likelihood(states), b=1 / 1024) - integral) < 0.1
 
 
+def test_a_table_of_two_terms_is_exact_at_its_states_and_integrates_over_them():
+    emulator, truth = toy(), [0.4, 0.6, 0.5]
+    observed = observe(emulator) + 0.3 * np.sin(xr.DataArray(TIME, dims="time"))
+    problem = problem_of(emulator, observed, sd=0.1, errors=Correlated(), discrepancy="auto")
+    fast, count = problem.tabulated(), 2**14
+    assert len(fast.nuisance) == 1
+    states = np.column_stack([np.tile(truth, (count, 1)), (np.arange(count) + 0.5) / count])
+    points, weights = fast.natural(states[::64])
+    assert_allclose(fast.log_likelihood(states[::64]) - weights, problem.log_likelihood(points))
+
+    points = problem.joint.sample(count, 0)
+    points[:, :3] = truth
+    integral = logsumexp(problem.log_likelihood(points))
+    assert abs(logsumexp(fast.log_likelihood(states)) - integral) < 0.3
+
+
 def test_streams_on_two_emulators_add_up_or_share_a_covariance():
     first, second = toy(), toy(5, 2, name="z")
     y, z = observe(first), observe(second, seed=1)

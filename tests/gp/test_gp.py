@@ -10,6 +10,7 @@ from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.kernels import KERNELS
 from emulant.gp.likelihood import Likelihood
 from emulant.gp.process import GaussianProcess
+from emulant.gp.sketch import Sketch
 
 SMOOTHNESS = {"exponential": 0.5, "matern32": 1.5, "matern52": 2.5, "matern72": 3.5}
 RNG = np.random.default_rng(0)
@@ -111,3 +112,20 @@ def test_variance_stays_smooth_with_a_tiny_nugget():
     process = GaussianProcess(replace(hyper, trend=np.ones(3)), inputs, inputs[:, :1])
     variance = process.predict(0.5 + np.linspace(0, 1e-4, 50)[:, None] * [1, 1])[1]
     assert np.ptp(variance) < 1e-3 * variance.min()
+
+
+def test_a_sketch_has_the_exact_mean_a_like_variance_and_its_own_gradient():
+    rng = np.random.default_rng(0)
+    inputs, points = rng.random((500, 6)), rng.random((50, 6))
+    hyper = Hyperparameters.stationary("matern52", np.full(6, 2.0), 1e-5)
+    whole = GaussianProcess(hyper, inputs, np.sin(inputs[:, :2]), 2.0)
+    sketch = Sketch(whole)
+    (mean, variance), (rough_mean, rough, pullback) = (
+        whole.predict(points),
+        sketch.linearise(points),
+    )
+    assert_allclose(rough_mean, mean)
+    assert abs(np.log(rough / variance)).mean() < 0.4
+    ahead, behind = (sketch.predict(points + sign * 1e-5 * np.eye(6)[2]) for sign in (1, -1))
+    expected = (ahead[0] - behind[0]).sum(1) + 1e3 * (ahead[1] - behind[1])
+    assert_allclose(pullback(1 + 0 * mean, 1e3 + 0 * rough)[:, 2], expected / 2e-5, 1e-3, 1e-4)

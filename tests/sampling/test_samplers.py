@@ -9,6 +9,7 @@ from emulant import priors as pr
 from emulant.data.chains import diagnose, sample, sample_posterior, summary
 from emulant.sampling import Proposal, Stopping, chains, mean, moves
 from emulant.sampling.mixture import fit, folds
+from emulant.sampling.stopping import Marginal
 from emulant.sampling.target import Target
 
 PRIORS = {
@@ -330,3 +331,30 @@ def test_nan_is_zero_density_and_is_reported():
 def test_refusals(call, message):
     with pytest.raises(em.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("shift", "delayed"), [(0.4, True), (5.0, False)])
+def test_an_approximation_saves_exact_evaluations_and_changes_no_estimate(shift, delayed):
+    calls = []
+
+    def exact(x):
+        calls.append(len(x))
+        return stats.norm.logpdf(1, x[:, 0])
+
+    approximation = (lambda x: stats.norm.logpdf(1 + shift, x[:, 0]), None)
+    result = sample_posterior(exact, {"a": pr.Normal(0, 1)}, approximation=approximation, rng=0)
+    table = result["summary"]
+    ends = stats.norm.ppf([0.025, 0.5, 0.975], 0.5, 0.5**0.5)
+    for key, value in zip(("lower", "mean", "upper"), ends, strict=True):
+        assert abs(table[key] - value) < 4 * table[f"{key}_mcse"]
+    assert_allclose(result.attrs["log_evidence"], stats.norm.logpdf(1, 0, 2**0.5), atol=0.03)
+    assert (sum(calls) < result.attrs["evaluations"] / 3) == delayed
+
+
+def test_an_end_in_a_thin_tail_is_judged_by_its_probability():
+    rng = np.random.default_rng(0)
+    shape = (32, 1000)
+    draws = np.where(rng.random(shape) < 0.06, rng.uniform(-1, 1, shape), 0)
+    marginals = [Marginal.of(draws + rng.normal(0, 1e-3, shape), 0.95)]
+    absolute = Stopping(precision=0.1 * draws.std(), relative=False)
+    assert Stopping().shortfalls(marginals) < 1 < absolute.shortfalls(marginals)

@@ -52,3 +52,17 @@ def test_parameters_with_large_indices_that_trade_off_are_named(emulate, combine
 def test_three_parameters_that_trade_off_only_together_are_named(emulate):
     emulator = emulate(lambda *x: np.ones((4, 3)) @ x, coords=TIME)
     assert "b trades off with a and c" in screen(emulator, stream(0.01), rng=0).advice[1].item()
+
+
+def test_screening_follows_the_observations_unless_told_to_average(emulate):
+    """The first parameter matters only where it is large."""
+    emulator = emulate(lambda a, b, c: np.array([a**6, b, 0 * c, 0 * c]), 64, (0, 1), TIME)
+
+    def narrowing(a, **options):
+        observed = xr.DataArray([a**6, 0.5, 0, 0], TIME)
+        given = em.Stream("y", observed, sd=0.05, discrepancy=None)
+        return float(screen(emulator, given, rng=0, **options).narrowing[0])
+
+    assert_allclose(narrowing(0.9), 1 - (1 + (6 * 0.9**5 / 0.05) ** 2 / 12) ** -0.5, atol=0.01)
+    assert narrowing(0.2) < 0.5
+    assert_allclose(narrowing(0.2, at="priors"), narrowing(0.9, at="priors"), atol=1e-6)

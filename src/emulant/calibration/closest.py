@@ -12,37 +12,37 @@ from emulant.calibration.problem import Problem
 TRIALS, STARTS, STEPS = 128, 4, 8
 
 
-def missed_peak(problem: Problem, draws: Array, log_likelihoods: Array) -> Array | None:
-    """Return a point away from the `draws` that fits better than most of them, if one is found."""
-    space, free = problem.parameters.space, len(problem.parameters.priors)
-    moving = np.flatnonzero([not space[name].levels for name in problem.parameters.priors])
-    if not moving.size:
-        return None
-    rng, priors = np.random.default_rng(0), list(problem.priors.values())
-    x = np.column_stack([prior.sample(TRIALS, rng) for prior in priors])
-    x[:, free:] = [prior.quantile(0.02) for prior in priors[free:]]  # Small error terms.
+def best_fits(problem: Problem) -> Array:
+    """Return a few points at which least squares ends, with small error terms and normal priors."""
+    x, free = problem.joint.sample(TRIALS, 0), len(problem.parameters.priors)
+    moving = np.isin(problem.names, problem.parameters.numbers)
+    ends = problem.joint.quantile(np.outer([0.001, 0.999, 0.02], np.ones(len(moving))))
+    x[:, free:] = ends[2, free:]
     misfit = sum(
         each.split(weights, np.tile(np.median(variances, axis=0), (TRIALS, 1)), nuisance)[0]
         for _, each, (weights, variances, nuisance) in problem.evaluate(x)
     )
-    sd, x = x[:, moving].std(0), x[np.argsort(misfit)[:STARTS]]
-    ends = np.transpose([priors[i].quantile([1e-3, 1 - 1e-3]) for i in moving])
-    for _ in range(STEPS):
-        x[:, moving] = np.clip(x[:, moving] + sd * _step(problem, x, moving, sd), *ends)
-    seen, heights = draws[:, moving], problem.log_likelihood(x)
-    beyond = np.maximum(seen.min(0) - x[:, moving], x[:, moving] - seen.max(0)) > seen.std(0)
-    heights[~beyond.any(1)] = -np.inf
+    centre, sd, x = x[:, moving].mean(0), x[:, moving].std(0), x[np.argsort(misfit)[:STARTS]]
+    for _ in range(STEPS * moving.any()):
+        step = _step(problem, x, np.flatnonzero(moving), centre, sd)
+        x[:, moving] = np.clip(x[:, moving] + sd * step, *ends[:2, moving])
+    return np.asarray(x)
+
+
+def missed_peak(problem: Problem, draws: Array, log_likelihoods: Array) -> Array | None:
+    """Return a point away from the `draws` that fits better than most of them, if one is found."""
+    x, moving = best_fits(problem), np.isin(problem.names, problem.parameters.numbers)
+    beyond = np.maximum(draws.min(0) - x, x - draws.max(0)) > draws.std(0)
+    heights = np.where(beyond[:, moving].any(1), problem.log_likelihood(x), -np.inf)
     return np.asarray(x[heights.argmax()]) if heights.max() > np.median(log_likelihoods) else None
 
 
-def _step(problem: Problem, x: Array, moving: Array, sd: Array) -> Array:
+def _step(problem: Problem, x: Array, moving: Array, centre: Array, sd: Array) -> Array:
     """Return Gauss-Newton steps in units of `sd`, with the emulator's variance taken as fixed."""
     count, shifts = len(x), np.zeros((1 + len(moving), 1, x.shape[1]))
     shifts[np.arange(1, len(shifts)), 0, moving] = 1e-4 * sd
-    curvature, slope = (
-        np.tile(np.eye(len(moving)), (count, 1, 1)),
-        np.zeros((count, len(moving), 1)),
-    )
+    curvature = np.tile(np.eye(len(moving)), (count, 1, 1))
+    slope = ((centre - x[:, moving]) / sd)[..., None]
     for _, each, state in problem.evaluate((x + shifts).reshape(-1, x.shape[1])):
         weights, here = state[0].reshape(len(shifts), count, -1), [part[:count] for part in state]
         jacobian = (weights[1:] - weights[0]).swapaxes(0, 1) / 1e-4

@@ -6,11 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import apply
+from emulant.calibration.algebra import apply, multiply, variances
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.fields import Field, Form, range_prior
 from emulant.calibration.sites import Axis, axes_of, interpolation, knots
 from emulant.calibration.terms import Correlated, Discrepancy, Variability
+from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 from emulant.data.geometry import find_axis
 from emulant.data.missing import as_missing
@@ -20,16 +21,21 @@ from emulant.errors import InputError, unknown
 from emulant.priors import LogUniform, Prior
 
 SAMPLED_KNOTS, FIXED_KNOTS = 512, 4000
-EVEN_FORMS = [Form("exponential"), Form("exponential", 0.5), Form("matern52")]
-UNEVEN_FORMS = [Form("exponential", 0.0, True), Form("matern52", 0.0, True)]
+NEGLIGIBLE = 0.03  # The smallest scale, as a share of the error of the observations' mean.
+EVEN_FORMS = [Form("exponential"), Form("exponential", white=0.5), Form("matern52")]
+UNEVEN_FORMS = [Form("exponential", uneven=True), Form("matern52", uneven=True)]
 
 
 def correlated_field(
-    name: str, term: Correlated | Discrepancy, item: Comparison, place: Sparse, noise: Array
+    name: str,
+    term: Correlated | Discrepancy,
+    item: Comparison,
+    place: Sparse,
+    errors: list[Covariance],
 ) -> Field:
     """Lay a term over the observations or over the model's cells.
 
-    `place` puts the stream's values among those of its group. `noise` is their other variance.
+    `place` puts the stream's values among those of its group. `errors` are its other errors.
     """
     on_model = isinstance(term, Discrepancy)
     linear, axes, spread = _cells(item, term) if on_model else _observations(item, term)
@@ -48,13 +54,13 @@ def correlated_field(
         uneven = spread.std() > 0.3 * spread.mean()
         forms = EVEN_FORMS + UNEVEN_FORMS * bool(uneven)
     transformed = on_model and item.output.transform is not None
-    slope = np.ones(len(noise)) if transformed else item.slope
+    slope = np.ones(len(item.values)) if transformed else item.slope
     shapes = 40 if free else 100
     return Field(
         name=f"{item.name}_{name}",
         map=place @ sparse.diags_array(slope) @ mixing,
         axes=axes,
-        scale=term.scale or scale_prior(item, noise, slope),
+        scale=term.scale or scale_prior(item, place, errors, slope),
         ranges=[term.ranges.get(axis.name) or range_prior(axis) for axis in axes],
         steps=int(np.clip(shapes ** (1 / max(sampled, 1)), 2, 10 if free else 24)),
         forms=forms,
@@ -64,17 +70,19 @@ def correlated_field(
     )
 
 
-def scale_prior(item: Comparison, noise: Array, slope: Array) -> Prior:
-    """Return a prior from far below the other errors to beyond the runs' spread and the misfit.
+def scale_prior(item: Comparison, place: Sparse, errors: list[Covariance], slope: Array) -> Prior:
+    """Return a prior from a scale that changes nothing to one beyond the spread and the misfit.
 
     One or two values cannot rule out a large scale, so the prior then leans on reported errors.
     """
+    noise = place.T @ variances(errors, place.shape[0])
     spread = (apply(item.match.map, item.spread) ** 2).sum(0)
     misfit = (item.values - item.match.map @ item.output.model.mean) ** 2
     large = np.sqrt(np.mean((spread + misfit + noise) / slope**2))
-    small, count = np.sqrt(np.median(noise / slope**2)), len(noise)
-    stretch = max(small / large / 5, 1e-6) ** (8 / count**1.5) if item.sd.any() else 1.0
-    return LogUniform(min(0.03 * count**0.75, 0.5) * stretch * small / np.sqrt(count), 5 * large)
+    small, weights = np.sqrt(np.median(noise / slope**2)), place @ (slope / noise)
+    of_mean = np.sqrt(multiply(errors, weights[None])[0] @ weights) / np.sum(slope**2 / noise)
+    stretch = max(small / large / 5, 1e-6) ** (8 / len(noise) ** 1.5) if item.sd.any() else 1.0
+    return LogUniform(NEGLIGIBLE * stretch * min(of_mean, small), 5 * large)
 
 
 def internal_variability(term: Variability, item: Comparison) -> LowRank:
@@ -136,8 +144,7 @@ def _observations(
 def _cells(item: Comparison, term: Correlated | Discrepancy) -> tuple[LinearMap, list[Axis], Array]:
     """Return the map from the cells that the stream touches, their axes, and the runs' spread."""
     linear, layout = item.by_setting(), item.output.layout
-    reach = LinearMap(tuple(abs(step) for step in linear.factors)).T @ np.ones(linear.shape[0])
-    touched = np.flatnonzero(reach)
+    touched = linear.touched
     setting, cells = np.divmod(touched, layout.size)
     axes = axes_of(layout, cells, term.ranges)
     if setting.any():

@@ -10,6 +10,7 @@ from scipy import sparse
 from emulant.arrays import Array
 from emulant.calibration.algebra import Dense, Mapped, independent
 from emulant.calibration.sites import Axis
+from emulant.calibration.streams import storable
 from emulant.covariance.base import Covariance
 from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.gp.kernels import KERNELS
@@ -54,7 +55,7 @@ class Field:
         form = Uniform(0, len(self.forms)) if len(self.forms) > 1 else None
         ranges = {f"range_{a.name}": size for a, size in zip(self.axes, self.ranges, strict=True)}
         sizes = {"scale": self.scale, "form": form, **ranges}
-        return {f"{self.name}_{k}": v for k, v in sizes.items() if isinstance(v, Prior)}
+        return {storable(f"{self.name}_{k}"): v for k, v in sizes.items() if isinstance(v, Prior)}
 
     @cached_property
     def attrs(self) -> dict[str, dict[str, str]]:
@@ -68,7 +69,7 @@ class Field:
         for axis in self.axes:
             long_name = f"range of {title} along {axis.name}"
             described[f"range_{axis.name}"] = {"long_name": long_name, "units": axis.units}
-        return {f"{self.name}_{key}": attrs for key, attrs in described.items()}
+        return {storable(f"{self.name}_{key}"): attrs for key, attrs in described.items()}
 
     @cached_property
     def grids(self) -> list[Array]:
@@ -112,9 +113,8 @@ class Field:
         """
         choice, *steps = np.unravel_index(shape, self.counts)
         form = self.forms[choice]
-        covariance = np.ones((len(self.spread),) * 2)
-        for i, step in enumerate(steps):
-            covariance *= self._correlation(i, form.kernel, self.grids[i + 1][step])
+        lengths = [grid[step] for grid, step in zip(self.grids[1:], steps, strict=True)]
+        covariance = self._product(form.kernel, lengths)
         if form.uneven:
             covariance *= self.spread
             covariance *= self.spread[:, None]
@@ -122,11 +122,8 @@ class Field:
         total = max(
             gram.data @ covariance[gram.row, gram.col], 1e-9 * gram.trace() * covariance.max()
         )
-        gaps = [
-            (axis.blur / grid[i]) ** 2
-            for axis, grid, i in zip(self.axes, self.grids[1:], steps, strict=True)
-        ]
-        resolved = float(np.prod(KERNELS[form.kernel].value(np.array(gaps))))
+        gaps = np.array([axis.blur for axis in self.axes]) / lengths
+        resolved = float(np.prod(KERNELS[form.kernel].value(gaps**2)))
         white = max(form.white, min(1 - resolved, 0.999))
         covariance *= (1 - white) * self.white.sum() / total
         return covariance, white
@@ -139,15 +136,20 @@ class Field:
 
     def patterns(self, count: int) -> Array:
         """Return patterns over the observations: the broadest, and a spread of the finer ones."""
-        covariance = np.ones((len(self.spread),) * 2)
-        for i, axis in enumerate(self.axes):
-            covariance *= self._correlation(i, "exponential", axis.extent / 4)
+        covariance = self._product("exponential", [axis.extent / 4 for axis in self.axes])
         vectors = np.linalg.eigh(covariance)[1][:, ::-1]
         broad = 2 * count // 3
         if len(vectors) > count:
             fine = np.geomspace(broad, len(vectors) - 1, count - broad).astype(int)
             vectors = vectors[:, np.union1d(np.arange(broad), fine)]
         return np.asarray((self.map @ vectors).T)
+
+    def _product(self, kernel: str, lengths: list[float]) -> Array:
+        """Return the correlation between the knots, with these ranges along the axes."""
+        product = np.ones((len(self.spread),) * 2)
+        for i, length in enumerate(lengths):
+            product *= self._correlation(i, kernel, length)
+        return product
 
     def _correlation(self, i: int, kernel: str, length: float) -> Array:
         key = i, kernel, length

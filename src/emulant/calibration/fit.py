@@ -183,8 +183,7 @@ class _Fit:
     def whitened(self) -> Array:
         """The posterior mean's residuals, which are standard normal if the errors are right."""
         group, parts = self.group, [part for parts in self.sampled.values() for part in parts]
-        for variance, block in zip(self.variances.mean(0), group.blocks, strict=True):
-            parts += times(np.sqrt(variance), block, group.size)
+        parts += group.emulated(self.variances.mean(0))
         parts = [new for old in (*group.parts(), *parts) for new in simplified(old, group.size)]
         return np.asarray(
             Whitener(parts, group.size, group.levels)((group.values - self.mean)[None])[0]
@@ -201,7 +200,7 @@ class _Fit:
         for slack in (1, LARGE):
             if self.group.fields or slack > 1:
                 noise = group.parts(EMULATOR) + times(slack, group.noise[EMULATOR], group.size)
-                stated = Fixed(Reduction.of(group, noise, group.loadings, emulated=True))
+                stated = Fixed(Reduction.of(group, noise))
             sums = stated.reduction
             state = (self.weights, slack**2 * self.variances, self.nuisance[:, :0])
             whole = float(stated.split(*state)[0].min())

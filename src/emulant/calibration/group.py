@@ -7,12 +7,20 @@ import numpy as np
 from scipy import linalg, sparse
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import Dense, apply, independent, mapped, multiply, variances
+from emulant.calibration.algebra import (
+    Dense,
+    apply,
+    independent,
+    mapped,
+    multiply,
+    times,
+    variances,
+)
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.covariances import correlated_field, internal_variability
 from emulant.calibration.fields import Field
 from emulant.calibration.sources import Source
-from emulant.calibration.terms import Variability
+from emulant.calibration.terms import Correlated, Discrepancy, Variability
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 from emulant.data.operators.linear import LinearMap, Sparse
@@ -51,7 +59,7 @@ class Group:
         """Assemble a group. The sources will read their inputs from columns called `names`."""
         ends = np.cumsum([len(item.values) for item in items])
         rows = [slice(end - len(item.values), end) for item, end in zip(items, ends, strict=True)]
-        places = [sparse.eye_array(ends[-1], r.stop - r.start, k=-r.start).tocsr() for r in rows]
+        places = [_place(own, ends[-1]) for own in rows]
         sources = _sources(items, places, names)
         values = np.concatenate([item.values for item in items])
         mean = sum(source.map @ source.model.mean for source in sources) + 0 * values
@@ -66,8 +74,8 @@ class Group:
                     part = internal_variability(term, item)
                     group.noise.setdefault(key, []).extend(mapped(LinearMap((place,)), part))
         group.noise[EMULATOR] = [part for source in sources for part in group._remainder(source)]
-        for item, place, row in zip(items, places, rows, strict=True):
-            group._add_fields(item, place, row)
+        for item in items:
+            group._add_fields(item)
         return group
 
     @property
@@ -91,6 +99,17 @@ class Group:
     def parts(self, without: str = "") -> list[Covariance]:
         """Return the fixed terms as one sum."""
         return [part for key, parts in self.noise.items() if key != without for part in parts]
+
+    def field(self, name: str, term: Correlated | Discrepancy, item: Comparison) -> Field:
+        """Lay a correlated term over one of the streams."""
+        place = _place(self.rows[self.items.index(item)], self.size)
+        typical = np.hstack([source.typical for source in self.sources])
+        return correlated_field(name, term, item, place, self.parts() + self.emulated(typical))
+
+    def emulated(self, variances: Array) -> list[Covariance]:
+        """Return the blocks at these variances as one sum."""
+        pairs = zip(np.sqrt(variances), self.blocks, strict=True)
+        return [part for sd, block in pairs for part in times(sd, block, self.size)]
 
     def _reported(self, covariance: Array | None) -> list[Covariance]:
         """Return the reported errors, with a floor.
@@ -151,15 +170,19 @@ class Group:
         share = 1 - variances(natural, self.size) @ own / (own @ own or 1)
         return kept + source.seen(independent(max(share, 0) * white))
 
-    def _add_fields(self, item: Comparison, place: Sparse, row: slice) -> None:
+    def _add_fields(self, item: Comparison) -> None:
         for key, term in item.stream.terms.items():
             if not isinstance(term, Variability):
-                noise = variances(self.parts(), self.size)[row]
-                field = correlated_field(key, term, item, place, noise)
+                field = self.field(key, term, item)
                 if isinstance(field.scale, float) and not field.priors:
                     self.noise.setdefault(key, []).extend(field.parts(field.scale, 0))
                 else:
                     self.fields.append(field)
+
+
+def _place(rows: slice, size: int) -> Sparse:
+    """Return the map that puts one stream's values among those of its group."""
+    return sparse.eye_array(size, rows.stop - rows.start, k=-rows.start).tocsr()
 
 
 def _sources(

@@ -70,7 +70,8 @@ def _factor(
     runs = evenly(runs, RUNS)
     sd = design.std(0)
     offsets = ((design[runs] - design.mean(0))[:, free] / sd[free])[:, :, None]
-    left_out = [(fixed, *_left_out(s, runs, STEP * np.diag(sd)[free])) for s, fixed in views]
+    steps = STEP * np.diag(sd)[free]
+    left_out = [(fixed, *_left_out(s, fixed.reduction, runs, steps)) for s, fixed in views]
     factor, p = len(views) / len({source.output for source, _ in views}), sum(free)
     for _ in range(3):
         gram, wider = (
@@ -88,13 +89,9 @@ def _factor(
     return factor
 
 
-def _left_out(source: Source, runs: Array, steps: Array) -> tuple[Array, Array]:
-    """Return the weights' slopes and errors (runs, p + 1, rank) without each run, and variances.
-
-    The errors' covariance and the ranges were fitted to these same runs, so a new run's errors
-    are larger.
-    """
-    model, (weights, variances) = source.model, source.output.held_out
+def _left_out(source: Source, seen: Reduction, runs: Array, steps: Array) -> tuple[Array, Array]:
+    """Return the weights' slopes and errors (runs, p + 1, rank) without each run, and variances."""
+    model, variances = source.model, source.output.held_out[1]
     rows = (np.cumsum(source.used) - 1)[runs]
     points = source.emulator.design[runs] + np.vstack([steps, 0 * steps[0]])[:, None]
     unit = model.space.scale(points.reshape(-1, points.shape[-1])).reshape(*points.shape[:2], -1)
@@ -102,10 +99,17 @@ def _left_out(source: Source, runs: Array, steps: Array) -> tuple[Array, Array]:
         [block.process.means_without(unit, rows) for block in model.blocks], axis=-1
     )
     truth = np.hstack([block.process.outputs[rows] for block in model.blocks])
-    optimism = (
-        1 / (1 - min((weights.shape[1] + len(steps)) / len(weights), 0.4))
-        if source.within_loadings
-        else 1
-    )
+    optimism = _optimism(seen, variances, len(steps)) if source.within_loadings else 1
     vectors = np.vstack([(means[:-1] - means[-1]) / STEP, optimism * (truth - means[-1:])])
     return vectors.swapaxes(0, 1) @ model.mixing, variances[rows]
+
+
+def _optimism(seen: Reduction, variances: Array, parameters: int) -> float:
+    """Return how much larger a new run's errors are than those of the runs left out in turn.
+
+    The ranges and the errors' covariance were fitted to those runs. Each direction of that
+    covariance counts as far as it outweighs the other errors, as in a ridge regression.
+    """
+    sizes = np.linalg.eigvalsh(np.tensordot(variances.mean(0), seen.blocks, 1)).clip(0)
+    fitted = parameters + float(np.sum(sizes / (1 + sizes)))
+    return 1 / (1 - min(fitted / len(variances), 0.4))

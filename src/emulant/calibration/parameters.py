@@ -1,6 +1,6 @@
 """The model's parameters in a calibration: which are sampled, which fixed, and their priors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -13,7 +13,7 @@ from emulant.calibration.comparison import Comparison
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.space import Parameter, Space
 from emulant.errors import InputError
-from emulant.priors import Prior, Uniform, as_prior
+from emulant.priors import Joint, Prior, Uniform, as_prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +84,25 @@ class Parameters:
     def free(self) -> Array:
         """The sampled parameters' columns in `space`."""
         return np.array([self.space.names.index(name) for name in self.priors])
+
+    @property
+    def numbers(self) -> list[str]:
+        """The sampled parameters that are not categories."""
+        return [name for name in self.priors if not self.space[name].levels]
+
+    @cached_property
+    def joint(self) -> Joint:
+        return Joint(self.priors.values())
+
+    def log_prior(self, x: Array) -> Array:
+        """Return the log prior density of the leading columns."""
+        return np.asarray(self.joint.logpdf(x) + self.log_odds(x))
+
+    def points(self, posterior: Any, names: Iterable[str] = ()) -> Array:
+        """Return a result's draws of the sampled parameters and then of `names`, chain by chain."""
+        draws = getattr(posterior, "children", {}).get("posterior", posterior)
+        columns = (*self.priors, *names)
+        return np.column_stack([self.encode(k, draws[k].to_numpy().ravel()) for k in columns])
 
     def values(self, x: Array) -> Array:
         """Return every parameter's value, as the emulators take them, from the leading columns."""

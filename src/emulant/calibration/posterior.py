@@ -3,7 +3,6 @@
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -11,13 +10,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from emulant.arrays import Seed, evenly
+from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.closest import missed_peak
 from emulant.calibration.doubts import design_doubts
 from emulant.calibration.fit import describe
 from emulant.calibration.problem import Problem
-from emulant.calibration.streams import JointStreams, Stream
-from emulant.calibration.table import Tabulated
+from emulant.calibration.streams import JointStreams, Stream, storable
 from emulant.data.chains import sample_posterior
 from emulant.emulation.emulator import Emulator
 from emulant.errors import EmulantWarning, warn
@@ -69,14 +67,15 @@ def calibrate(
     problem = Problem.of(emulator, streams, priors, fixed)
     result = sample_problem(problem, stopping, checkpoint, progress, rng)
     with one_thread():
-        some = evenly(problem.points(result), 256)
+        some = evenly(problem.points(result))
         fits, verdicts, doubts = describe(problem, some)
         doubts += design_doubts(problem, some)
     result["prior"] = xr.DataTree(prior_draws(problem))
-    result["streams"] = xr.DataTree(children={k: xr.DataTree(fit) for k, fit in fits.items()})
+    for name, fit in fits.items():
+        result[f"streams/{name}"] = fit.rename({k: storable(k) for k in (*fit.dims, *fit.coords)})
     result.attrs |= {
         "verdict": "\n".join(verdicts),
-        "warnings": "\n".join(filter(None, [result.attrs["warnings"], warn(doubts)])),
+        "warnings": warn(doubts, result.attrs["warnings"]),
         "seconds": time.monotonic() - began,
     }
     return result
@@ -90,17 +89,17 @@ def sample_problem(
     rng: Seed = None,
 ) -> xr.DataTree:
     """Return the draws and the summary that `calibrate` does, without its checks."""
-    fast, tree = _sampled(problem.tabulated(), stopping, checkpoint, progress, rng)
+    fast = problem.tabulated()
+    tree = _sampled(fast, stopping, checkpoint, progress, rng)
     draws, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
     shape = draws.sizes["chain"], draws.sizes["draw"]
-    x, weight = fast.natural(np.column_stack([draws[k].to_numpy().ravel() for k in fast.names]))
+    x, weight = fast.natural(_columns(fast, tree))
     attrs, variables = _attributes(problem), {}
     for name, column in zip(problem.names, x.T, strict=True):
         values = problem.parameters.decode(name, column).reshape(shape)
         variables[name] = xr.Variable(("chain", "draw"), values, attrs[name])
     likelihood = stats["log_likelihood"].to_numpy() - weight.reshape(shape)
-    prior = sum(p.logpdf(column) for p, column in zip(problem.priors.values(), x.T, strict=True))
-    stats["lp"].data = likelihood + np.reshape(prior, shape)
+    stats["lp"].data = likelihood + problem.joint.logpdf(x).reshape(shape)
     stats["log_likelihood"].data = likelihood - problem.parameters.log_odds(x).reshape(shape)
     posterior = xr.Dataset(variables, draws.coords)
     summary = _summary(tree["summary"].to_dataset(), posterior)
@@ -116,41 +115,35 @@ def sample_problem(
 
 def _sampled(
     fast: Problem, stopping: Stopping | None, checkpoint: Any, progress: Progress | None, rng: Seed
-) -> tuple[Problem, xr.DataTree]:
-    """Sample a tabulated problem. Return the form of it that was sampled, and the draws.
+) -> xr.DataTree:
+    """Sample a tabulated problem.
 
-    With small errors, tempering can settle on a large discrepancy and miss a narrow peak that needs
-    none. If a stream ends in unlikely states, the likely ones get a run of their own, which is kept
-    if it finds more probability. So does a peak that least squares finds away from the draws.
+    If least squares finds a peak away from the draws, that gets a run of its own, which is kept if
+    it finds more probability.
     """
-    generator, parameters = np.random.default_rng(rng), fast.parameters
-    nuisance = fast.nuisance + [k for k in parameters.priors if parameters.space[k].levels]
-
-    def run(problem: Problem, **options: Any) -> tuple[Problem, xr.DataTree]:
-        if (rough := problem.sketched()) is not problem:
-            options["approximation"] = rough.log_likelihood, rough.gradient
-        options |= {"nuisance": nuisance, "stopping": stopping, "progress": progress}
-        return problem, sample_posterior(
-            problem.log_likelihood,
-            problem.priors,
-            gradient=problem.gradient,
-            rng=generator,
-            **options,
-        )
-
-    better = partial(max, key=lambda pair: pair[1].attrs["log_evidence"])
     with one_thread(), warnings.catch_warnings(action="ignore", category=EmulantWarning):
-        fast, tree = run(fast, checkpoint=checkpoint)
-        for i, each in enumerate(fast.likelihoods):
-            if isinstance(each, Tabulated) and each.is_unlikely(tree["posterior"]):
-                likelihoods = [*fast.likelihoods[:i], each.restricted(), *fast.likelihoods[i + 1 :]]
-                fast, tree = better((fast, tree), run(replace(fast, likelihoods=likelihoods)))
-        draws = np.column_stack([tree["posterior"][k].to_numpy().ravel() for k in fast.names])
-        peak = missed_peak(fast, draws, tree["sample_stats"]["log_likelihood"].to_numpy())
+        rough = fast.sketched()
+        run = partial(
+            sample_posterior,
+            fast.log_likelihood,
+            fast.priors,
+            gradient=fast.gradient,
+            nuisance=set(fast.names) - set(fast.parameters.numbers),
+            approximation=None if rough is fast else (rough.log_likelihood, rough.gradient),
+            stopping=stopping,
+            progress=progress,
+            rng=np.random.default_rng(rng),
+        )
+        tree = run(checkpoint=checkpoint)
+        peak = missed_peak(fast, _columns(fast, tree), tree["sample_stats"]["log_likelihood"].data)
         if peak is not None:
-            fast, tree = better((fast, tree), run(fast, near=peak))
+            tree = max(tree, run(near=peak), key=lambda each: each.attrs["log_evidence"])
     warn(tree.attrs["warnings"].splitlines())
-    return fast, tree
+    return tree
+
+
+def _columns(fast: Problem, tree: xr.DataTree) -> Array:
+    return np.column_stack([tree["posterior"][name].to_numpy().ravel() for name in fast.names])
 
 
 def _attributes(problem: Problem) -> dict[str, dict[str, Any]]:

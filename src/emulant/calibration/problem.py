@@ -10,6 +10,7 @@ import xarray as xr
 
 from emulant.arrays import Array
 from emulant.calibration.comparison import Comparison
+from emulant.calibration.denoising import denoised
 from emulant.calibration.group import Group
 from emulant.calibration.inflation import inflated
 from emulant.calibration.likelihood import Fixed, Likelihood
@@ -71,10 +72,10 @@ class Problem:
             )
             parameters.check_overlap()
             groups = [
-                Group.of(stream.name, joined, stream.covariance, parameters.space.names)
+                denoised(Group.of(stream.name, joined, stream.covariance, parameters.space.names))
                 for stream, joined in zip(streams, items, strict=True)
             ]
-            reductions = [Reduction.of(g, g.parts(), g.loadings, emulated=True) for g in groups]
+            reductions = [Reduction.of(g) for g in groups]
             groups = inflated(groups, reductions, parameters)
             return cls(
                 parameters, groups, [(Likelihood if r.fields else Fixed)(r) for r in reductions]
@@ -87,6 +88,11 @@ class Problem:
         for likelihood in self.likelihoods:
             priors |= likelihood.priors
         return priors
+
+    @cached_property
+    def joint(self) -> Joint:
+        """Those priors as one distribution."""
+        return Joint(self.priors.values())
 
     @property
     def names(self) -> list[str]:
@@ -105,7 +111,7 @@ class Problem:
 
     def log_density(self, x: Array) -> Array:
         """Return the log likelihood plus the log prior density."""
-        density = self._joint.logpdf(x)
+        density = self.joint.logpdf(x)
         inside = np.isfinite(density)
         if inside.any():
             density[inside] += self.log_likelihood(x[inside])
@@ -174,10 +180,7 @@ class Problem:
 
     def points(self, posterior: xr.DataTree | xr.Dataset) -> Array:
         """Return the draws of a result of `calibrate` as points, one chain after another."""
-        draws = posterior["posterior"] if isinstance(posterior, xr.DataTree) else posterior
-        return np.column_stack(
-            [self.parameters.encode(k, draws[k].to_numpy().ravel()) for k in self.names]
-        )
+        return self.parameters.points(posterior, self.nuisance)
 
     def tabulated(self) -> "Problem":
         """Return the same posterior in the form that is fastest to sample.
@@ -186,8 +189,7 @@ class Problem:
         """
         if not self.nuisance:
             return self
-        rng = np.random.default_rng(0)
-        draws = np.column_stack([prior.sample(256, rng) for prior in self.priors.values()])
+        draws = self.joint.sample(256, 0)
         with one_thread():
             likelihoods = [tabulate(each, *state[:2]) for _, each, state in self.evaluate(draws)]
         return replace(self, likelihoods=likelihoods)
@@ -218,10 +220,6 @@ class Problem:
         for group, likelihood in zip(self.groups, self.likelihoods, strict=True):
             yield group, likelihood, x[:, start : start + len(likelihood.priors)]
             start += len(likelihood.priors)
-
-    @cached_property
-    def _joint(self) -> Joint:
-        return Joint(self.priors.values())
 
 
 def _listed(given: Any, kinds: tuple[type, ...], what: str) -> list[Any]:

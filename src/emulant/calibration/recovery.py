@@ -61,8 +61,7 @@ def recover(
     stopping = Stopping(0.3, probability=probability, max_draws=DRAWS)
     streams = _everything(emulator) if streams is None else streams
     template = Problem.of(emulator, streams, priors)
-    space = emulator.space
-    names = [name for name in template.parameters.priors if not space[name].levels]
+    space, names = emulator.space, template.parameters.numbers
     truths = emulator.design[:, [space.names.index(name) for name in names]]
     chosen = _inside(template, truths, runs, folds, generator)
     results = []

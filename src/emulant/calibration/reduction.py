@@ -43,11 +43,15 @@ class Reduction:
 
     @classmethod
     def of(
-        cls, group: Group, noise: Sequence[Covariance], loadings: Array, emulated: bool
+        cls, group: Group, noise: Sequence[Covariance] | None = None, runs: Array | None = None
     ) -> "Reduction":
-        """Reduce a group with this fixed noise, for predictions in the span of `loadings`."""
-        blocks = group.blocks if emulated else []
-        spanned = not emulated or all(source.within_loadings for source in group.sources)
+        """Reduce a group, with its own fixed noise or this one.
+
+        The predictions are the emulator's, or else sums of the rows of `runs`, which have no error.
+        """
+        noise = group.parts() if noise is None else noise
+        loadings, blocks = (group.loadings, group.blocks) if runs is None else (runs, [])
+        spanned = not blocks or all(source.within_loadings for source in group.sources)
         whitener, basis, count = _directions(group, noise, loadings, spanned)
         count = count if spanned else len(basis)
         weights = whitener.transposed(basis)

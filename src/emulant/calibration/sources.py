@@ -22,6 +22,7 @@ class Source:
     The model's inputs are `values[:, columns]`, except where `controls` (settings, p) is not NaN.
     Its weights at the settings stand side by side. Its variances are averaged over them and
     widened by `inflation`. Its errors' correlation between settings is averaged over the design.
+    Any `cleaned` loadings stand in for the model's own at the observations.
     """
 
     emulator: Emulator
@@ -32,6 +33,7 @@ class Source:
     setting: Array
     forced_mean: bool
     inflation: float | None
+    cleaned: Array | None = None
 
     @property
     def model(self) -> BlockModel:
@@ -79,6 +81,8 @@ class Source:
     @cached_property
     def loadings(self) -> Array:
         """The effect of each weight on the observations."""
+        if self.cleaned is not None:
+            return self.cleaned
         own = self.setting == np.arange(len(self.controls))[:, None]
         return np.asarray(own[:, None] * apply(self.map, self.model.loadings)).reshape(
             -1, own.shape[1]
@@ -89,9 +93,16 @@ class Source:
         """Whether the blocks' errors lie in the span of the loadings."""
         return all(block.covariance is None for block in self.model.blocks)
 
+    @property
+    def has_components(self) -> bool:
+        """Whether the loadings are those of principal components, seen at one setting."""
+        return bool(self.model.blocks) and self.within_loadings and len(self.controls) == 1
+
     @cached_property
     def blocks(self) -> list[list[Covariance]]:
         """The covariance over the observations that each block's variance multiplies."""
+        if self.cleaned is not None:
+            return [[LowRank(rows)] for rows in self.model.by_block(self.cleaned)]
         return [self.seen(part, i) for i, part in enumerate(self.model.covariances)]
 
     def seen(self, covariance: Covariance, block: int = -1) -> list[Covariance]:
@@ -113,10 +124,11 @@ class Source:
         if not self.inflation or self.inflation <= 1:
             return variances * (self.inflation or 1)
         power = 1 / self.inflation
-        return np.asarray(self.inflation * self._typical ** (1 - power) * variances**power)
+        return np.asarray(self.inflation * self.typical ** (1 - power) * variances**power)
 
     @cached_property
-    def _typical(self) -> Array:
+    def typical(self) -> Array:
+        """Each block's mean variance at held-out runs."""
         return np.asarray(self.output.held_out[1].mean(0))
 
     def _inputs(self, values: Array) -> Array:

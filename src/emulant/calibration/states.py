@@ -16,7 +16,8 @@ from emulant.arrays import Array
 from emulant.calibration.likelihood import Likelihood
 from emulant.calibration.reduction import Reduction
 from emulant.priors import Joint, Prior
-from emulant.sampling.mixture import Mixture, fit, folds, resample
+from emulant.sampling.mixture import Mixture, fit, folds
+from emulant.sampling.weights import effective, resample, steepest
 
 STATES, SCALES = 1024, 256
 POWERS = {1.0: 0.5, 0.3: 0.12, 0.03: 0.06, 0.0: 0.06}  # The share of states for each power.
@@ -64,13 +65,11 @@ def by_search(reduction: Reduction, weights: Array, variances: Array) -> States 
         evidence = np.r_[evidence, rough(*moments, values[-TRIALS:])]
         proposed = logsumexp([proposal.logpdf(z) for proposal in proposals], axis=0)
         log_prior = prior.score_logpdf(z, values).sum(1) - proposed - np.log(TRIALS)
-        tempered = log_prior + np.r_[np.geomspace(1, 1e-8, 80), 0][:, None] * evidence
-        effective = 1 / (softmax(tempered, axis=1) ** 2).sum(1)
-        if effective[0] > ENOUGH:
+        if (found := effective(log_prior + evidence)) > ENOUGH:
             break
-        steepest = tempered[np.argmax(effective > min(20 * count, effective.max() / 2))]
-        proposals.append(fit(folds(z[resample(steepest, rng)]), most=4))
-    if effective[0] < TOO_FEW:
+        power = steepest(evidence, 40 * count, base=log_prior)
+        proposals.append(fit(folds(z[resample(log_prior + power * evidence, rng)]), most=8))
+    if found < TOO_FEW:
         return None
     chosen, log_weights = _placed(log_prior, evidence, evidence)
     return States(values[chosen], log_weights, evidence[chosen])

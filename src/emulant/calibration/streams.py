@@ -80,7 +80,7 @@ class Stream:
             raise InputError(f"inflation is {self.inflation!r}. Give 'auto' or a positive number.")
         errors = self.errors if isinstance(self.errors, list | tuple) else [self.errors]
         settled = {
-            "name": str(self.name or self.output).replace("/", "_"),
+            "name": storable(self.name or self.output),
             "sd": _sd(self.sd, self.observed) if self.limits is None else _half_width(self.limits),
             "limits": None,
             "covariance": None if self.covariance is None else _matrix(self.covariance),
@@ -136,6 +136,11 @@ class JointStreams:
     @property
     def name(self) -> str:
         return "+".join(stream.name for stream in self.streams)
+
+
+def storable(name: object) -> str:
+    """Return a name that a DataTree can hold."""
+    return str(name).replace("/", "_")
 
 
 def _discrepancy(value: Any) -> terms.Term | None:

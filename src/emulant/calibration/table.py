@@ -1,8 +1,6 @@
 """A likelihood whose sampled error terms cost almost nothing: their states are tabulated once."""
 
-from copy import copy
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +11,7 @@ from emulant.calibration.states import STATES, States, by_search, on_grid, signa
 from emulant.priors import Uniform
 
 MAX_SUMS, KEPT_SUMS = 64, 32
+UNLIKELY = 0.05  # An unlikely state's share of the uniform number, against a likely one's.
 
 
 def tabulate(likelihood: Likelihood, weights: Array, variances: Array) -> Likelihood:
@@ -35,8 +34,8 @@ class Tabulated(Likelihood):
     """The likelihood of a group in which one uniform number picks among the error terms' states.
 
     At each state, the sums that the parameters move are conditioned on the others. The states are
-    in order of the width that they leave, with the unlikely ones last, so that the sampler meets a
-    gentle slope. The reduction's noise already holds the blocks at the variances `folded`.
+    in order of the width that they leave, with the unlikely ones squeezed in last, so that the
+    sampler meets a gentle slope. The reduction's noise holds the blocks at the variances `folded`.
     """
 
     def __init__(self, reduction: Reduction, states: States, folded: Array) -> None:
@@ -44,22 +43,16 @@ class Tabulated(Likelihood):
         self.priors = {f"{reduction.fields[0].name}_state": Uniform(0, 1)}
         tables = [self._condition(values) for values in np.split(states.values, STATES // 8)]
         self._data, self._covariance, self._rest = map(np.concatenate, zip(*tables, strict=True))
-        self._size, self._values, self._weight = reduction.count, states.values, states.log_weights
-        support = states.log_weights + states.evidence
-        unlikely, width = support < support.max() - 2, np.linalg.slogdet(self._covariance)[1]
-        self._order, self.likely = np.lexsort([width, unlikely]), 1 - float(unlikely.mean())
+        width = np.linalg.slogdet(self._covariance)[1]
         self._covariance -= np.tensordot(folded, reduction.blocks, 1)
-
-    def is_unlikely(self, draws: Any) -> bool:
-        """Whether draws, by name, have all but left the `likely` states."""
-        return bool(np.mean(draws[next(iter(self.priors))] < self.likely) < 0.05)
-
-    def restricted(self) -> "Tabulated":
-        """Return this likelihood with only the `likely` share of its states."""
-        other = copy(self)
-        other._order, other.likely = self._order[: round(self.likely * STATES)], 1.0
-        other._weight = self._weight + np.log(self.likely)
-        return other
+        support = states.log_weights + states.evidence
+        unlikely = support < support.max() - 2
+        shares = np.where(unlikely, UNLIKELY, 1.0)
+        shares /= shares.sum()
+        self._size, self._values = reduction.count, states.values
+        self._weight = states.log_weights - np.log(STATES * shares)
+        self._order = np.lexsort([width, unlikely])
+        self._edges = np.cumsum(shares[self._order])[:-1]
 
     def natural(self, nuisance: Array) -> tuple[Array, Array]:
         state = self._state(nuisance)
@@ -72,7 +65,7 @@ class Tabulated(Likelihood):
         return self._data[state], self._covariance[state], rest
 
     def _state(self, nuisance: Array) -> Array:
-        return self._order.take((nuisance[:, 0] * len(self._order)).astype(int), mode="clip")
+        return np.asarray(self._order[self._edges.searchsorted(nuisance[:, 0])])
 
     def _condition(self, values: Array) -> tuple[Array, Array, Array]:
         """Return the moved sums and their covariance given the others, and those others' terms."""

@@ -12,6 +12,7 @@ from emulant.calibration.group import EMULATOR, Group
 from emulant.calibration.likelihood import Likelihood
 from emulant.calibration.reduction import Reduction
 from emulant.calibration.states import over_scales, scale_grid
+from emulant.priors import Joint
 
 DRAWS = 512
 
@@ -22,7 +23,7 @@ def of_runs(
     """Return each run's log likelihood, at one row of `nuisance` or averaged over its priors."""
     offsets = np.hstack([item.view(runs[item.stream.output]) for item in group.items]) - group.mean
     whole, result = np.isfinite(offsets).all(1), np.full(len(offsets), np.nan)
-    reduction = Reduction.of(group, group.parts(EMULATOR), offsets[whole], emulated=False)
+    reduction = Reduction.of(group, group.parts(EMULATOR), offsets[whole])
     residuals = np.tile(reduction.data, (whole.sum(), 1))
     residuals[:, : reduction.count] -= reduction.loadings
     matrices, scales, masses = _errors(reduction, nuisance)
@@ -38,8 +39,7 @@ def _errors(reduction: Reduction, nuisance: Array | None) -> tuple[Iterable[Arra
         shapes = range(math.prod(fields[0].counts))
         return ((reduction.shape(0, shape) for shape in shapes), *scale_grid(fields[0].scale))
     if nuisance is None:
-        rng = np.random.default_rng(0)
-        draws = [prior.sample(DRAWS, rng) for prior in likelihood.priors.values()]
-        nuisance = np.column_stack(draws) if draws else np.zeros((1, 0))
+        priors = likelihood.priors.values()
+        nuisance = Joint(priors).sample(DRAWS, 0) if priors else np.zeros((1, 0))
     white = np.eye(len(reduction.data))
     return (likelihood.noise(row[None])[1][0] - white for row in nuisance), np.ones(1), np.ones(1)

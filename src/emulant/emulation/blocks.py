@@ -49,8 +49,12 @@ class BlockModel:
     @cached_property
     def covariances(self) -> tuple[Covariance, ...]:
         """T_b for each block."""
-        rows = np.split(self.loadings, self._ends)
-        return tuple(b.covariance or LowRank(r) for b, r in zip(self.blocks, rows, strict=False))
+        rows = self.by_block(self.loadings)
+        return tuple(b.covariance or LowRank(r) for b, r in zip(self.blocks, rows, strict=True))
+
+    def by_block(self, rows: Array) -> list[Array]:
+        """Share an array with a row for each weight among the blocks."""
+        return np.split(rows, self._ends)[:-1]
 
     @cached_property
     def sketch(self) -> "BlockModel":
@@ -72,6 +76,14 @@ class BlockModel:
         variances = np.array([part[1] for part in parts]).reshape(-1, len(unit)).T
         return self._mix([part[0] for part in parts], len(unit)), variances
 
+    def in_batches(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array]:
+        """`evaluate` for many inputs, in batches that stay in the cache."""
+        batches = np.array_split(inputs, 1 + len(inputs) // 256)
+        runs = max((len(block.process.inputs) for block in self.blocks), default=0)
+        with parallel.threads_for(runs):
+            weights, variances = zip(*(self.evaluate(b, forced_mean) for b in batches), strict=True)
+        return np.vstack(weights), np.vstack(variances)
+
     def linearise(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array, Pullback]:
         """Return w, v, and a function from gradients in them to the gradient (n, p) in θ."""
         unit = self.space.scale(inputs)
@@ -87,12 +99,9 @@ class BlockModel:
 
     def predict(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array]:
         """Return the mean and the standard deviation of each cell, both (n, cells)."""
-        batches = np.array_split(inputs, 1 + len(inputs) // 256)  # These stay in the cache.
-        runs = max((len(block.process.inputs) for block in self.blocks), default=0)
-        with parallel.threads_for(runs):
-            weights, variances = zip(*(self.evaluate(b, forced_mean) for b in batches), strict=True)
+        weights, variances = self.in_batches(inputs, forced_mean)
         with parallel.one_thread(len(inputs) * len(self.mean) < parallel.THREADED_VALUES):
-            return self.expand(np.vstack(weights), np.vstack(variances), forced_mean)
+            return self.expand(weights, variances, forced_mean)
 
     def expand(
         self, weights: Array, variances: Array, forced_mean: bool = False

@@ -86,8 +86,7 @@ def validate(
     coords |= emulator.space.coordinates(emulator.design)
     result = xr.Dataset(totals | results, coords)
     method = f"{folds}-fold" if folds else "leave-one-out"
-    doubts = filter(None, [*emulator.warnings, warn(_doubts(result))])
-    return result.assign_attrs(method=method, warnings="\n".join(doubts))
+    return result.assign_attrs(method=method, warnings=warn(_doubts(result), *emulator.warnings))
 
 
 def _refit(emulator: Emulator, ensemble: xr.Dataset) -> Emulator:

@@ -18,7 +18,6 @@ from emulant.errors import InputError, warn
 from emulant.experiments.designs import pool_size, spread
 from emulant.experiments.problems import inputs_of, rough_posterior, settled
 from emulant.experiments.tables import batch, check_count
-from emulant.priors import Joint
 from emulant.sampling import Estimate, Stopping
 from emulant.sampling.chains import run_chains
 from emulant.sampling.target import Target
@@ -166,7 +165,7 @@ def _plausible(
         excess = np.maximum(implausibility(waves, x) - cutoff, 0)
         return np.asarray(first.parameters.log_odds(x) - STEEPNESS * excess)
 
-    sketches, prior = tuple(wave.sketched() for wave in waves), Joint(first.priors.values())
+    sketches, prior = tuple(wave.sketched() for wave in waves), first.joint
     rough = (partial(log_weight, sketches), None) if sketches != waves else None
     target = Target.posterior(partial(log_weight, waves), None, prior, approximation=rough)
     chains = run_chains(target, stopping=Stopping(precision=0.3, max_draws=BUDGET), rng=rng)
@@ -205,7 +204,7 @@ def _assumptions(first: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the first wave's priors and fixed values, as `Problem.of` takes them."""
     parameters, space = first.parameters, first.parameters.space
     controls = {name for group in first.groups for item in group.items for name in item.controls}
-    priors = {name: prior for name, prior in parameters.priors.items() if not space[name].levels}
+    priors = {name: parameters.priors[name] for name in parameters.numbers}
     held = parameters.fixed.items()
     return priors, {k: space[k].decode(np.array(v)) for k, v in held if k not in controls}
 

@@ -45,8 +45,7 @@ def settled(problem: Problem, draws: Array, size: float, emulated: bool = True) 
     Unless `emulated`, the emulator is taken to have no error.
     """
     draws, free = draws[:STATES], len(problem.parameters.priors)
-    rng, groups, likelihoods = np.random.default_rng(0), [], []
-    probes = np.column_stack([p.sample(PROBES, rng) for p in problem.parameters.priors.values()])
+    probes, groups, likelihoods = problem.parameters.joint.sample(PROBES, 0), [], []
     points = np.hstack([np.tile(probes, (len(draws), 1)), draws[:, free:].repeat(PROBES, 0)])
     for group, likelihood, state in problem.evaluate(points):
         if group.fields:
@@ -54,7 +53,7 @@ def settled(problem: Problem, draws: Array, size: float, emulated: bool = True) 
             row = PROBES * np.argsort(-misfits)[round(size * (len(draws) - 1))]
             group = group.holding(likelihood.states(state[2][[row]]))
         noise = group.parts("" if emulated else EMULATOR)
-        reduction = Reduction.of(group, noise, group.loadings, emulated=True)
+        reduction = Reduction.of(group, noise)
         groups.append(group)
         likelihoods.append(Fixed(replace(reduction, blocks=emulated * reduction.blocks)))
     return Problem(problem.parameters, groups, list(likelihoods))

@@ -15,8 +15,8 @@ from emulant.experiments.constraints import Constraint, meets
 from emulant.experiments.problems import inputs_of, rough_posterior, settled
 from emulant.experiments.tables import batch, check_count
 from emulant.gp.process import GaussianProcess
-from emulant.priors import Joint
-from emulant.sensitivities.screening import fisher_information, standard_deviation
+from emulant.sensitivities.factors import sobol
+from emulant.sensitivities.screening import fisher_information
 
 MAX_BATCH = 500
 POOL = 8192
@@ -86,10 +86,10 @@ def emulator_error(problem: Problem, draws: Array) -> float:
     of some draws.
     """
     parameters, variances = problem.parameters, []
-    names = [name for name in parameters.priors if not parameters.space[name].levels]
+    names = parameters.numbers
     if not names:
         return float("nan")
-    sd = np.array([standard_deviation(parameters.priors[name]) for name in names])
+    sd = np.array([parameters.priors[name].standard_deviation for name in names])
     for emulated in (True, False):
         held = settled(problem, draws, 0.5, emulated)
         information = fisher_information(held, draws[:64, : len(held.names)], names, sd).sum(0)
@@ -98,17 +98,12 @@ def emulator_error(problem: Problem, draws: Array) -> float:
 
 
 def _prior_points(parameters: Parameters, rng: np.random.Generator) -> Array:
-    from scipy.stats import qmc
-
-    unit = qmc.Sobol(len(parameters.priors), rng=rng).random(POOL).clip(1e-9, 1 - 1e-9)
-    return np.column_stack(
-        [p.quantile(unit[:, i]) for i, p in enumerate(parameters.priors.values())]
-    )
+    return parameters.joint.quantile(sobol(len(parameters.priors), rng).random(POOL))
 
 
 def _around(parameters: Parameters, draws: Array, rng: np.random.Generator) -> Array:
     """Return candidates: mostly draws with a wider spread, and one in eight from the prior."""
-    joint, prior = Joint(parameters.priors.values()), _prior_points(parameters, rng)
+    joint, prior = parameters.joint, _prior_points(parameters, rng)
     scores = joint.scores(rng.choice(draws, POOL)[:, : prior.shape[1]]).clip(-8, 8)
     outward = rng.random((POOL, 1)) * (scores - rng.permutation(scores))
     return np.where(np.arange(POOL)[:, None] % 8, joint.values(scores + outward), prior)

@@ -66,6 +66,13 @@ class Prior(ABC):
         """Return independent draws."""
         return self.quantile(np.random.default_rng(rng).random(size))
 
+    @cached_property
+    def standard_deviation(self) -> float:
+        """The standard deviation, by quadrature over the quantiles."""
+        scores = np.linspace(-6, 6, 241)
+        values, weights = self.quantile(special.ndtr(scores)), np.exp(-(scores**2) / 2)
+        return float(np.sqrt(np.cov(values, aweights=weights, ddof=0)))
+
     def truncated(self, lower: float = -math.inf, upper: float = math.inf) -> "Prior":
         """Return this prior restricted to the values from `lower` to `upper`."""
         if lower <= self.support[0] and upper >= self.support[1]:
@@ -355,6 +362,10 @@ def from_dict(values: Mapping[str, Any]) -> Prior:
     kind, bounds = arguments.pop("kind", None), arguments.pop("truncated", ())
     if kind not in kinds:
         raise unknown("kind of prior", kind, kinds)
+    if kind != "scipy":
+        names = [field.name for field in fields(kinds[kind])]
+        for name in arguments.keys() - names:
+            raise unknown(f"argument of a {kind} prior called", name, [*names, "truncated"])
     try:
         return as_prior(kinds[kind](**arguments)).truncated(*map(float, bounds))
     except TypeError as error:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import special
 
-from emulant.arrays import Array
+from emulant.arrays import Array, Seed
 from emulant.priors.distributions import (
     LOG_ROOT_2PI,
     LogNormal,
@@ -39,6 +39,15 @@ class Joint:
     def logpdf(self, x: Array) -> Array:
         """Return the log density of values (n, p), with shape (n,)."""
         return np.asarray(sum(prior.logpdf(x[..., i]) for i, prior in enumerate(self.priors)))
+
+    def quantile(self, q: Array) -> Array:
+        """Return the values (n, p) at probabilities (n, p), which are kept clear of 0 and 1."""
+        columns = zip(self.priors, q.clip(1e-9, 1 - 1e-9).T, strict=True)
+        return np.column_stack([prior.quantile(column) for prior, column in columns])
+
+    def sample(self, count: int, rng: Seed) -> Array:
+        """Return independent draws of the values, with shape (count, p)."""
+        return self.quantile(np.random.default_rng(rng).random((len(self.priors), count)).T)
 
     def values(self, z: Array) -> Array:
         """Return the parameter values that have the scores `z`."""

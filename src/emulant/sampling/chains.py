@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import softmax
 
 from emulant.arrays import Array, Seed, evenly
 from emulant.errors import InputError
@@ -21,6 +20,7 @@ from emulant.sampling.moves import Trace, independent
 from emulant.sampling.stopping import Marginal, Stopping
 from emulant.sampling.target import Target
 from emulant.sampling.tempering import log_evidence, temper, train
+from emulant.sampling.weights import effective
 
 CHAINS = 32
 FIRST_ROUND, LEAST_DRAWS = 64, 256  # Draws in each chain.
@@ -110,9 +110,8 @@ class _Driver:
 
     def is_close(self, population: Trace) -> bool:
         """Return whether draws of the rough target, reweighted, would serve for the exact one."""
-        z, rough = (evenly(part[-1], 256) for part in population[:2])
-        weights = softmax(self.target.log_density(z) - rough)
-        return bool(len(z) * weights @ weights < 2)
+        z, rough = (evenly(part[-1]) for part in population[:2])
+        return effective(self.target.log_density(z) - rough) > len(z) / 2
 
     def proceed(self, stage: str, fraction: float) -> bool:
         self.progress(stage, fraction)

@@ -11,12 +11,14 @@ import numpy as np
 from emulant.arrays import Array
 from emulant.errors import InputError
 from emulant.sampling import moves
-from emulant.sampling.mixture import Mixture, fit, folds, resample
+from emulant.sampling.mixture import Mixture, fit, folds
 from emulant.sampling.moves import Trace
 from emulant.sampling.target import Target
+from emulant.sampling.weights import resample
 
 GRADIENT_COST = 2.5  # In densities. A constant, not a timing, so that a seed fixes the result.
 NUDGE, GLIDE = 0.4, 1.4  # The typical squared whitened step: local over size², and Hamiltonian.
+FEW_JUMPS = 0.45  # Below this acceptance rate, independent proposals alone leave chains trapped.
 
 
 class Kernel(Protocol):
@@ -131,8 +133,8 @@ class Adaptive:
         glides free it quickly, so they then have at least a third of the work.
         """
         rate, distance = self.progress(last, moves.independent(target, self.mixture, last, 8, rng))
-        kernel, gliding = self, bool(target.slope) and rate < 0.33
-        for _ in range(2 if rate > 0.33 else 4):
+        kernel, gliding = self, bool(target.slope) and rate < FEW_JUMPS
+        for _ in range(4 if rate < FEW_JUMPS else 2):
             kernel, last = kernel.walk(target, last, rng)
             if gliding:
                 kernel, last = kernel.glide(target, last, rng)

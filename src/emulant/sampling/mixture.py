@@ -79,12 +79,6 @@ class Mixture:
         return np.asarray(self.means[k] + (white @ self.factors.mT)[k, np.arange(len(k))])
 
 
-def resample(log_weights: Array, rng: np.random.Generator) -> Array:
-    """Systematic resampling, which keeps the copies of a point next to one another."""
-    edges, n = np.exp(log_weights - log_weights.max()).cumsum(), len(log_weights)
-    return np.asarray(edges[:-1].searchsorted((np.arange(n) + rng.random()) / n * edges[-1]))
-
-
 def folds(points: Array) -> Array:
     """Cut points (n, p), in which correlated ones are neighbours, into three folds (3, n/3, p)."""
     return points[: len(points) // 3 * 3].reshape(3, -1, points.shape[1])

@@ -14,9 +14,10 @@ from emulant.errors import InputError
 from emulant.sampling import moves
 from emulant.sampling.estimates import Estimate, mean
 from emulant.sampling.kernels import GLIDE, NUDGE, Adaptive
-from emulant.sampling.mixture import Mixture, fit, folds, resample
+from emulant.sampling.mixture import Mixture, fit, folds
 from emulant.sampling.moves import Trace
 from emulant.sampling.target import Target
+from emulant.sampling.weights import resample, steepest
 
 MOST_STAGES = 500
 
@@ -39,7 +40,7 @@ def temper(target: Target, proceed: Proceed, rng: np.random.Generator) -> tuple[
     for _ in range(MOST_STAGES):
         if power == 1 or not proceed("tempering", power):
             break
-        rise = _rise(excess, 1 - power)
+        rise = steepest(excess, len(z) / 2, 1 - power)
         chosen = resample(rise * excess, rng)
         z, excess, power = z[chosen], excess[chosen], 1.0 if rise == 1 - power else power + rise
         for own, other in permutations(np.split(np.arange(len(z)), 2)):
@@ -97,22 +98,6 @@ def _populate(
     return z[kept], excess[kept]
 
 
-def _rise(excess: Array, room: float) -> float:
-    """Return the rise in power, at most `room`, that leaves an effective half of the points."""
-
-    def is_safe(rise: float) -> bool:
-        weights = np.exp(rise * (excess - excess.max()))
-        return bool(weights.sum() ** 2 > 0.5 * len(weights) * (weights @ weights))
-
-    if is_safe(room):
-        return room
-    low, high = -200.0, math.log(room)
-    for _ in range(14):
-        middle = (low + high) / 2
-        low, high = (middle, high) if is_safe(math.exp(middle)) else (low, middle)
-    return math.exp(low)
-
-
 def _refresh(
     target: Target, kernel: Adaptive, first: Trace, rng: np.random.Generator
 ) -> tuple[Adaptive, Trace]:
@@ -128,8 +113,8 @@ def _refresh(
         else:
             cost += 1
             kernel, last = kernel.walk(target, last, rng)
-        if target.nuisance and not jumping:
-            last, cost = moves.shift(target, kernel.mixture, last, rng), cost + 1
+        if target.nuisance:
+            last, cost = moves.shift(target, kernel.mixture, last, rng), cost + 1 + jumping
     return kernel, last
 
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import ndtr
 
-from emulant.arrays import Array, Seed
+from emulant.arrays import Array, Seed, evenly
+from emulant.calibration.closest import best_fits
 from emulant.calibration.problem import Problem
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError, unknown, warn
 from emulant.parallel import one_thread
-from emulant.priors import Prior
+from emulant.sampling.weights import resample, steepest
 from emulant.sensitivities.factors import beyond_design, sobol
 
-SAMPLES = 128
+SAMPLES, FEWEST = 128, 4  # Draws from the priors, and how many stay effective once weighted.
 INACTIVE, WEAK, RESOLVED = 0.1, 0.3, 0.8  # Thresholds of narrowing.
 LONG_NAMES = {
     "narrowing": "expected narrowing of the standard deviation from prior to posterior",
@@ -37,19 +37,19 @@ def screen(
     priors: Mapping[str, Any] | None = None,
     *,
     fixed: Mapping[str, Any] | None = None,
-    at: Mapping[str, float] | None = None,
+    at: Mapping[str, float] | str = "best fit",
     rng: Seed = None,
 ) -> xr.Dataset:
     """Predict how far the streams will narrow each parameter, from their Fisher information.
 
     The first four arguments are those of `calibrate`, whose error model is used. Categories have
-    no derivative, so they are averaged over but not screened.
+    no derivative, so they are not screened.
 
     Parameters
     ----------
-    at : dict
-        Evaluate at these values, with the rest at their prior medians. By default the narrowing
-        is averaged over the priors, and the information is that at the medians.
+    at : "best fit", "priors" or dict
+        Where the model is linearised: at a least-squares fit to the observations; at draws from the
+        priors, whatever the observed values; or at these values, with the rest at prior medians.
 
     Returns
     -------
@@ -59,11 +59,10 @@ def screen(
         the `eigenvalues`, `eigenvectors` and `condition` of their sum, are in units of `prior_sd`.
     """
     problem = Problem.of(emulator, streams, priors, fixed)
-    space = problem.parameters.space
-    names = [name for name in problem.parameters.priors if not space[name].levels]
+    space, names = problem.parameters.space, problem.parameters.numbers
     if not names:
         raise InputError("Only categories are free, and they have no derivative. Use calibrate.")
-    sd = np.array([standard_deviation(problem.priors[name]) for name in names])
+    sd = np.array([problem.priors[name].standard_deviation for name in names])
     each = fisher_information(problem, _points(problem, at, np.random.default_rng(rng)), names, sd)
     local, identity = each.sum(0), np.eye(len(names))
     posterior = np.linalg.inv(identity + local)
@@ -98,25 +97,25 @@ def screen(
     ).assign_attrs(warnings=warn(beyond_design(space, {k: problem.priors[k] for k in names})))
 
 
-def standard_deviation(prior: Prior) -> float:
-    scores = np.linspace(-6, 6, 241)
-    return float(
-        np.sqrt(np.cov(prior.quantile(ndtr(scores)), aweights=np.exp(-(scores**2) / 2), ddof=0))
-    )
-
-
-def _points(problem: Problem, at: Mapping[str, float] | None, rng: np.random.Generator) -> Array:
-    """Return the reference point, followed by draws from the priors unless it was given."""
-    uniform = np.full((1, len(problem.names)), 0.5)
-    if at is None:
-        uniform = np.vstack([uniform, sobol(len(problem.names), rng).random(SAMPLES)])
-    pairs = zip(problem.priors.values(), uniform.clip(1e-9, 1 - 1e-9).T, strict=True)
-    points = np.column_stack([prior.quantile(column) for prior, column in pairs])
-    for name, value in (at or {}).items():
-        if name not in problem.parameters.priors:
-            raise unknown("free parameter", name, problem.parameters.priors)
-        points[:, problem.names.index(name)] = problem.parameters.space[name].encode(value)
-    return points
+def _points(problem: Problem, at: Mapping[str, float] | str, rng: np.random.Generator) -> Array:
+    """Return the points to average over. The first is the one whose information is reported."""
+    medians = problem.joint.quantile(np.full((1, len(problem.names)), 0.5))
+    if isinstance(at, Mapping):
+        for name, value in at.items():
+            if name not in problem.parameters.priors:
+                raise unknown("free parameter", name, problem.parameters.priors)
+            medians[:, problem.names.index(name)] = problem.parameters.space[name].encode(value)
+        return medians
+    if at not in ("best fit", "priors"):
+        raise unknown("place to screen called", at, ("best fit", "priors"))
+    points = problem.joint.quantile(sobol(len(problem.names), rng).random(SAMPLES))
+    if at == "priors":
+        return np.vstack([medians, points])
+    fits, free = best_fits(problem), len(problem.parameters.priors)
+    points[:, :free] = fits[problem.log_density(fits).argmax(), :free]
+    fit = problem.log_likelihood(points)
+    chosen = resample(steepest(fit, FEWEST) * fit, rng)
+    return np.asarray(evenly(points[chosen[np.argsort(-fit[chosen])]], 32))
 
 
 def fisher_information(problem: Problem, points: Array, names: list[str], sd: Array) -> Array:

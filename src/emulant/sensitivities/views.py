@@ -103,7 +103,7 @@ class Components:
         else:
             weights, seen = view.features(pilot), view.apply(model.loadings)
             if view.linear:  # What the operator cancels is zero, not rounding error.
-                gross = LinearMap(tuple(map(abs, view.linear.factors))) @ abs(model.loadings).T
+                gross = abs(view.linear) @ abs(model.loadings).T
                 seen *= abs(seen) > 1e-12 * gross.T
             centre, loadings = weights.mean(0), np.vstack([seen * mask for mask in view.masks])
             spread = np.linalg.qr((weights - centre) / len(weights) ** 0.5, "r") @ loadings

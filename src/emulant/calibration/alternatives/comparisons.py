@@ -8,9 +8,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import chdtrc, logsumexp
 
-from emulant.arrays import Array, Seed
-from emulant.calibration.alternatives.integrated import some
-from emulant.calibration.alternatives.interpolated import interpolated, log_prior
+from emulant.arrays import Array, Seed, evenly
+from emulant.calibration.alternatives.interpolated import interpolated
 from emulant.calibration.doubts import design_doubts
 from emulant.calibration.fit import describe
 from emulant.calibration.parameters import Parameters
@@ -79,7 +78,7 @@ def compare_priors(
             result, sampled = sample_problem(problem, stopping, rng=generator), [*sampled, name]
         results[name] = result
         doubts += [
-            f"{name}: {text}" for text in design_doubts(problem, some(problem.points(result)))
+            f"{name}: {text}" for text in design_doubts(problem, evenly(problem.points(result)))
         ]
     before = [prior_draws(each)[list(base.parameters.priors)] for each in problems.values()]
     draws = np.array([each.to_dataarray().to_numpy()[:, 0] for each in before])
@@ -112,7 +111,7 @@ def compare_streams(
             groups = [problem.groups[i] for i in chosen]
             part = Problem(problem.parameters, groups, [problem.likelihoods[i] for i in chosen])
             results[case] = sample_problem(part, stopping, rng=generator)
-        draws = Problem(problem.parameters, [], []).points(results[case])
+        draws = problem.parameters.points(results[case])
         return draws.mean(0), np.atleast_2d(np.cov(draws.T))
 
     every, agreement = list(range(len(names))), []
@@ -142,11 +141,10 @@ def _reweighted(
     """
     if old.names != new.names or not result.attrs["converged"]:
         return None
-    before, after = (Problem(each.parameters, [], []) for each in (old, new))
-    x = before.points(result)
-    anywhere = np.column_stack([prior.sample(10_000, rng) for prior in after.priors.values()])
+    before, after = old.parameters, new.parameters
+    x, anywhere = before.points(result), after.joint.sample(10_000, rng)
     with np.errstate(invalid="ignore"):
-        logs, reach = (log_prior(after, at) - log_prior(before, at) for at in (x, anywhere))
+        logs, reach = (after.log_prior(at) - before.log_prior(at) for at in (x, anywhere))
         gain = logsumexp(logs) - np.log(len(x))
         weights = np.exp(logs - gain)
     pairs = zip(before.priors.values(), after.priors.values(), strict=True)
@@ -163,7 +161,7 @@ def _reweighted(
 def _table(problem: Problem, results: dict[str, xr.DataTree], doubts: list[str]) -> xr.Dataset:
     """Summarise the cases. The first is the posterior of `problem`, and the others' yardstick."""
     first, names = next(iter(results.values())), list(problem.parameters.priors)
-    points, probability = some(problem.points(first)), first["summary"].attrs["probability"]
+    points, probability = evenly(problem.points(first)), first["summary"].attrs["probability"]
     doubts = [*describe(problem, points)[2], *doubts]
     draws = [[each["posterior"][name].to_numpy() for name in names] for each in results.values()]
     marginals = [[Marginal.of(each, probability) for each in case] for case in draws]
@@ -177,7 +175,7 @@ def _table(problem: Problem, results: dict[str, xr.DataTree], doubts: list[str])
     shift, width = (mean - mean[0]) / unit, np.where(sd == sd[0], 1, sd / unit)
     columns["shift"] = "change of the mean, in the first case's sd", shift
     columns["width"] = "standard deviation, in the first case's sd", width
-    kept = np.array([[some(each.ravel(), 1000) for each in case] for case in draws])
+    kept = np.array([[np.resize(evenly(each.ravel(), 1000), 1000) for each in c] for c in draws])
     columns["draws"] = "draws from the posterior", kept
     dims, cases = ("case", "parameter", "draw"), list(results)
     table = xr.Dataset(
@@ -194,9 +192,8 @@ def _table(problem: Problem, results: dict[str, xr.DataTree], doubts: list[str])
         "as wide."
         for case, moves, widths in zip(cases[1:], shift[1:], width[1:], strict=True)
     ]
-    stored = [*(each.attrs["warnings"] for each in results.values()), warn(doubts)]
     return table.assign_attrs(
         probability=probability,
         verdict="\n".join(verdicts),
-        warnings="\n".join(filter(None, stored)),
+        warnings=warn(doubts, *(each.attrs["warnings"] for each in results.values())),
     )

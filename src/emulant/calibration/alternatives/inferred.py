@@ -8,8 +8,8 @@ import xarray as xr
 from scipy.optimize import minimize
 from scipy.special import chdtri
 
-from emulant.arrays import Array, Seed
-from emulant.calibration.alternatives.integrated import Integrated, some
+from emulant.arrays import Array, Seed, evenly
+from emulant.calibration.alternatives.integrated import Integrated
 from emulant.calibration.fit import describe
 from emulant.calibration.posterior import calibrate, sample_problem
 from emulant.calibration.problem import Problem
@@ -36,10 +36,11 @@ class InferredLikelihood:
         full = Problem.of(emulator, streams, None, fixed)
         points = full.points(sample_problem(full, PILOT, rng=rng))
         self._priors = full.parameters.priors
-        self._draws, self._doubts = points[:, : len(self._priors)], describe(full, some(points))[2]
+        self._draws = points[:, : len(self._priors)]
+        self._doubts = describe(full, evenly(points))[2]
         self._space = Space(tuple(full.parameters.space[name] for name in self._priors))
         with one_thread():
-            self._likelihood = Integrated.of(full, some(points, 1024))
+            self._likelihood = Integrated.of(full, evenly(points, 1024))
 
     def __call__(self, inputs: Inputs) -> Array:
         """Return the log likelihood at each input, given as for `Emulator.predict`."""
@@ -65,7 +66,7 @@ class InferredLikelihood:
         width = np.ptp(draws, axis=0) / 2
         ends = np.clip([draws.min(0) - width, draws.max(0) + width], *box.T)
         with one_thread():
-            starts = some(draws, 128)
+            starts = evenly(draws, 128)
             starts = starts[np.argsort(-self._likelihood.log_likelihood(starts))[:32:4]]
             top, best = max((self._climb(x, box) for x in starts), key=lambda pair: pair[0])
             values = np.vstack([np.linspace(best, end, SIDE + 1) for end in ends]).T
@@ -126,7 +127,7 @@ class InferredLikelihood:
         """Hold parameter i at each value, and climb from the last point or from a better draw."""
         box, heights = self._box, []
         for value in values:
-            starts = np.vstack([x, some(self._draws, 16)])
+            starts = np.vstack([x, evenly(self._draws, 16)])
             starts[:, i] = box[i] = value
             height, x = self._climb(starts[self._likelihood.log_likelihood(starts).argmax()], box)
             heights.append(height)

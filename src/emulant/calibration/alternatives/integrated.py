@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from emulant.arrays import Array
+from emulant.arrays import Array, evenly
 from emulant.calibration.problem import Problem
 
 ERROR_DRAWS, SWEEPS = 32, 100
@@ -31,7 +31,7 @@ class Integrated:
         edges = np.linspace(0, 1, 1 + (ERROR_DRAWS if problem.nuisance else 1)) ** 2.5
         ranks = ((edges[1:] + edges[:-1]) / 2 * len(x)).astype(int)
         errors, weights = errors[np.argsort(problem.log_likelihood(draws))[ranks]], np.diff(edges)
-        logs = problem.log_likelihood(_pairs(x := some(x), errors)).reshape(len(x), -1)
+        logs = problem.log_likelihood(_pairs(x := evenly(x), errors)).reshape(len(x), -1)
         offsets = -np.log(weights)
         for _ in range(SWEEPS):  # Z(φ) is in proportion to the posterior mean of L(θ, φ) / L(θ).
             evidence = logsumexp(logs - logsumexp(logs - offsets, axis=1, keepdims=True), axis=0)
@@ -47,11 +47,6 @@ class Integrated:
         logs = logs.reshape(len(x), -1) - self.offsets
         slopes = slopes[:, : x.shape[1]].reshape(*logs.shape, -1)
         return logsumexp(logs, axis=1), np.einsum("nm,nmp->np", softmax(logs, axis=1), slopes)
-
-
-def some(points: Array, count: int = 256) -> Array:
-    """Return evenly spaced rows."""
-    return points[np.arange(count) * len(points) // count]
 
 
 def _pairs(x: Array, errors: Array) -> Array:

@@ -8,9 +8,8 @@ import numpy as np
 import xarray as xr
 from scipy.spatial.distance import cdist
 
-from emulant.arrays import Array, Seed
+from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.alternatives.inferred import PILOT
-from emulant.calibration.alternatives.integrated import some
 from emulant.calibration.likelihood import Fixed
 from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Problem
@@ -74,7 +73,7 @@ def interpolated(
     if (count := np.isfinite(values).sum()) < 10:
         raise InputError(f"Only {count} runs have every observed value, not 10. Use calibrate.")
     if scale == "density":
-        values = values + log_prior(Problem(parameters, [], []), designs[0][:, parameters.free])
+        values = values + parameters.log_prior(designs[0][:, parameters.free])
         flat = {k: _within(prior, parameters.space[k]) for k, prior in parameters.priors.items()}
         parameters = replace(parameters, priors=flat, odds={})
     output, error = _emulated(runs, values - np.nanmax(values), problem, scale)
@@ -93,7 +92,7 @@ def interpolated(
         "log_evidence_error": np.nan,
         "held_out_error": error,
         **counts,
-        "warnings": "\n".join(filter(None, [result.attrs["warnings"], warn(doubts)])),
+        "warnings": warn(doubts, result.attrs["warnings"]),
     }
     return result
 
@@ -123,12 +122,6 @@ class _Surface(Problem):
         value, *moved = (self.log_likelihood(x + step) for step in (0, *np.diag(steps)))
         with np.errstate(invalid="ignore"):
             return value, np.nan_to_num((moved - value).T / steps, posinf=0, neginf=0)
-
-
-def log_prior(problem: Problem, x: Array) -> Array:
-    """Return the log prior density of points of a problem with no streams."""
-    pairs = zip(problem.priors.values(), x.T, strict=True)
-    return sum((prior.logpdf(column) for prior, column in pairs), problem.parameters.log_odds(x))
 
 
 def _within(prior: Prior, parameter: Parameter) -> Prior:
@@ -162,7 +155,7 @@ def _false_modes(
     surface: Problem, draws: Array, problem: Problem, reference: xr.DataTree
 ) -> tuple[dict[str, float], list[str]]:
     """Count the modes, and name those that lie outside the reference posterior's 99% region."""
-    draws, theirs = some(draws), some(surface.points(reference))
+    draws, theirs = evenly(draws), evenly(surface.points(reference))
     judge, modes = _at_best_errors(problem, reference), _modes(surface, draws)
     plausible = judge.log_density(draws) >= np.quantile(judge.log_density(theirs), 0.01)
     masses, allowed = (np.bincount(modes, w, len(modes)) / len(modes) for w in (None, plausible))
@@ -195,5 +188,4 @@ def _at_best_errors(problem: Problem, result: xr.DataTree) -> Problem:
     """Return the problem with its error terms held at a result's most likely draw."""
     best = problem.points(result)[result["sample_stats"]["log_likelihood"].to_numpy().argmax()]
     groups = [g.holding(each.states(state[2])) for g, each, state in problem.evaluate(best[None])]
-    reductions = [Reduction.of(g, g.parts(), g.loadings, emulated=True) for g in groups]
-    return Problem(problem.parameters, groups, [Fixed(each) for each in reductions])
+    return Problem(problem.parameters, groups, [Fixed(Reduction.of(g)) for g in groups])

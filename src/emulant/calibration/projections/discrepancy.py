@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import sparse
 
 from emulant.arrays import Array
 from emulant.calibration.algebra import Dense
 from emulant.calibration.comparison import Comparison
-from emulant.calibration.covariances import SAMPLED_KNOTS, correlated_field
+from emulant.calibration.covariances import SAMPLED_KNOTS
 from emulant.calibration.fields import Field
 from emulant.calibration.group import Group
 from emulant.calibration.likelihood import Likelihood
@@ -88,13 +87,11 @@ def discrepancy_draws(
 def _with_fixed_fields(group: Group) -> Likelihood:
     """Return the likelihood with the sums that measure a discrepancy of fixed scale and ranges."""
     fields, sampled = list(group.fields), [field.name for field in group.fields]
-    for item, row in zip(group.items, group.rows, strict=True):
+    for item in group.items:
         if item.stream.discrepancy and f"{item.name}_discrepancy" not in sampled:
-            place = sparse.eye_array(group.size, len(item.values), k=-row.start).tocsr()
-            term = item.stream.discrepancy
-            fields.append(correlated_field("discrepancy", term, item, place, item.sd))
+            fields.append(group.field("discrepancy", item.stream.discrepancy, item))
     noise, group = group.parts("discrepancy"), replace(group, fields=fields)
-    return Likelihood(Reduction.of(group, noise, group.loadings, emulated=True))
+    return Likelihood(Reduction.of(group, noise))
 
 
 def _extended(
@@ -102,8 +99,7 @@ def _extended(
 ) -> tuple[Field, Sparse]:
     """Return the field with more knots for the cells that a map touches, and the map from those."""
     layout, space = item.output.layout, item.emulator.space
-    reach = LinearMap(tuple(abs(step) for step in linear.factors)).T @ np.ones(linear.shape[0])
-    cells, names = np.flatnonzero(reach), [axis.name for axis in field.axes]
+    cells, names = linear.touched, [axis.name for axis in field.axes]
     points = {a.name: a.points[cells] for a in axes_of(layout, np.arange(layout.size), names)}
     if "controls" in names:
         settings = inputs[:, [space.names.index(key) for key in item.controls]]

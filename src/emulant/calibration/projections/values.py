@@ -123,9 +123,7 @@ class Values:
     @cached_property
     def _state(self) -> tuple[Array, Array]:
         """The weights, and the variance that multiplies each of `_covariances`."""
-        batches = np.array_split(self.inputs, 1 + len(self.inputs) // 256)
-        states = [self.output.model.evaluate(batch, self.forced_mean) for batch in batches]
-        weights, variances = map(np.vstack, zip(*states, strict=True))
+        weights, variances = self.output.model.in_batches(self.inputs, self.forced_mean)
         return weights, np.c_[variances, np.ones(len(weights))][:, : len(self._covariances)]
 
     @cached_property

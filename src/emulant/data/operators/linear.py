@@ -37,6 +37,15 @@ class LinearMap:
     def T(self) -> "LinearMap":
         return LinearMap(tuple(factor.T for factor in reversed(self.factors)))
 
+    def __abs__(self) -> "LinearMap":
+        """Return a bound on the size of each weight: the product of the factors' sizes."""
+        return LinearMap(tuple(map(abs, self.factors)))
+
+    @property
+    def touched(self) -> Array:
+        """The columns on which some row depends."""
+        return np.flatnonzero(abs(self).T @ np.ones(self.shape[0]))
+
     def then(self, other: "LinearMap") -> "LinearMap":
         """Return the map that applies this one and then `other`."""
         return LinearMap(self.factors + other.factors)

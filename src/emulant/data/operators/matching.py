@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -122,6 +122,9 @@ def match(
     source, target = (side.field.attrs.get("units") for side in (labels, model))
     scale = units.factor(source, target, "the observations")
     offset = _offset(model, labels, scale, given, None if mean is None else linear @ mean)
+    if target and not source:
+        named = {labels.name: labels.field.assign_attrs(units=target)}
+        labels = replace(labels, grid=labels.grid.assign(named))
     both, summary, result, moved = _applied_to_both(shared, own, labels, given, left_out)
     kept = np.flatnonzero(result.valid)
     if not kept.size:

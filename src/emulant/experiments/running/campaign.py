@@ -178,5 +178,5 @@ def _ensemble(table: xr.Dataset, runs: list[Run], outcomes: dict[Any, str]) -> x
     ensemble = ensemble.sel(run=table["run"].to_numpy()).assign_coords(table.coords)
     ensemble["run_status"] = ("run", list(outcomes.values()), {"long_name": "how the run ended"})
     ensemble.attrs.pop(RECORD, None)
-    warnings = "\n".join(filter(None, [ensemble.attrs.get("warnings"), warn(doubts)]))
+    warnings = warn(doubts, ensemble.attrs.get("warnings", ""))
     return ensemble.assign_attrs(warnings=warnings)
