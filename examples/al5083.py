@@ -2,7 +2,7 @@
 
 Walters et al. (2018) give the measurements. As in SEPIA's example, the first of each trace's five
 features is left out. Twelve velocities leave most of the 11 parameters on thin, curved ridges, so
-sampling is slow. It stops at a budget, and warns if that was too little.
+sampling takes a minute or two, even at half the usual precision.
 
     python examples/al5083.py DATA    # DATA holds the folder al5083
 """
@@ -14,10 +14,7 @@ import xarray as xr
 
 import emulant as em
 
-# Near an exponent of zero, a Johnson-Cook factor is constant and trades off against a and b along a
-# thin spur. These priors rule that out, which narrows the interval of a.
-PRIORS = {"x_n": em.Uniform(0.1, 1.499), "x_m": em.Uniform(0.3, 2.997)}
-STOPPING = em.Stopping(precision=0.3, max_seconds=90)
+STOPPING = em.Stopping(precision=0.2)
 
 
 def main(data, stopping=STOPPING):
@@ -25,7 +22,7 @@ def main(data, stopping=STOPPING):
     measured = xr.load_dataset(data / "al5083/observations.nc").sel(feature=[2, 3, 4, 5])
     velocity = em.Stream("velocity", measured["velocity"], sd=measured["velocity_sd"])
 
-    posterior = em.calibrate(emulator, velocity, PRIORS, stopping=stopping, rng=0)
+    posterior = em.calibrate(emulator, velocity, stopping=stopping, rng=0)
     print(em.summary(posterior), em.budget(posterior), posterior.attrs["verdict"], sep="\n")
     return posterior
 
