@@ -242,6 +242,30 @@ def test_gradient(case):
     assert_allclose(gradient[:, :p], np.transpose(expected), rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize("scale", [0.1, LogUniform(0.01, 1)])
+def test_inflation_weakens_the_determinant_as_much_as_the_distance(scale):
+    emulator = toy()
+    observed, term = observe(emulator), Correlated(scale, {"time": 3, "lat": 40})
+    problem = problem_of(emulator, observed, sd=0.1, errors=term, inflation=3)
+    fast = problem.tabulated()
+    states = np.column_stack([POINTS, np.full((4, len(fast.nuisance)), 0.4)])
+    points, weights = fast.natural(states)
+    size = points[0, 3] if fast.nuisance else scale
+    model = emulator["y"].model
+    errors = 0.01 * np.eye(36) + size**2 * np.kron(exponential(TIME, 3), exponential(LAT, 40))
+    errors += model.remainder.multiply(np.eye(36))
+    blocks = np.array([block.multiply(np.eye(36)) for block in model.covariances])
+    typical = errors + 3 * np.tensordot(emulator["y"].held_out[1].mean(0), blocks, 1)
+    expected = []
+    for w, v in zip(*model.evaluate(POINTS), strict=True):
+        covariance = errors + 3 * np.tensordot(v, blocks, 1)
+        normal = multivariate_normal(model.mean + w @ model.loadings, covariance)
+        change = np.linalg.slogdet(covariance)[1] - np.linalg.slogdet(typical)[1]
+        expected.append(normal.logpdf(observed.values.ravel()) + change / 3)
+    assert_allclose(problem.log_likelihood(points), expected)
+    assert_allclose(fast.log_likelihood(states) - weights, expected)
+
+
 def test_small_errors_move_to_a_transformed_scale():
     emulator = toy(transform=Transform())
     observed = observe(emulator, sd=0)

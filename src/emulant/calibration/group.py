@@ -90,6 +90,15 @@ class Group:
     def blocks(self) -> list[list[Covariance]]:
         return [block for source in self.sources for block in source.blocks]
 
+    @property
+    def typical(self) -> Array:
+        return np.hstack([source.typical for source in self.sources])
+
+    @property
+    def power(self) -> float:
+        """The weight of the log determinant, which matches that of the inflated distance."""
+        return 1 / max(1, *(source.factor for source in self.sources))
+
     def holding(self, states: Iterable[tuple[Array, Array]]) -> "Group":
         """Return this group with each sampled term fixed at the first of its scales and shapes."""
         pairs = zip(self.fields, states, strict=True)
@@ -103,8 +112,8 @@ class Group:
     def field(self, name: str, term: Correlated | Discrepancy, item: Comparison) -> Field:
         """Lay a correlated term over one of the streams."""
         place = _place(self.rows[self.items.index(item)], self.size)
-        typical = np.hstack([source.typical for source in self.sources])
-        return correlated_field(name, term, item, place, self.parts() + self.emulated(typical))
+        errors = self.parts() + self.emulated(self.typical)
+        return correlated_field(name, term, item, place, errors)
 
     def emulated(self, variances: Array) -> list[Covariance]:
         """Return the blocks at these variances as one sum."""

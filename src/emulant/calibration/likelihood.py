@@ -41,9 +41,20 @@ class Likelihood:
         self._blocks = reduction.blocks * (1 + 1e-13 * np.eye(reduction.count))
 
     def __call__(self, weights: Array, variances: Array, nuisance: Array) -> Array:
-        """Return the log likelihood, with shape (n,)."""
+        """Return the log likelihood, with shape (n,).
+
+        Inflated variances shrink the distance. Were the log determinant left whole, it would pull
+        the parameters to where the variances are small. So it varies with them only by `power`.
+        """
         distance, penalty = self.split(weights, variances, nuisance)
+        if (power := self.reduction.power) < 1:
+            penalty = power * penalty + (1 - power) * self.typical_penalty(nuisance)
         return np.asarray(self.reduction.constant - 0.5 * (distance + penalty))
+
+    def typical_penalty(self, nuisance: Array) -> Array:
+        """Return the second part of `split` at the typical variances."""
+        weights = np.zeros((len(nuisance), len(self.reduction.loadings)))
+        return self.split(weights, np.tile(self.reduction.typical, (len(nuisance), 1)), nuisance)[1]
 
     def split(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
         """Return the sums' squared distance, and the rest of minus twice their log density."""
@@ -59,7 +70,7 @@ class Likelihood:
         for residual, covariance, _ in self.normals(weights, variances, nuisance):
             inverse = np.linalg.inv(covariance)[:, :k]
             solved = np.vecdot(inverse, residual[:, None])
-            excess = solved[:, :, None] * solved[:, None] - inverse[:, :, :k]
+            excess = solved[:, :, None] * solved[:, None] - self.reduction.power * inverse[..., :k]
             d_weights.append(solved @ self.reduction.loadings.T)
             d_variances.append(0.5 * np.tensordot(excess, self._blocks, ((1, 2), (1, 2))))
         return np.vstack(d_weights), np.vstack(d_variances)
@@ -139,14 +150,21 @@ class Fixed(Likelihood):
         if len(self._owner) >= max(len(self._data), 1):
             return super().gradient(weights, variances, nuisance)
         residual, inverse, inner, own = self._woodbury(weights, variances)
-        posterior = np.linalg.inv(inner)
+        posterior, power = np.linalg.inv(inner), self.reduction.power
         errors = np.vecdot(posterior, ((residual * inverse) @ self._columns)[:, None])
         solved = (residual - errors @ self._columns.T) * inverse
         diagonal = inverse - inverse**2 * (posterior.reshape(len(own), -1) @ self._products.T)
-        d_variances = 0.5 * (solved**2 - diagonal) @ self._values.T
-        excess = (errors**2 + np.einsum("nii->ni", posterior) - own) / own**2
+        d_variances = 0.5 * (solved**2 - power * diagonal) @ self._values.T
+        excess = (errors**2 + power * (np.einsum("nii->ni", posterior) - own)) / own**2
         d_variances += 0.5 * excess @ np.eye(len(self._values))[self._owner]
         return solved @ self._loadings.T, d_variances
+
+    def typical_penalty(self, nuisance: Array) -> Array:
+        return self._typical_penalty
+
+    @cached_property
+    def _typical_penalty(self) -> Array:
+        return super().typical_penalty(np.empty((1, 0)))
 
     def gram(self, vectors: Array, variances: Array) -> Array:
         """Return X P Xᵀ for rows of weights X (n, q, rank), without forming the precision P."""

@@ -77,9 +77,11 @@ class Problem:
             ]
             reductions = [Reduction.of(g) for g in groups]
             groups = inflated(groups, reductions, parameters)
-            return cls(
-                parameters, groups, [(Likelihood if r.fields else Fixed)(r) for r in reductions]
-            )
+        likelihoods = [
+            (Likelihood if g.fields else Fixed)(replace(each, power=g.power, typical=g.typical))
+            for g, each in zip(groups, reductions, strict=True)
+        ]
+        return cls(parameters, groups, likelihoods)
 
     @cached_property
     def priors(self) -> dict[str, Prior]:

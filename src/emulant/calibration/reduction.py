@@ -27,7 +27,7 @@ class Reduction:
     Only the first k sums depend on the parameters, through `loadings` (rank, k) and `blocks`
     (blocks, k, k). The sums' distribution is exact. If `complete`, so is the likelihood of all the
     observations, whose other combinations add `rest` to the squared distance and `constant` to the
-    log density. The distance has `freedom` degrees of freedom.
+    log density. The distance has `freedom` degrees of freedom. `power` and `typical` are the group's.
     """
 
     weights: Array
@@ -39,6 +39,8 @@ class Reduction:
     freedom: int
     rest: float
     constant: float
+    power: float
+    typical: Array
     _shapes: dict[tuple[int, int], Array] = field(default_factory=dict)
 
     @classmethod
@@ -77,6 +79,8 @@ class Reduction:
             whitener.freedom if complete else len(data),
             rest,
             -0.5 * (constant if complete else len(data) * LOG_2PI),
+            group.power if blocks else 1.0,
+            group.typical,
         )
 
     @property

@@ -59,24 +59,21 @@ class Source:
     def evaluate(self, values: Array) -> tuple[Array, Array]:
         """Return the weights (n, settings × rank) and the variances (n, blocks)."""
         weights, variances = self.model.evaluate(self._inputs(values), self.forced_mean)
-        return self._gather(weights, self._inflated(variances), len(values))
+        return self._gather(weights, variances, len(values))
 
     def linearise(self, values: Array) -> tuple[Array, Array, Pullback]:
         """Return those, and a function from gradients in them to the gradient in `values`."""
         count, settings = len(values), len(self.controls)
         weights, variances, inner = self.model.linearise(self._inputs(values), self.forced_mean)
 
-        inflated = self._inflated(variances)
-        slopes = inflated / np.maximum(variances, 1e-300) / (settings * max(self.inflation or 1, 1))
-
         def pullback(d_weights: Array, d_variances: Array) -> Array:
-            shared = slopes * np.repeat(d_variances, settings, axis=0)
+            shared = np.repeat(d_variances * self.factor / settings, settings, axis=0)
             inputs = inner(d_weights.reshape(weights.shape), shared).reshape(count, settings, -1)
             gradient = np.zeros(values.shape)
             np.add.at(gradient.T, self.columns, (inputs * np.isnan(self.controls)).sum(1).T)
             return gradient
 
-        return (*self._gather(weights, inflated, count), pullback)
+        return (*self._gather(weights, variances, count), pullback)
 
     @cached_property
     def loadings(self) -> Array:
@@ -119,26 +116,23 @@ class Source:
         factor = covariance.factor if isinstance(covariance, LowRank) else self.model.loadings[:0]
         return LowRank(np.sqrt(np.mean(new - forced, axis=0)[block]) * factor)
 
-    def _inflated(self, variances: Array) -> Array:
-        """Scale the variances, and flatten them: where they are doubtful, so is their pattern."""
-        if not self.inflation or self.inflation <= 1:
-            return variances * (self.inflation or 1)
-        power = 1 / self.inflation
-        return np.asarray(self.inflation * self.typical ** (1 - power) * variances**power)
+    @property
+    def factor(self) -> float:
+        return self.inflation or 1.0
 
-    @cached_property
+    @property
     def typical(self) -> Array:
-        """Each block's mean variance at held-out runs."""
-        return np.asarray(self.output.held_out[1].mean(0))
+        """Each block's mean variance at held-out runs, inflated."""
+        return np.asarray(self.factor * self.output.held_out[1].mean(0))
 
     def _inputs(self, values: Array) -> Array:
         inputs = np.where(np.isnan(self.controls), values[:, None, self.columns], self.controls)
         return inputs.reshape(-1, len(self.columns))
 
     def _gather(self, weights: Array, variances: Array, count: int) -> tuple[Array, Array]:
-        if len(self.controls) == 1:
-            return weights, variances
-        return weights.reshape(count, -1), variances.reshape(count, len(self.controls), -1).mean(1)
+        if len(self.controls) > 1:
+            variances = variances.reshape(count, len(self.controls), -1).mean(1)
+        return weights.reshape(count, -1), self.factor * variances
 
     @cached_property
     def _correlations(self) -> list[Array]:

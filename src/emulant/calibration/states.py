@@ -55,7 +55,7 @@ def on_grid(reduction: Reduction, weights: Array, variances: Array) -> States:
 def by_search(reduction: Reduction, weights: Array, variances: Array) -> States | None:
     """Find the states of several terms by adaptive importance sampling, or else return None."""
     spread = _covariance(reduction, signal(reduction, weights), variances)
-    rough = Likelihood(replace(reduction, blocks=spread[None] - np.eye(reduction.count)))
+    rough = Likelihood(replace(reduction, blocks=spread[None] - np.eye(reduction.count), power=1))
     moments = np.tile(weights.mean(0), (TRIALS, 1)), np.ones((TRIALS, 1))
     prior, rng, count = Joint(rough.priors.values()), np.random.default_rng(0), len(rough.priors)
     proposals, z, evidence = [Mixture.standard(count, 100)], np.empty((0, count)), np.empty(0)

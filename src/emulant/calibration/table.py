@@ -53,6 +53,11 @@ class Tabulated(Likelihood):
         self._weight = states.log_weights - np.log(STATES * shares)
         self._order = np.lexsort([width, unlikely])
         self._edges = np.cumsum(shares[self._order])[:-1]
+        middles = (np.cumsum(shares[self._order]) - shares[self._order] / 2)[:, None]
+        self._penalties = super().typical_penalty(middles)[np.argsort(self._order)]
+
+    def typical_penalty(self, nuisance: Array) -> Array:
+        return np.asarray(self._penalties[self._state(nuisance)])
 
     def natural(self, nuisance: Array) -> tuple[Array, Array]:
         state = self._state(nuisance)
