@@ -219,3 +219,51 @@ def test_many_runs_give_the_same_posterior_through_their_sketch(ensemble, observ
         errors = [each["summary"][f"{key}_mcse"] for each in (exact, found)]
         assert (abs(found["summary"][key] - exact["summary"][key]) < 4 * np.hypot(*errors)).all()
     assert_allclose(found.attrs["log_evidence"], exact.attrs["log_evidence"], atol=0.1)
+
+
+def test_joint_discrepancies_allow_for_a_misfit_to_a_curved_model():
+    t, a = np.linspace(0, 1, 20), np.linspace(0, 1, 40)
+    models = {
+        "y": lambda a: np.sin(6 * a + 5 * t) + 2 * a * t + np.cos(9 * a * t),
+        "z": lambda a: np.cos(7 * a + 3 * t) + a * t * t + np.sin(8 * a * t),
+    }
+    runs = {name: (("run", "t"), model(a[:, None])) for name, model in models.items()}
+    emulator = em.fit(xr.Dataset(runs, {"a": ("run", a), "t": t}))
+    rng = np.random.default_rng(0)
+    blends = {
+        k: xr.DataArray(rng.normal((f(0.2) + f(0.8)) / 2, 0.02), {"t": t})
+        for k, f in models.items()
+    }
+    joint = em.JointStreams([em.Stream(k, v) for k, v in blends.items()], 4e-4 * np.eye(40))
+    apart = [em.Stream(name, values, sd=0.02) for name, values in blends.items()]
+    found, expected = (em.calibrate(emulator, streams, **QUICK) for streams in (joint, apart))
+    assert_allclose(found.attrs["log_evidence"], expected.attrs["log_evidence"], atol=0.7)
+    assert_allclose(found["posterior"]["a"].std(), expected["posterior"]["a"].std(), rtol=0.25)
+
+
+def test_a_table_that_is_too_coarse_is_set_aside(ensemble, observed, monkeypatch):
+    emulator, stream = em.fit(ensemble), em.Stream("y", observed[:2, :3], sd=0.05)
+    expected = em.calibrate(emulator, stream, **QUICK)
+    monkeypatch.setattr("emulant.calibration.problem.FEWEST_STATES", np.inf)
+    found = em.calibrate(emulator, stream, **QUICK)
+    assert len(np.unique(found["posterior"]["y_discrepancy_scale"])) > 1024
+    assert_allclose(found.attrs["log_evidence"], expected.attrs["log_evidence"], atol=0.1)
+
+
+def test_a_joint_stream_with_no_discrepancy_keeps_its_broad_loadings():
+    rng, t = np.random.default_rng(0), np.arange(640.0)
+    a = rng.random(20)
+    runs = xr.Dataset({"y": (("run", "t"), rng.normal(a[:, None], 0.3, (20, 640)))})
+    zeros = xr.DataArray(0 * t, {"t": t})
+    streams = [em.Stream("y", zeros[:600]), em.Stream("y", zeros[600:], name="b", discrepancy=None)]
+    emulator = em.fit(runs.assign_coords(a=("run", a), t=t))
+    (group,) = em.Problem.of(emulator, em.JointStreams(streams, 1e-4 * np.eye(640))).groups
+    assert_allclose(group.loadings[0, 600:].mean(), group.loadings[0, :600].mean(), rtol=0.1)
+
+
+def test_errors_as_a_matrix_give_the_same_prior_as_errors_one_by_one(ensemble, observed):
+    first, second = (
+        em.Problem.of(em.fit(ensemble, transform=None), em.Stream("y", observed[0, :2], **errors))
+        for errors in ({"sd": 0.02}, {"covariance": 4e-4 * np.eye(2)})
+    )
+    assert_allclose(*(each.priors["y_discrepancy_scale"].support for each in (first, second)))

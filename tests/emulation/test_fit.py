@@ -4,6 +4,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.stats import qmc
 from threadpoolctl import threadpool_limits
 
 import emulant as em
@@ -205,3 +206,14 @@ def test_too_many_or_too_few_runs_are_refused():
         em.fit(toy(10_001))
     with pytest.raises(em.InputError, match="at least 3"):
         em.fit(toy(2))
+
+
+def test_an_exactly_linear_output_with_a_category_can_be_predicted():
+    (a, b), t = qmc.Sobol(2, rng=0).random(128).T, np.linspace(0, 1, 20)
+    level = np.arange(128) % 4
+    slope = np.array([0, 1, 0.02, 2])[level] * a
+    runs = np.outer(slope, t) + np.outer(b, np.sin(6 * t)) + np.outer(0.1 * level, np.cos(9 * t))
+    inputs = {"a": a, "b": b, "c": np.array(list("pqrs"))[level]}
+    coords = {name: ("run", values) for name, values in inputs.items()}
+    emulator = em.fit(xr.Dataset({"y": (("run", "t"), runs)}, coords))
+    assert_allclose(emulator.predict(inputs)["y"], runs, atol=1e-2)

@@ -358,3 +358,10 @@ def test_an_end_in_a_thin_tail_is_judged_by_its_probability():
     marginals = [Marginal.of(draws + rng.normal(0, 1e-3, shape), 0.95)]
     absolute = Stopping(precision=0.1 * draws.std(), relative=False)
     assert Stopping().shortfalls(marginals) < 1 < absolute.shortfalls(marginals)
+
+
+def test_an_approximation_that_hides_a_broad_part_is_dropped():
+    approximation = (lambda x: np.where(x[:, 0] > 1, -30.0, 0.0), None)
+    priors = {"a": pr.Normal(0, 1)}
+    result = sample_posterior(lambda x: 0 * x[:, 0], priors, approximation=approximation, rng=0)
+    assert_allclose((result["posterior"]["a"] > 1).mean(), stats.norm.sf(1), atol=0.015)

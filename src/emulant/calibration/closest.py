@@ -30,11 +30,13 @@ def best_fits(problem: Problem) -> Array:
 
 
 def missed_peak(problem: Problem, draws: Array, log_likelihoods: Array) -> Array | None:
-    """Return a point away from the `draws` that fits better than most of them, if one is found."""
+    """Return a point that fits far better than all the `draws`, or well and away from them."""
     x, moving = best_fits(problem), np.isin(problem.names, problem.parameters.numbers)
     beyond = np.maximum(draws.min(0) - x, x - draws.max(0)) > draws.std(0)
-    heights = np.where(beyond[:, moving].any(1), problem.log_likelihood(x), -np.inf)
-    return np.asarray(x[heights.argmax()]) if heights.max() > np.median(log_likelihoods) else None
+    heights = problem.log_likelihood(x)
+    usual = np.where(beyond[:, moving].any(1), np.median(log_likelihoods), np.inf)
+    missed = heights > np.minimum(usual, log_likelihoods.max() + 3 + moving.sum() / 2)
+    return np.asarray(x[missed][heights[missed].argmax()]) if missed.any() else None
 
 
 def _step(problem: Problem, x: Array, moving: Array, centre: Array, sd: Array) -> Array:

@@ -29,7 +29,8 @@ class Comparison:
 
     `values` (n,) are compared with `match.map` of the cells of `output`. A unit of error in the
     observations moves each by `slope`. `sd` is the reported error on that scale, or zero. Each
-    value has a `setting`, which indexes the rows of the control inputs `controls`.
+    value has a `setting`, which indexes the rows of the control inputs `controls`. The
+    stream `has_errors` if any were reported, in whatever form.
     """
 
     stream: Stream
@@ -41,6 +42,7 @@ class Comparison:
     sd: Array
     controls: dict[str, Array]
     setting: Array
+    has_errors: bool
 
     @classmethod
     def of(
@@ -74,6 +76,7 @@ class Comparison:
             slope * sd,
             controls,
             setting,
+            joined or stream.covariance is not None or bool(sd.any()),
         )
 
     @property

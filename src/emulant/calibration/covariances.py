@@ -81,7 +81,7 @@ def scale_prior(item: Comparison, place: Sparse, errors: list[Covariance], slope
     large = np.sqrt(np.mean((spread + misfit + noise) / slope**2))
     small, weights = np.sqrt(np.median(noise / slope**2)), place @ (slope / noise)
     of_mean = np.sqrt(multiply(errors, weights[None])[0] @ weights) / np.sum(slope**2 / noise)
-    stretch = max(small / large / 5, 1e-6) ** (8 / len(noise) ** 1.5) if item.sd.any() else 1.0
+    stretch = max(small / large / 5, 1e-6) ** (8 / len(noise) ** 1.5) if item.has_errors else 1.0
     return LogUniform(NEGLIGIBLE * stretch * min(of_mean, small), 5 * large)
 
 

@@ -32,7 +32,11 @@ def denoised(group: Group) -> Group:
     if not noises:
         return group
     whitener = Whitener(errors, group.size, group.levels)
-    fields = group.fields or [group.field("", Correlated(1.0), item) for item in group.items]
+    covered = sum((field.white for field in group.fields), np.zeros(group.size))
+    bare = [
+        item for item, own in zip(group.items, group.rows, strict=True) if not covered[own].any()
+    ]
+    fields = group.fields + [group.field("", Correlated(1.0), item) for item in bare]
     patterns = [field.patterns(PATTERNS // len(fields)) for field in fields]
 
     def cleaned(source: Source) -> Source:

@@ -89,8 +89,11 @@ def sample_problem(
     rng: Seed = None,
 ) -> xr.DataTree:
     """Return the draws and the summary that `calibrate` does, without its checks."""
-    fast = problem.tabulated()
-    tree = _sampled(fast, stopping, checkpoint, progress, rng)
+    fast, generator = problem.tabulated(), np.random.default_rng(rng)
+    tree = _sampled(fast, stopping, checkpoint, progress, generator)
+    if not fast.is_resolved(_columns(fast, tree)):
+        fast, tree = problem, _sampled(problem, stopping, None, progress, generator)
+    warn(tree.attrs["warnings"].splitlines())
     draws, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
     shape = draws.sizes["chain"], draws.sizes["draw"]
     x, weight = fast.natural(_columns(fast, tree))
@@ -116,7 +119,7 @@ def sample_problem(
 def _sampled(
     fast: Problem, stopping: Stopping | None, checkpoint: Any, progress: Progress | None, rng: Seed
 ) -> xr.DataTree:
-    """Sample a tabulated problem.
+    """Sample a problem as it stands, and leave its doubts unissued.
 
     If least squares finds a peak away from the draws, that gets a run of its own, which is kept if
     it finds more probability.
@@ -138,7 +141,6 @@ def _sampled(
         peak = missed_peak(fast, _columns(fast, tree), tree["sample_stats"]["log_likelihood"].data)
         if peak is not None:
             tree = max(tree, run(near=peak), key=lambda each: each.attrs["log_evidence"])
-    warn(tree.attrs["warnings"].splitlines())
     return tree
 
 

@@ -17,7 +17,7 @@ from emulant.calibration.likelihood import Fixed, Likelihood
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.reduction import Reduction
 from emulant.calibration.streams import JointStreams, Stream
-from emulant.calibration.table import tabulate
+from emulant.calibration.table import FEWEST_STATES, Tabulated, tabulate
 from emulant.calibration.unemulated import of_runs
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
@@ -205,6 +205,11 @@ class Problem:
             columns.append(np.where(forms, np.floor(values), values))
             weight += log_weight
         return np.hstack(columns), weight
+
+    def is_resolved(self, x: Array) -> bool:
+        """Whether these draws spread over enough of each table's states for it to be trusted."""
+        tables = ((each, own) for _, each, own in self._split(x) if isinstance(each, Tabulated))
+        return all(table.visited(own) > FEWEST_STATES for table, own in tables)
 
     def sketched(self) -> "Problem":
         """Return a cheaper problem with rough emulator variances, or itself if the runs are few."""

@@ -27,7 +27,8 @@ class Reduction:
     Only the first k sums depend on the parameters, through `loadings` (rank, k) and `blocks`
     (blocks, k, k). The sums' distribution is exact. If `complete`, so is the likelihood of all the
     observations, whose other combinations add `rest` to the squared distance and `constant` to the
-    log density. The distance has `freedom` degrees of freedom. `power` and `typical` are the group's.
+    log density. The distance has `freedom` degrees of freedom.
+    `power` and `typical` are the group's.
     """
 
     weights: Array

@@ -1,11 +1,14 @@
 """A quadrature over the scales and shapes of sampled error terms, fine where the posterior is.
 
 The emulator's weights at draws from the prior, taken as normal, give each state a rough evidence.
-The states are placed by a blend of its powers, and weighted back to the prior.
+The states are placed by a blend of its powers, and by the best draws' own likelihood, which sees a
+misfit to a curved model. They are weighted back to the prior.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +24,7 @@ from emulant.sampling.weights import effective, resample, steepest
 
 STATES, SCALES = 1024, 256
 POWERS = {1.0: 0.5, 0.3: 0.12, 0.03: 0.06, 0.0: 0.06}  # The share of states for each power.
-ROUNDS, TRIALS = 12, 768
+ROUNDS, TRIALS = 20, 512
 ENOUGH, TOO_FEW = 600, 100  # Effective states, at which a search ends and below which it fails.
 
 
@@ -34,10 +37,7 @@ class States(NamedTuple):
 
 
 def on_grid(reduction: Reduction, weights: Array, variances: Array) -> States:
-    """Choose among all the shapes and scales of one term.
-
-    Some states follow the draws' own likelihood, which sees a misfit to a curved model.
-    """
+    """Choose among all the shapes and scales of one term."""
     (term,) = reduction.fields
     scales, masses = scale_grid(term.scale)
     spread = signal(reduction, weights)
@@ -54,25 +54,31 @@ def on_grid(reduction: Reduction, weights: Array, variances: Array) -> States:
 
 def by_search(reduction: Reduction, weights: Array, variances: Array) -> States | None:
     """Find the states of several terms by adaptive importance sampling, or else return None."""
-    spread = _covariance(reduction, signal(reduction, weights), variances)
-    rough = Likelihood(replace(reduction, blocks=spread[None] - np.eye(reduction.count), power=1))
-    moments = np.tile(weights.mean(0), (TRIALS, 1)), np.ones((TRIALS, 1))
-    prior, rng, count = Joint(rough.priors.values()), np.random.default_rng(0), len(rough.priors)
-    proposals, z, evidence = [Mixture.standard(count, 100)], np.empty((0, count)), np.empty(0)
+    misfits = reduction.data[: reduction.count] - weights @ reduction.loadings
+    spread, nearest = signal(reduction, weights), weights[np.vecdot(misfits, misfits).argmin()]
+    judges = [
+        _normal(reduction, weights.mean(0), spread, variances),
+        _normal(reduction, nearest, spread[:0], variances),
+    ]
+    priors = [prior for term in reduction.fields for prior in term.priors.values()]
+    prior, rng, count = Joint(priors), np.random.default_rng(0), len(priors)
+    proposals, z, logs = [Mixture.standard(count, 100)], np.empty((0, count)), np.empty((2, 0))
     for _ in range(ROUNDS):
         z = np.vstack([z, proposals[-1].draw(TRIALS, rng)])
         values = prior.values(z)
-        evidence = np.r_[evidence, rough(*moments, values[-TRIALS:])]
+        logs = np.hstack([logs, [judge(values[-TRIALS:]) for judge in judges]])
         proposed = logsumexp([proposal.logpdf(z) for proposal in proposals], axis=0)
         log_prior = prior.score_logpdf(z, values).sum(1) - proposed - np.log(TRIALS)
-        if (found := effective(log_prior + evidence)) > ENOUGH:
+        found = [effective(log_prior + each) for each in logs]
+        if found[0] > ENOUGH and found[1] > TOO_FEW:
             break
-        power = steepest(evidence, 40 * count, base=log_prior)
-        proposals.append(fit(folds(z[resample(log_prior + power * evidence, rng)]), most=8))
-    if found < TOO_FEW:
+        aim = logs[int(found[0] / ENOUGH > found[1] / TOO_FEW)]
+        power = steepest(aim, 40 * count, base=log_prior)
+        proposals.append(fit(folds(z[resample(log_prior + power * aim, rng)]), most=8))
+    if found[0] < TOO_FEW:
         return None
-    chosen, log_weights = _placed(log_prior, evidence, evidence)
-    return States(values[chosen], log_weights, evidence[chosen])
+    chosen, log_weights = _placed(log_prior, *logs)
+    return States(values[chosen], log_weights, logs[0, chosen])
 
 
 def scale_grid(scale: float | Prior) -> tuple[Array, Array]:
@@ -110,6 +116,15 @@ def _covariance(reduction: Reduction, factor: Array, variances: Array) -> Array:
     unit = np.eye(reduction.count)
     total = unit + factor.T @ factor + np.tensordot(variances, reduction.blocks, 1)
     return np.asarray(total * (1 + 1e-12 * unit))
+
+
+def _normal(
+    reduction: Reduction, weights: Array, factor: Array, variances: Array
+) -> Callable[[Array], Array]:
+    """Return the log likelihood of the error terms, for a normal about one row of weights."""
+    block = _covariance(reduction, factor, variances) - np.eye(reduction.count)
+    likelihood = Likelihood(replace(reduction, blocks=block[None], power=1))
+    return partial(likelihood, np.tile(weights, (TRIALS, 1)), np.ones((TRIALS, 1)))
 
 
 def _grid_evidence(

@@ -11,6 +11,7 @@ from emulant.calibration.states import STATES, States, by_search, on_grid, signa
 from emulant.priors import Uniform
 
 MAX_SUMS, KEPT_SUMS = 64, 32
+FEWEST_STATES = 10
 UNLIKELY = 0.05  # An unlikely state's share of the uniform number, against a likely one's.
 
 
@@ -58,6 +59,11 @@ class Tabulated(Likelihood):
 
     def typical_penalty(self, nuisance: Array) -> Array:
         return np.asarray(self._penalties[self._state(nuisance)])
+
+    def visited(self, nuisance: Array) -> float:
+        """Return the effective number of states that some draws are in."""
+        counts = np.bincount(self._state(nuisance))
+        return float(counts.sum() ** 2 / (counts @ counts))
 
     def natural(self, nuisance: Array) -> tuple[Array, Array]:
         state = self._state(nuisance)

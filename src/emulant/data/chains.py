@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib import import_module
 from os import PathLike
 from typing import Any
@@ -18,6 +18,7 @@ from emulant.errors import InputError, unknown, warn
 from emulant.priors import Joint
 from emulant.sampling import Estimate, Progress, Proposal, Stopping, rounded
 from emulant.sampling.chains import CHAINS, LEAST_DRAWS, Chains, run_chains
+from emulant.sampling.stopping import Marginal
 from emulant.sampling.target import Approximation, Gradient, LogDensity, Tally, Target, around
 
 ESTIMATES = {
@@ -118,7 +119,8 @@ def sample_posterior(
         Values (p,) around which to start, in place of the priors. It may be the only mode found.
     approximation
         A much cheaper log likelihood and its gradient (or None), as a pair. If it proves close, it
-        proposes the moves, and the exact one accepts or rejects them.
+        proposes the moves, and the exact one accepts or rejects them. A narrow mode that it lacks
+        is lost.
 
     Returns
     -------
@@ -283,16 +285,25 @@ def _doubts(chains: Chains, target: Target, stopping: Stopping, names: Sequence[
         cause = f"parameter {name} needs about {factor:.1f} times the draws. {remedy}"
     doubts = [] if chains.converged else [f"Sampling did not converge: {cause}."]
     for i, (name, marginal) in enumerate(zip(names, chains.marginals, strict=True)):
-        normal = 2 * special.ndtri(0.5 + stopping.probability / 2) * marginal.sd
-        width = marginal.upper.value - marginal.lower.value
-        if chains.converged and i not in target.nuisance and 0 < 4 * width < normal:
-            doubts.append(
-                f"A few extreme draws set the mean and sd of parameter {name}, if they exist. "
-                "Use its median and interval, with an absolute precision."
-            )
+        if chains.converged and i not in target.nuisance:
+            doubts += _tail_doubts(name, marginal, stopping)
     if (tally := target.tally).undefined:
         doubts.append(
             f"The log density was NaN at {tally.undefined:,} of {tally.evaluations:,} points, "
             "which were given zero density. If that is meant, return -inf there."
         )
     return doubts
+
+
+def _tail_doubts(name: Any, marginal: Marginal, stopping: Stopping) -> Iterator[str]:
+    normal = 2 * special.ndtri(0.5 + stopping.probability / 2) * marginal.sd
+    if 0 < 4 * (marginal.upper.value - marginal.lower.value) < normal:
+        yield (
+            f"A few extreme draws set the mean and sd of parameter {name}, if they exist. "
+            "Use its median and interval, with an absolute precision."
+        )
+    if max(stopping.factor(end, marginal.sd) for end in (marginal.lower, marginal.upper)) > 25:
+        yield (
+            f"An end of the interval of parameter {name} falls where there is hardly any "
+            "probability, so its place is uncertain. Report probabilities, or another interval."
+        )

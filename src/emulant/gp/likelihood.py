@@ -18,6 +18,7 @@ def factorise(correlation: Array, nugget: float, trend: Array) -> Array:
     """Return the lower Cholesky factor of correlation + nugget I + trend trendᵀ, in place."""
     np.fill_diagonal(correlation, 1 + nugget)
     matrix = blas.dsyrk(1.0, trend, 1.0, correlation.T, lower=1, overwrite_c=1)
+    np.einsum("ii->i", matrix)[:] *= 1 + 1e-13  # A large trend's rounding can exceed the nugget.
     factor, failed = lapack.dpotrf(matrix, lower=1, overwrite_a=1)
     if failed:
         raise np.linalg.LinAlgError("The covariance of the runs is not positive definite.")

@@ -99,19 +99,25 @@ class _Driver:
             return Run(own[0], [Trace.at(self.target, own[1])], FIRST_ROUND)
         seen = self.target.rough or self.target
         kernel, population = temper(seen, self.proceed, self.rng)
-        if seen is not self.target and not self.is_close(population):
+        if seen is not self.target and not self.is_close(seen, kernel, population):
             seen = self.target
             kernel, population = temper(seen, self.proceed, self.rng)
+        kernel = replace(kernel, delayed=seen is not self.target)
         kernel, population = train(seen, kernel, population, self.proceed, self.rng)
         first = Trace.at(self.target, self.rng.permutation(population.z[-1])[:CHAINS])
-        kernel = replace(kernel, delayed=seen is not self.target)
         spent = self.target.tally.evaluations // CHAINS
         return Run(kernel, [first], 2 * FIRST_ROUND, spent, spent)
 
-    def is_close(self, population: Trace) -> bool:
-        """Return whether draws of the rough target, reweighted, would serve for the exact one."""
-        z, rough = (evenly(part[-1]) for part in population[:2])
-        return effective(self.target.log_density(z) - rough) > len(z) / 2
+    def is_close(self, rough: Target, kernel: Adaptive, population: Trace) -> bool:
+        """Return whether the rough target is like the exact one, and hides no broad part of it."""
+        z, log_density = (evenly(part[-1]) for part in population[:2])
+        integral = np.median(log_density - kernel.mixture.logpdf(z))
+        base = Adaptive.blank(rough).mixture
+        exact = self.target.log_density(anywhere := base.draw(1024, self.rng))
+        hidden = np.where(exact > rough.log_density(anywhere) + 3, exact, -np.inf)
+        lost = np.logaddexp.reduce(hidden - base.logpdf(anywhere)) - np.log(len(anywhere))
+        kept = effective(self.target.log_density(z) - log_density) / len(z)
+        return bool(kept > 0.5 and lost < integral - 6)
 
     def proceed(self, stage: str, fraction: float) -> bool:
         self.progress(stage, fraction)

@@ -140,7 +140,8 @@ class Adaptive:
                 kernel, last = kernel.glide(target, last, rng)
         # Both are less than they seem: rare jumps mean long stays, and a walk retraces its steps.
         jump, walk = rate * distance, NUDGE * kernel.size**2 / 4
-        jumps, walks = _count(jump / walk, 15), _count(walk / (jump + 1e-12), 15)
+        most = 3 if self.delayed else 15  # A delayed sweep gives only one draw.
+        jumps, walks = _count(jump / walk, most), _count(walk / (jump + 1e-12), most)
         steps, moved, repeats = jumps + walks, jumps * jump + walks * walk, 1
         if gliding:
             work = kernel.price * min(moved / steps * kernel.price / GLIDE, 2)

@@ -73,10 +73,11 @@ def local(
 
 
 def shift(target: Target, mixture: Mixture, last: Trace, rng: np.random.Generator) -> Trace:
-    """Take a random-walk step in one nuisance column, of about that column's spread."""
+    """Take a random-walk step in one nuisance column, of about its spread or else a long one."""
     z = last.z[-1].copy()
     column = rng.integers(len(target.nuisance), size=len(z))
     spread = np.linalg.norm(mixture.factors[-1], axis=1)[column]
+    spread[rng.random(len(z)) < 0.25] = 2  # The spread may have shrunk to one step of the density.
     z[np.arange(len(z)), column] += spread * rng.standard_normal(len(z))
     return accept(last, z, target.log_density(z), np.zeros(len(z)), rng)
 

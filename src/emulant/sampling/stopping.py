@@ -49,7 +49,8 @@ class Stopping:
     Parameters
     ----------
     precision
-        The largest half width of the 95% confidence interval of each mean and interval end.
+        The largest half width of the 95% confidence interval of each mean and interval end. If
+        `relative`, an end in a thin tail passes once the probability beyond it is precise.
     relative
         Whether `precision` is in standard deviations of the quantity, or else in its own units.
     probability
