@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 import emulant as em
-from emulant.calibration.closest import missed_peak
+from emulant.calibration.checks.closest import missed_peak
 
 TIME = np.linspace(0, 1, 12)
 

@@ -1,9 +1,9 @@
 """Streams of observations, their error terms, the likelihood, and the posterior."""
 
-from emulant.calibration.fit import budget
+from emulant.calibration.checks.fit import budget
+from emulant.calibration.checks.recovery import recover
 from emulant.calibration.posterior import calibrate
 from emulant.calibration.problem import Problem
-from emulant.calibration.recovery import recover
 from emulant.calibration.streams import JointStreams, Stream
 from emulant.calibration.terms import Correlated, Discrepancy, Variability
 

@@ -11,9 +11,9 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, Seed, evenly
-from emulant.calibration.closest import missed_peak
-from emulant.calibration.doubts import design_doubts
-from emulant.calibration.fit import describe
+from emulant.calibration.checks.closest import missed_peak
+from emulant.calibration.checks.doubts import design_doubts
+from emulant.calibration.checks.fit import describe
 from emulant.calibration.problem import Problem
 from emulant.calibration.streams import JointStreams, Stream, storable
 from emulant.data.chains import sample_posterior

@@ -9,16 +9,16 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.calibration.comparison import Comparison
-from emulant.calibration.denoising import denoised
-from emulant.calibration.group import Group
-from emulant.calibration.inflation import inflated
-from emulant.calibration.likelihood import Fixed, Likelihood
+from emulant.calibration.likelihoods.inflation import inflated
+from emulant.calibration.likelihoods.normal import Fixed, Likelihood
+from emulant.calibration.likelihoods.reduction import Reduction
+from emulant.calibration.likelihoods.table import FEWEST_STATES, Tabulated, tabulate
+from emulant.calibration.likelihoods.unemulated import of_runs
+from emulant.calibration.model.comparison import Comparison
+from emulant.calibration.model.denoising import denoised
+from emulant.calibration.model.group import Group
 from emulant.calibration.parameters import Parameters
-from emulant.calibration.reduction import Reduction
 from emulant.calibration.streams import JointStreams, Stream
-from emulant.calibration.table import FEWEST_STATES, Tabulated, tabulate
-from emulant.calibration.unemulated import of_runs
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
 from emulant.parallel import one_thread

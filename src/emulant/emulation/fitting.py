@@ -14,17 +14,17 @@ from emulant.arrays import Array, Seed
 from emulant.data.ensemble import open_ensemble, output_names, parameter_names
 from emulant.data.geometry import area_weights
 from emulant.data.layout import Layout
-from emulant.emulation.basis import Fitted, fit_basis
-from emulant.emulation.components import TRENDS, Form
+from emulant.emulation.basis.components import TRENDS, Form
+from emulant.emulation.basis.fitting import Fitted, fit_basis
+from emulant.emulation.basis.partial import completed
+from emulant.emulation.basis.skew import better_transformed
+from emulant.emulation.basis.wavelets import fit_wavelets
 from emulant.emulation.doubts import fit_doubts
 from emulant.emulation.emulator import Emulator, Output
-from emulant.emulation.partial import completed
-from emulant.emulation.runs import SLAB, Runs
-from emulant.emulation.skew import better_transformed
 from emulant.emulation.space import Parameter, Space
-from emulant.emulation.survey import Survey, screen
+from emulant.emulation.survey.runs import SLAB, Runs
+from emulant.emulation.survey.summary import Survey, screen
 from emulant.emulation.transforms import Transform
-from emulant.emulation.wavelets import fit_wavelets
 from emulant.errors import InputError, LimitError, unknown, warn
 from emulant.gp.kernels import KERNELS
 

@@ -8,8 +8,8 @@ from scipy.linalg import orth
 from scipy.special import erf, ndtri
 
 from emulant.arrays import Array
-from emulant.emulation.runs import Runs
-from emulant.emulation.survey import centre
+from emulant.emulation.survey.runs import Runs
+from emulant.emulation.survey.summary import centre
 from emulant.emulation.transforms import Transform
 
 SCORES = ("rmse", "crps", "coverage")

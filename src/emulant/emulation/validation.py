@@ -13,9 +13,9 @@ from emulant.arrays import Array, Seed
 from emulant.emulation.blocks import expand
 from emulant.emulation.emulator import Emulator, Output
 from emulant.emulation.fitting import fit_quietly
-from emulant.emulation.repeats import firsts
-from emulant.emulation.runs import Runs
 from emulant.emulation.scores import SCORES, baseline_scores, score
+from emulant.emulation.survey.repeats import firsts
+from emulant.emulation.survey.runs import Runs
 from emulant.emulation.transforms import Transform
 from emulant.errors import InputError, warn
 

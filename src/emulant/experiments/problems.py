@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.group import EMULATOR, Group
-from emulant.calibration.likelihood import Fixed
+from emulant.calibration.likelihoods.normal import Fixed
+from emulant.calibration.likelihoods.reduction import Reduction
+from emulant.calibration.model.group import EMULATOR, Group
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Problem
-from emulant.calibration.reduction import Reduction
 from emulant.emulation.emulator import Emulator
 from emulant.errors import EmulantWarning
 from emulant.sampling import Stopping

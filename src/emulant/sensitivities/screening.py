@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, Seed, evenly
-from emulant.calibration.closest import best_fits
+from emulant.calibration.checks.closest import best_fits
 from emulant.calibration.problem import Problem
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError, unknown, warn

@@ -10,8 +10,8 @@ from scipy.special import chdtrc, logsumexp
 
 from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.alternatives.interpolated import interpolated
-from emulant.calibration.doubts import design_doubts
-from emulant.calibration.fit import describe
+from emulant.calibration.checks.doubts import design_doubts
+from emulant.calibration.checks.fit import describe
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.posterior import prior_draws, sample_problem
 from emulant.calibration.problem import Problem

@@ -10,7 +10,7 @@ from scipy.special import chdtri
 
 from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.alternatives.integrated import Integrated
-from emulant.calibration.fit import describe
+from emulant.calibration.checks.fit import describe
 from emulant.calibration.posterior import calibrate, sample_problem
 from emulant.calibration.problem import Problem
 from emulant.emulation.space import Inputs, Space

@@ -10,10 +10,10 @@ from scipy.spatial.distance import cdist
 
 from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.alternatives.inferred import PILOT
-from emulant.calibration.likelihood import Fixed
+from emulant.calibration.likelihoods.normal import Fixed
+from emulant.calibration.likelihoods.reduction import Reduction
 from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Problem
-from emulant.calibration.reduction import Reduction
 from emulant.emulation.emulator import Output
 from emulant.emulation.fitting import fit, fit_quietly
 from emulant.emulation.space import Parameter

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import (
+from emulant.calibration.model.algebra import (
     Dense,
     apply,
     independent,
@@ -16,10 +16,10 @@ from emulant.calibration.algebra import (
     times,
     variances,
 )
-from emulant.calibration.comparison import Comparison
-from emulant.calibration.covariances import correlated_field, internal_variability
-from emulant.calibration.fields import Field
-from emulant.calibration.sources import Source
+from emulant.calibration.model.comparison import Comparison
+from emulant.calibration.model.covariances import correlated_field, internal_variability
+from emulant.calibration.model.fields import Field
+from emulant.calibration.model.sources import Source
 from emulant.calibration.terms import Correlated, Discrepancy, Variability
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank

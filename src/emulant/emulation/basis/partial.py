@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.emulation.basis import Fitted
-from emulant.emulation.gaps import Filler
-from emulant.emulation.survey import Survey, filled, survey
+from emulant.emulation.basis.fitting import Fitted
+from emulant.emulation.survey.gaps import Filler
+from emulant.emulation.survey.summary import Survey, filled, survey
 
 WHOLE = 0.98  # The share of the usual cells at which a run counts as whole.
 MIN_WHOLE_RUNS, PATTERNS = 10, 32

@@ -16,8 +16,8 @@ from scipy.linalg import solve_triangular
 from scipy.special import logsumexp, softmax
 
 from emulant.arrays import Array
-from emulant.calibration.likelihood import Likelihood
-from emulant.calibration.reduction import Reduction
+from emulant.calibration.likelihoods.normal import Likelihood
+from emulant.calibration.likelihoods.reduction import Reduction
 from emulant.priors import Joint, Prior
 from emulant.sampling.mixture import Mixture, fit, folds
 from emulant.sampling.weights import effective, resample, steepest

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.emulation.basis import Fitted
+from emulant.emulation.basis.fitting import Fitted
+from emulant.emulation.basis.partial import completed
 from emulant.emulation.blocks import expand
-from emulant.emulation.partial import completed
 from emulant.emulation.scores import crps
-from emulant.emulation.survey import Survey, filled, survey
+from emulant.emulation.survey.summary import Survey, filled, survey
 from emulant.emulation.transforms import Transform
 
 MIN_GAIN = 0.15  # Log likelihood per value, before a transform is worth a second fit.

@@ -8,10 +8,10 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from emulant.arrays import Array
-from emulant.calibration.group import EMULATOR, Group
-from emulant.calibration.likelihood import Likelihood
-from emulant.calibration.reduction import Reduction
-from emulant.calibration.states import over_scales, scale_grid
+from emulant.calibration.likelihoods.normal import Likelihood
+from emulant.calibration.likelihoods.reduction import Reduction
+from emulant.calibration.likelihoods.states import over_scales, scale_grid
+from emulant.calibration.model.group import EMULATOR, Group
 from emulant.priors import Joint
 
 DRAWS = 512

@@ -9,12 +9,12 @@ import xarray as xr
 from scipy.special import chdtri, ndtri
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import Whitener, simplified, times, variances
-from emulant.calibration.comparison import Comparison
-from emulant.calibration.group import EMULATOR, REPORTED, Group
-from emulant.calibration.likelihood import Fixed, Likelihood
+from emulant.calibration.likelihoods.normal import Fixed, Likelihood
+from emulant.calibration.likelihoods.reduction import Reduction
+from emulant.calibration.model.algebra import Whitener, simplified, times, variances
+from emulant.calibration.model.comparison import Comparison
+from emulant.calibration.model.group import EMULATOR, REPORTED, Group
 from emulant.calibration.problem import Problem
-from emulant.calibration.reduction import Reduction
 from emulant.covariance.base import Covariance
 
 LEVEL = 0.005  # A model fails to match if its best distance has less probability than this.

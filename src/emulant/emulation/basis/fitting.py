@@ -9,13 +9,13 @@ from scipy.linalg import solve_triangular
 from emulant import parallel
 from emulant.arrays import Array
 from emulant.covariance.simple import LowRank
+from emulant.emulation.basis.components import NEGLIGIBLE, TRENDS, Form, Group, fit_groups
+from emulant.emulation.basis.variances import calibrated, widening
 from emulant.emulation.blocks import BlockModel
-from emulant.emulation.components import NEGLIGIBLE, TRENDS, Form, Group, fit_groups
-from emulant.emulation.gaps import Filler
-from emulant.emulation.runs import side_by_side
 from emulant.emulation.space import Space
-from emulant.emulation.survey import Survey, centre
-from emulant.emulation.variances import calibrated, widening
+from emulant.emulation.survey.gaps import Filler
+from emulant.emulation.survey.runs import side_by_side
+from emulant.emulation.survey.summary import Survey, centre
 
 MAX_COMPONENTS = 63
 MAX_REMAINDER = 100

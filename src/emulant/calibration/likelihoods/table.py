@@ -5,9 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.likelihood import Likelihood, bordered_root
-from emulant.calibration.reduction import Reduction
-from emulant.calibration.states import STATES, States, by_search, on_grid, signal, whitening
+from emulant.calibration.likelihoods.normal import Likelihood, bordered_root
+from emulant.calibration.likelihoods.reduction import Reduction
+from emulant.calibration.likelihoods.states import (
+    STATES,
+    States,
+    by_search,
+    on_grid,
+    signal,
+    whitening,
+)
 from emulant.priors import Uniform
 
 MAX_SUMS, KEPT_SUMS = 64, 32

@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import Whitener, apply, independent, variances
-from emulant.calibration.group import EMULATOR, REPORTED, Group
-from emulant.calibration.reduction import PATTERNS
-from emulant.calibration.sources import Source
+from emulant.calibration.likelihoods.reduction import PATTERNS
+from emulant.calibration.model.algebra import Whitener, apply, independent, variances
+from emulant.calibration.model.group import EMULATOR, REPORTED, Group
+from emulant.calibration.model.sources import Source
 from emulant.calibration.terms import Correlated
 
 PROBES = 16

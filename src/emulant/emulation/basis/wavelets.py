@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.emulation.basis import Fitted, fit_basis
-from emulant.emulation.components import Form
-from emulant.emulation.runs import Runs
+from emulant.emulation.basis.components import Form
+from emulant.emulation.basis.fitting import Fitted, fit_basis
 from emulant.emulation.space import Space
-from emulant.emulation.survey import Survey, survey
+from emulant.emulation.survey.runs import Runs
+from emulant.emulation.survey.summary import Survey, survey
 
 WAVELET = "sym4"
 

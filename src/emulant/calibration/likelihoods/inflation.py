@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from emulant.arrays import Array, evenly
-from emulant.calibration.group import Group
-from emulant.calibration.likelihood import Fixed
+from emulant.calibration.likelihoods.normal import Fixed
+from emulant.calibration.likelihoods.reduction import Reduction
+from emulant.calibration.model.group import Group
+from emulant.calibration.model.sources import Source
 from emulant.calibration.parameters import Parameters
-from emulant.calibration.reduction import Reduction
-from emulant.calibration.sources import Source
 from emulant.emulation.emulator import Emulator
 
 RUNS, MOST = 160, 10.0

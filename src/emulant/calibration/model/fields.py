@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import Dense, Mapped, independent
-from emulant.calibration.sites import Axis
+from emulant.calibration.model.algebra import Dense, Mapped, independent
+from emulant.calibration.model.sites import Axis
 from emulant.calibration.streams import storable
 from emulant.covariance.base import Covariance
 from emulant.data.operators.linear import LinearMap, Sparse

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.reduction import Reduction
+from emulant.calibration.likelihoods.reduction import Reduction
 from emulant.priors import Prior
 
 BATCH = 200_000  # The entries of a stack of matrices that stays in the cache.

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from emulant.arrays import Array
+from emulant.emulation.basis.components import Group
 from emulant.emulation.blocks import Block
-from emulant.emulation.components import Group
 from emulant.gp.levels import Levels, gridded, midway_errors
 from emulant.gp.process import GaussianProcess
 

@@ -9,9 +9,9 @@ from scipy import linalg
 from scipy.special import chdtri
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import DENSE, Whitener, independent, multiply
-from emulant.calibration.fields import Field
-from emulant.calibration.group import Group
+from emulant.calibration.model.algebra import DENSE, Whitener, independent, multiply
+from emulant.calibration.model.fields import Field
+from emulant.calibration.model.group import Group
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 

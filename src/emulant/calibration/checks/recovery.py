@@ -10,8 +10,8 @@ import xarray as xr
 from scipy.special import ndtri
 
 from emulant.arrays import Array, Seed
-from emulant.calibration.group import EMULATOR
-from emulant.calibration.inflation import inside_first
+from emulant.calibration.likelihoods.inflation import inside_first
+from emulant.calibration.model.group import EMULATOR
 from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Problem
 from emulant.calibration.streams import JointStreams, Stream

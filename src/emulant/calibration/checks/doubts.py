@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from emulant.arrays import Array
-from emulant.calibration.comparison import Comparison
+from emulant.calibration.model.comparison import Comparison
 from emulant.calibration.problem import Problem
 from emulant.emulation.space import Parameter
 from emulant.priors import Prior

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.linalg import eigh
 
 from emulant.arrays import Array, evenly
-from emulant.emulation.gaps import Filler
-from emulant.emulation.repeats import repeats
-from emulant.emulation.runs import SLAB, Runs
+from emulant.emulation.survey.gaps import Filler
+from emulant.emulation.survey.repeats import repeats
+from emulant.emulation.survey.runs import SLAB, Runs
 from emulant.errors import InputError
 
 MIN_RUNS = 3

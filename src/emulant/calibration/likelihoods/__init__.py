@@ -1,0 +1,1 @@
+"""The model's likelihood in the forms that are fast to evaluate."""

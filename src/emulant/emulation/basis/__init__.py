@@ -1,0 +1,1 @@
+"""The default emulator: processes for principal components or wavelets."""
