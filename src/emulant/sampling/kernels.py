@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from emulant.sampling.weights import resample
 GRADIENT_COST = 2.5  # In densities. A constant, not a timing, so that a seed fixes the result.
 NUDGE, GLIDE = 0.4, 1.4  # The typical squared whitened step: local over size², and Hamiltonian.
 FEW_JUMPS = 0.45  # Below this acceptance rate, independent proposals alone leave chains trapped.
+
+Move: TypeAlias = Callable[..., Trace]
 
 
 class Kernel(Protocol):
@@ -79,22 +81,29 @@ class Adaptive:
 
     def sweep(self, target: Target, last: Trace, rng: np.random.Generator) -> tuple[Trace, int]:
         plan, steps = self._plan(len(target.nuisance))
-        seen, traces = target, [last]
-        if self.delayed and target.rough:  # A random order makes the whole sweep reversible.
-            seen, plan = target.rough, [plan[i] for i in rng.permutation(len(plan))]
-            traces = [Trace.at(seen, last.z[-1])]
-        for move in plan:
-            traces.append(move(seen, self.mixture, traces[-1], rng=rng))
-        z, log_density, tried = Trace.join(traces[1:])
-        if seen is not target:
-            bias = traces[0].log_density[0] - log_density[-1]
-            return moves.accept(last, z[-1], target.log_density(z[-1]), bias, rng), steps
-        kept = np.arange((len(z) - 1) % self.thin, len(z), self.thin)
-        return Trace(z[kept], log_density[kept], tried), steps
+        if not (self.delayed and target.rough):
+            z, log_density, tried = self._follow(plan, target, last, rng)
+            kept = np.arange((len(z) - 1) % self.thin, len(z), self.thin)
+            return Trace(z[kept], log_density[kept], tried), steps
+        traces, draws = [last], min(max(steps // self.thin, 1), len(plan))
+        for some in np.array_split(rng.permutation(len(plan)), draws):  # Reversible, if shuffled.
+            start = Trace.at(target.rough, traces[-1].z[-1])
+            z, rough, _ = self._follow([plan[i] for i in some], target.rough, start, rng)
+            exact, bias = target.log_density(z[-1]), start.log_density[0] - rough[-1]
+            traces.append(moves.accept(traces[-1], z[-1], exact, bias, rng))
+        return Trace.join(traces[1:]), steps
 
-    def _plan(self, shifts: int) -> tuple[list[Callable[..., Trace]], int]:
+    def _follow(
+        self, plan: list[Move], target: Target, last: Trace, rng: np.random.Generator
+    ) -> Trace:
+        traces = [last]
+        for move in plan:
+            traces.append(move(target, self.mixture, traces[-1], rng=rng))
+        return Trace.join(traces[1:])
+
+    def _plan(self, shifts: int) -> tuple[list[Move], int]:
         """Return the moves of a sweep, which makes at least one draw, and their number of steps."""
-        cheap: list[Callable[..., Trace]] = [partial(moves.independent, steps=self.jumps)]
+        cheap: list[Move] = [partial(moves.independent, steps=self.jumps)]
         cheap += [partial(moves.local, size=self.size)] * self.walks + [moves.shift] * shifts
         cycle = cheap * self.repeats + [partial(moves.hamiltonian, angle=self.angle)] * self.glides
         steps = len(cycle) + self.repeats * (self.jumps - 1)
@@ -140,7 +149,7 @@ class Adaptive:
                 kernel, last = kernel.glide(target, last, rng)
         # Both are less than they seem: rare jumps mean long stays, and a walk retraces its steps.
         jump, walk = rate * distance, NUDGE * kernel.size**2 / 4
-        most = 3 if self.delayed else 15  # A delayed sweep gives only one draw.
+        most = 3 if self.delayed else 15  # A delayed draw follows a whole move.
         jumps, walks = _count(jump / walk, most), _count(walk / (jump + 1e-12), most)
         steps, moved, repeats = jumps + walks, jumps * jump + walks * walk, 1
         if gliding:
@@ -148,7 +157,7 @@ class Adaptive:
             jumps, walks = min(jumps, _count(work, 15)), 1
             repeats = _count(work / (jumps + 1), 256)
             steps, moved = repeats * (jumps + 1) + 1, repeats * (jumps * jump + walk) + GLIDE
-        thin = max(_count(steps / moved - 0.5, 256), steps * self.delayed)
+        thin = max(_count(steps / moved - 0.5, 256), 4 * self.delayed)
         return replace(
             kernel, repeats=repeats, jumps=jumps, walks=walks, glides=int(gliding), thin=thin
         )
