@@ -34,6 +34,11 @@ def costs():
             yield str(discrepancy), f"{observed.size:,}", setup, peak, 1e6 * call / len(x)
 
 
+def run(emulator, stream, seed):
+    seconds, result = common.timed(lambda: em.calibrate(emulator, stream, rng=seed))
+    return seconds, float(em.diagnose(result)["ess_bulk"].min()) / seconds
+
+
 def rates():
     sets = {"uvic": (0.05, {"time": 5}), "field": (0.1, {"time": 5, "lat": 20})}
     for key, (sd, ranges) in sets.items():
@@ -52,9 +57,7 @@ def rates():
         for label, term in terms.items():
             stream = em.Stream(name, observed, sd=sd, **{"discrepancy": None} | term)
             setup = common.timed(lambda e=emulator, s=stream: em.Problem.of(e, s).tabulated())[0]
-            total, result = common.timed(lambda e=emulator, s=stream: em.calibrate(e, s, rng=0))
-            ess = float(em.diagnose(result)["ess_bulk"].min())
-            yield key, label, setup, total, ess / total
+            yield key, label, setup, *np.median([run(emulator, stream, s) for s in range(5)], 0)
 
 
 def main():
