@@ -43,9 +43,10 @@ def one_thread(wanted: bool = True) -> Iterator[None]:
 def threads_for(runs: int) -> Iterator[None]:
     """Hold BLAS to the threads that help with a matrix of runs by runs.
 
-    NumPy and SciPy each keep threads spinning, so more than a few get in each other's way.
+    NumPy and SciPy each keep threads spinning, so each gets at most half the cores, and a few.
     """
-    with _controller().limit(limits=1 if runs < THREADED_RUNS else min(4, _threads())):
+    threads = min(4, _threads() // 2) if runs >= THREADED_RUNS else 1
+    with _controller().limit(limits=max(threads, 1)):
         yield
 
 
