@@ -11,6 +11,7 @@ from emulant.arrays import Array
 from emulant.emulation.survey.runs import Runs
 from emulant.emulation.survey.summary import centre
 from emulant.emulation.transforms import Transform
+from emulant.parallel import one_thread
 
 SCORES = ("rmse", "crps", "coverage")
 
@@ -52,7 +53,8 @@ def _transformed_crps(values: Array, mean: Array, sd: Array, transform: Transfor
 
 def baseline_scores(runs: Runs, inputs: Array, scored: Array) -> tuple[float, float]:
     """Return the leave-one-out RMSE and CRPS of a fit that is linear in the inputs."""
-    basis = orth(np.column_stack([np.ones(len(inputs)), inputs]))
+    with one_thread():  # SciPy's threads would else spin against NumPy's in what follows.
+        basis = orth(np.column_stack([np.ones(len(inputs)), inputs]))
     sums: Any = runs.map(partial(_linear_sums, basis), scored, combine=sum)
     count, squares, ranked = sums
     return (float(np.sqrt(squares / count)), float(ranked / count)) if count else (np.nan, np.nan)
