@@ -1,6 +1,7 @@
 """A likelihood whose sampled error terms cost almost nothing: their states are tabulated once."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from emulant.priors import Uniform
 
 MAX_SUMS, KEPT_SUMS = 64, 32
 FEWEST_STATES = 10
-UNLIKELY = 0.05  # An unlikely state's share of the uniform number, against a likely one's.
+UNLIKELY = 0.05  # The least share of the uniform number, against a likely state's.
 
 
 def tabulate(likelihood: Likelihood, weights: Array, variances: Array) -> Likelihood:
@@ -35,37 +36,44 @@ def tabulate(likelihood: Likelihood, weights: Array, variances: Array) -> Likeli
         reduction = _compressed(reduction, weights, folded)
     place = on_grid if len(reduction.fields) == 1 else by_search
     states = place(reduction, weights, typical - folded)
-    return likelihood if states is None else Tabulated(reduction, states, folded)
+    if states is None:
+        return likelihood
+    return Tabulated(reduction, states, signal(reduction, weights), typical, folded)
 
 
 class Tabulated(Likelihood):
     """The likelihood of a group in which one uniform number picks among the error terms' states.
 
     At each state, the sums that the parameters move are conditioned on the others. The states are
-    in order of the width that they leave, with the unlikely ones squeezed in last, so that the
-    sampler meets a gentle slope. The reduction's noise holds the blocks at the variances `folded`.
+    in order of how well they let the sums see the parameters' `signal` at `typical` variances, and
+    have shares by their support, so that the sampler meets a gentle slope. The unlikely ones are
+    squeezed in at the ends. The reduction's noise holds the blocks at the variances `folded`.
     """
 
-    def __init__(self, reduction: Reduction, states: States, folded: Array) -> None:
+    def __init__(
+        self, reduction: Reduction, states: States, signal: Array, typical: Array, folded: Array
+    ) -> None:
         super().__init__(reduction)
         self.priors = {f"{reduction.fields[0].name}_state": Uniform(0, 1)}
         tables = [self._condition(values) for values in np.split(states.values, STATES // 8)]
         self._data, self._covariance, self._rest = map(np.concatenate, zip(*tables, strict=True))
-        width = np.linalg.slogdet(self._covariance)[1]
         self._covariance -= np.tensordot(folded, reduction.blocks, 1)
+        precisions = np.linalg.inv(self._covariance + np.tensordot(typical, self._blocks, 1))
+        blur = -np.tensordot(precisions, signal.T @ signal, 2)
         support = states.log_weights + states.evidence
+        shares = np.exp(np.clip(support - np.quantile(support, 0.9), np.log(UNLIKELY), 0))
         unlikely = support < support.max() - 2
-        shares = np.where(unlikely, UNLIKELY, 1.0)
-        shares /= shares.sum()
+        self._order = np.lexsort([blur, unlikely * np.sign(blur - np.median(blur[~unlikely]))])
         self._size, self._values = reduction.count, states.values
-        self._weight = states.log_weights - np.log(STATES * shares)
-        self._order = np.lexsort([width, unlikely])
-        self._edges = np.cumsum(shares[self._order])[:-1]
-        middles = (np.cumsum(shares[self._order]) - shares[self._order] / 2)[:, None]
-        self._penalties = super().typical_penalty(middles)[np.argsort(self._order)]
+        self._weight = states.log_weights - np.log(STATES * shares / shares.sum())
+        self._edges = np.r_[0, np.cumsum(shares[self._order]) / shares.sum()]
 
     def typical_penalty(self, nuisance: Array) -> Array:
-        return np.asarray(self._penalties[self._state(nuisance)])
+        return np.asarray(self._penalties[self._place(nuisance)])
+
+    @cached_property
+    def _penalties(self) -> Array:
+        return super().typical_penalty((self._edges[:-1] + self._edges[1:])[:, None] / 2)
 
     def visited(self, nuisance: Array) -> float:
         """Return the effective number of states that some draws are in."""
@@ -83,7 +91,10 @@ class Tabulated(Likelihood):
         return self._data[state], self._covariance[state], rest
 
     def _state(self, nuisance: Array) -> Array:
-        return np.asarray(self._order[self._edges.searchsorted(nuisance[:, 0])])
+        return np.asarray(self._order[self._place(nuisance)])
+
+    def _place(self, nuisance: Array) -> Array:
+        return self._edges[1:-1].searchsorted(nuisance[:, 0])
 
     def _condition(self, values: Array) -> tuple[Array, Array, Array]:
         """Return the moved sums and their covariance given the others, and those others' terms."""
