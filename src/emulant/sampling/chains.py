@@ -24,7 +24,7 @@ from emulant.sampling.weights import effective
 
 CHAINS = 32
 FIRST_ROUND, LEAST_DRAWS = 64, 256  # Draws in each chain.
-STUCK_DRAWS = 4096  # A round this long, with a chain that never moves, ends the run.
+LONG_ROUND = 4096  # A round is judged by this length. If a chain never moves in it, the run ends.
 SAVE_SECONDS = 10.0
 
 Progress: TypeAlias = Callable[[str, float], None]
@@ -132,7 +132,7 @@ class _Driver:
             draws, marginals, shortfalls = self.judge(kept)
             n = len(kept.z)
             needed = n * shortfalls.max()
-            stuck = math.isinf(needed) and n >= STUCK_DRAWS
+            stuck = math.isinf(needed) and n >= LONG_ROUND
             if needed <= n or stuck or self.budget_used(run) >= 1:
                 break
             if self.is_warm_up(run, marginals, shortfalls.max()):
@@ -183,7 +183,7 @@ class _Driver:
         """Discard the round, and begin one of twice as many steps with a kernel that it taught."""
         kernel = run.kernel.refitted(self.target, kept, self.rng)
         steps = 2 * (run.spent - run.discarded)
-        run.goal = max(steps // getattr(kernel, "thin", 1), FIRST_ROUND)
+        run.goal = min(max(steps // getattr(kernel, "thin", 1), FIRST_ROUND), LONG_ROUND)
         run.kernel, run.discarded = kernel, run.spent
         run.traces = [Trace(kept.z[-1:], kept.log_density[-1:])]
 

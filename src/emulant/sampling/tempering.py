@@ -20,6 +20,7 @@ from emulant.sampling.target import Target
 from emulant.sampling.weights import resample, steepest
 
 MOST_STAGES = 500
+FORGOTTEN = 0.35  # The correlation of a population with its past at which training ends.
 
 Proceed: TypeAlias = Callable[[str, float], bool]
 """Receives the stage and its progress, and returns whether the budget allows more."""
@@ -71,9 +72,8 @@ def train(
             traces.append(kernel.sweep(target, traces[-1], rng)[0])
         first, last = last.z[-1] - last.z[-1].mean(0), Trace.join(traces[1:])
         memory = float(np.max((first * last.z[-1]).mean(0) / first.std(0) / last.z[-1].std(0)))
-        enough = 0.35 if kernel.glides else 0.2
         kernel, goal = kernel.refitted(target, last, rng), 2 * goal
-        if not memory > enough or not proceed("warm-up", 1 - memory):
+        if not memory > FORGOTTEN or not proceed("warm-up", 1 - memory):
             return kernel, last
 
 
@@ -107,7 +107,8 @@ def _refresh(
     while kernel.progress(first, last)[1] < 1 and cost < 8 + target.p:
         if jumping and cost % 2 == 0:
             last, cost = moves.independent(target, kernel.mixture, last, 1, rng), cost + 1
-        elif target.slope and not jumping and NUDGE * kernel.size**2 < GLIDE / kernel.price:
+            continue
+        if target.slope and not jumping and NUDGE * kernel.size**2 < GLIDE / kernel.price:
             cost += kernel.price
             kernel, last = kernel.glide(target, last, rng)
         else:
