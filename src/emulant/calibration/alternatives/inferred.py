@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import chdtri
 
 from emulant.arrays import Array, Seed, evenly
-from emulant.calibration.alternatives.integrated import Integrated
+from emulant.calibration.alternatives.integrated import integrated
 from emulant.calibration.checks.fit import describe
 from emulant.calibration.posterior import calibrate, sample_problem
 from emulant.calibration.problem import Problem
@@ -35,12 +35,12 @@ class InferredLikelihood:
         self._arguments, self._fixed = (emulator, streams), fixed
         full = Problem.of(emulator, streams, None, fixed)
         points = full.points(sample_problem(full, PILOT, rng=rng))
-        self._priors = full.parameters.priors
+        self._priors, self._errors = full.parameters.priors, full.nuisance
         self._draws = points[:, : len(self._priors)]
         self._doubts = describe(full, evenly(points))[2]
         self._space = Space(tuple(full.parameters.space[name] for name in self._priors))
         with one_thread():
-            self._likelihood = Integrated.of(full, evenly(points, 1024))
+            self._likelihood = integrated(full, evenly(points, 1024))
 
     def __call__(self, inputs: Inputs) -> Array:
         """Return the log likelihood at each input, given as for `Emulator.predict`."""
@@ -77,7 +77,7 @@ class InferredLikelihood:
         outer = np.minimum.accumulate(drops[:, ::-1], axis=1)[:, ::-1]
         order = np.r_[SIDE:0:-1, SIDE + 1 : 2 * SIDE + 2]
         limit = np.full(len(sides), np.sqrt(chdtri(1, 0.05)))
-        if self._likelihood.problem.nuisance:  # Heavy tails need a deeper cut to hold 95%.
+        if self._errors:  # Heavy tails need a deeper cut to hold 95%.
             at_draws = map(
                 np.interp, draws.T, values[:, order], outer.reshape(values.shape)[:, order]
             )

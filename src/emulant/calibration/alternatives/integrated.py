@@ -1,53 +1,64 @@
 """A calibration's likelihood of the model's parameters alone."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from emulant.arrays import Array, evenly
+from emulant.calibration.likelihoods.normal import Likelihood
+from emulant.calibration.likelihoods.table import Conditioned
 from emulant.calibration.problem import Problem
 
 ERROR_DRAWS, SWEEPS = 32, 100
 
 
-@dataclass(frozen=True, eq=False)
-class Integrated:
-    """The likelihood with the sampled error terms integrated out, up to a constant.
+def integrated(problem: Problem, draws: Array) -> Problem:
+    """Return the problem without its sampled error terms, given its draws under uniform priors."""
+    found = problem.evaluate(draws)
+    likelihoods = [Integrated(each, *state) if each.priors else each for _, each, state in found]
+    return replace(problem, likelihoods=likelihoods)
+
+
+class Integrated(Likelihood):
+    """A group's likelihood with its sampled error terms integrated out, up to a constant.
 
     It is a weighted mean, over posterior draws φ of the `errors`, of L(θ, φ) / Z(φ). Dividing by
-    the evidence Z(φ) takes out the posterior's preference for φ. The `offsets` are log(Z / weight).
+    the evidence Z(φ) takes out the posterior's preference for φ. The offsets are log(Z / weight).
     """
 
-    problem: Problem
-    errors: Array
-    offsets: Array
-
-    @classmethod
-    def of(cls, problem: Problem, draws: Array) -> "Integrated":
-        """Build it from draws (n, parameters + error terms) under uniform priors."""
-        x, errors = np.split(draws, [len(problem.parameters.priors)], axis=1)
+    def __init__(self, whole: Likelihood, weights: Array, variances: Array, errors: Array) -> None:
+        super().__init__(replace(whole.reduction, fields=[]))
         # The tails rest on the rare draws that fit worst, so more are kept, at less weight.
-        edges = np.linspace(0, 1, 1 + (ERROR_DRAWS if problem.nuisance else 1)) ** 2.5
-        ranks = ((edges[1:] + edges[:-1]) / 2 * len(x)).astype(int)
-        errors, weights = errors[np.argsort(problem.log_likelihood(draws))[ranks]], np.diff(edges)
-        logs = problem.log_likelihood(_pairs(x := evenly(x), errors)).reshape(len(x), -1)
-        offsets = -np.log(weights)
+        edges = np.linspace(0, 1, 1 + ERROR_DRAWS) ** 2.5
+        ranks, shares = ((edges[1:] + edges[:-1]) / 2 * len(errors)).astype(int), np.diff(edges)
+        chosen = np.argsort(whole(weights, variances, errors))[ranks]
+        self._table, self._offsets = Conditioned(whole.reduction, errors[chosen]), -np.log(shares)
+        logs = self._logs(evenly(weights), evenly(variances)) + self._offsets
         for _ in range(SWEEPS):  # Z(φ) is in proportion to the posterior mean of L(θ, φ) / L(θ).
-            evidence = logsumexp(logs - logsumexp(logs - offsets, axis=1, keepdims=True), axis=0)
-            offsets = evidence - weights @ evidence - np.log(weights)
-        return cls(problem, errors, offsets)
+            evidence = np.logaddexp.reduce(logs - _summed(logs - self._offsets)[:, None])
+            self._offsets = evidence - shares @ evidence - np.log(shares)
 
-    def log_likelihood(self, x: Array) -> Array:
-        logs = self.problem.log_likelihood(_pairs(x, self.errors)).reshape(len(x), -1)
-        return np.asarray(logsumexp(logs - self.offsets, axis=1))
+    def __call__(self, weights: Array, variances: Array, nuisance: Array) -> Array:
+        return _summed(self._logs(weights, variances))
 
-    def gradient(self, x: Array) -> tuple[Array, Array]:
-        logs, slopes = self.problem.gradient(_pairs(x, self.errors))
-        logs = logs.reshape(len(x), -1) - self.offsets
-        slopes = slopes[:, : x.shape[1]].reshape(*logs.shape, -1)
-        return logsumexp(logs, axis=1), np.einsum("nm,nmp->np", softmax(logs, axis=1), slopes)
+    def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
+        shares = softmax(self._logs(weights, variances), axis=1)
+        d_weights, d_variances = (
+            np.einsum("nm,nmp->np", shares, slopes.reshape(*shares.shape, slopes.shape[1]))
+            for slopes in self._table.gradient(*_pairs(weights, variances))
+        )
+        return d_weights, d_variances
+
+    def _logs(self, weights: Array, variances: Array) -> Array:
+        logs = self._table(*_pairs(weights, variances)).reshape(-1, ERROR_DRAWS)
+        return np.asarray(logs - self._offsets)
 
 
-def _pairs(x: Array, errors: Array) -> Array:
-    return np.hstack([x.repeat(len(errors), axis=0), np.tile(errors, (len(x), 1))])
+def _pairs(weights: Array, variances: Array) -> tuple[Array, Array, Array]:
+    states = np.tile(np.arange(ERROR_DRAWS), len(weights))[:, None]
+    return weights.repeat(ERROR_DRAWS, 0), variances.repeat(ERROR_DRAWS, 0), states
+
+
+def _summed(logs: Array) -> Array:
+    return np.asarray(np.logaddexp.reduce(logs, axis=1))

@@ -41,39 +41,69 @@ def tabulate(likelihood: Likelihood, weights: Array, variances: Array) -> Likeli
     return Tabulated(reduction, states, signal(reduction, weights), typical, folded)
 
 
-class Tabulated(Likelihood):
+class Conditioned(Likelihood):
+    """The likelihood at a list of the error terms' `values`, of which the nuisance picks a row.
+
+    At each, the sums that the parameters move are conditioned on the others once and for all.
+    """
+
+    def __init__(self, reduction: Reduction, values: Array) -> None:
+        super().__init__(reduction)
+        tables = [self._condition(some) for some in np.array_split(values, -(-len(values) // 8))]
+        self._data, self._covariance, self._rest = map(np.concatenate, zip(*tables, strict=True))
+        self._size, self._values = reduction.count, values
+
+    def typical_penalty(self, nuisance: Array) -> Array:
+        return np.asarray(self._penalties[self._state(nuisance)])
+
+    def noise(self, nuisance: Array) -> tuple[Array, Array, Array]:
+        state = self._state(nuisance)
+        return self._data[state], self._covariance[state], self._rest[state].T
+
+    def _state(self, nuisance: Array) -> Array:
+        return nuisance[:, 0]
+
+    def _at(self, variances: Array) -> Array:
+        """Return the moved sums' covariance in each state, with the blocks at these variances."""
+        return np.asarray(self._covariance + np.tensordot(variances, self._blocks, 1))
+
+    @cached_property
+    def _penalties(self) -> Array:
+        return np.asarray(np.linalg.slogdet(self._at(self.reduction.typical))[1] + self._rest[:, 1])
+
+    def _condition(self, values: Array) -> tuple[Array, Array, Array]:
+        """Return the moved sums and their covariance given the others, and those others' terms."""
+        data, covariance, _ = super().noise(values)
+        others = self._size - self.reduction.count
+        root, white = bordered_root(covariance[:, ::-1, ::-1], data[:, ::-1])
+        moved, diagonal = root[:, others:, others:][:, ::-1], np.einsum("nii->ni", root)
+        rest = np.stack([white**2, 2 * np.log(diagonal)], axis=1)[..., :others].sum(-1)
+        return np.vecdot(moved, white[:, None, others:]), moved @ moved.mT, rest
+
+
+class Tabulated(Conditioned):
     """The likelihood of a group in which one uniform number picks among the error terms' states.
 
-    At each state, the sums that the parameters move are conditioned on the others. The states are
-    in order of how well they let the sums see the parameters' `signal` at `typical` variances, and
-    have shares by their support, so that the sampler meets a gentle slope. The unlikely ones are
-    squeezed in at the ends. The reduction's noise holds the blocks at the variances `folded`.
+    The states are in order of how well they let the sums see the parameters' `signal` at `typical`
+    variances, and have shares by their support, so that the sampler meets a gentle slope. The
+    unlikely ones are squeezed in at the ends. The reduction's noise holds the blocks at the
+    variances `folded`.
     """
 
     def __init__(
         self, reduction: Reduction, states: States, signal: Array, typical: Array, folded: Array
     ) -> None:
-        super().__init__(reduction)
+        super().__init__(reduction, states.values)
         self.priors = {f"{reduction.fields[0].name}_state": Uniform(0, 1)}
-        tables = [self._condition(values) for values in np.split(states.values, STATES // 8)]
-        self._data, self._covariance, self._rest = map(np.concatenate, zip(*tables, strict=True))
         self._covariance -= np.tensordot(folded, reduction.blocks, 1)
-        precisions = np.linalg.inv(self._covariance + np.tensordot(typical, self._blocks, 1))
-        blur = -np.tensordot(precisions, signal.T @ signal, 2)
+        blur = -np.tensordot(np.linalg.inv(self._at(typical)), signal.T @ signal, 2)
         support = states.log_weights + states.evidence
         shares = np.exp(np.clip(support - np.quantile(support, 0.9), np.log(UNLIKELY), 0))
         unlikely = support < support.max() - 2
         self._order = np.lexsort([blur, unlikely * np.sign(blur - np.median(blur[~unlikely]))])
-        self._size, self._values = reduction.count, states.values
+        self._edges = np.cumsum(shares[self._order])[:-1] / shares.sum()
         self._weight = states.log_weights - np.log(STATES * shares / shares.sum())
-        self._edges = np.r_[0, np.cumsum(shares[self._order]) / shares.sum()]
-
-    def typical_penalty(self, nuisance: Array) -> Array:
-        return np.asarray(self._penalties[self._place(nuisance)])
-
-    @cached_property
-    def _penalties(self) -> Array:
-        return super().typical_penalty((self._edges[:-1] + self._edges[1:])[:, None] / 2)
+        self._rest[:, 1] -= 2 * self._weight
 
     def visited(self, nuisance: Array) -> float:
         """Return the effective number of states that some draws are in."""
@@ -84,26 +114,8 @@ class Tabulated(Likelihood):
         state = self._state(nuisance)
         return self._values[state], self._weight[state]
 
-    def noise(self, nuisance: Array) -> tuple[Array, Array, Array]:
-        state = self._state(nuisance)
-        rest = self._rest[state].T
-        rest[1] -= 2 * self._weight[state]
-        return self._data[state], self._covariance[state], rest
-
     def _state(self, nuisance: Array) -> Array:
-        return np.asarray(self._order[self._place(nuisance)])
-
-    def _place(self, nuisance: Array) -> Array:
-        return self._edges[1:-1].searchsorted(nuisance[:, 0])
-
-    def _condition(self, values: Array) -> tuple[Array, Array, Array]:
-        """Return the moved sums and their covariance given the others, and those others' terms."""
-        data, covariance, _ = super().noise(values)
-        others = self._size - self.reduction.count
-        root, white = bordered_root(covariance[:, ::-1, ::-1], data[:, ::-1])
-        moved, diagonal = root[:, others:, others:][:, ::-1], np.einsum("nii->ni", root)
-        rest = np.stack([white**2, 2 * np.log(diagonal)], axis=1)[..., :others].sum(-1)
-        return np.vecdot(moved, white[:, None, others:]), moved @ moved.mT, rest
+        return np.asarray(self._order[self._edges.searchsorted(nuisance[:, 0])])
 
 
 def _compressed(reduction: Reduction, weights: Array, variances: Array) -> Reduction:
