@@ -1,10 +1,34 @@
-"""A covariance of low rank, plus a diagonal."""
+"""Covariances that are given whole, or as a low rank plus a diagonal."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from emulant.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    """A matrix as it stands."""
+
+    matrix: Array
+
+    def diagonal(self) -> Array:
+        return np.diag(self.matrix)
+
+    def multiply(self, vectors: Array) -> Array:
+        return np.asarray(vectors @ self.matrix)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return np.asarray(rng.standard_normal((count, len(self.root))) @ self.root)
+
+    @cached_property
+    def root(self) -> Array:
+        """R with RᵀR equal to the matrix, the most important rows first."""
+        root, order, rank, _ = linalg.lapack.dpstrf(self.matrix)
+        return np.asarray(np.triu(root)[:rank, np.argsort(order)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from emulant import parallel
 from emulant.arrays import Array
 from emulant.covariance.base import Covariance
-from emulant.covariance.simple import LowRank
+from emulant.covariance.simple import Dense, LowRank
 from emulant.emulation.space import Space
 from emulant.gp.process import GaussianProcess, Pullback
 from emulant.gp.sketch import Sketch
@@ -117,9 +117,9 @@ class BlockModel:
         unit, shape = self.space.scale(inputs), (count, len(inputs), len(self.mean))
         draws: Array = np.zeros(shape) + self.mean + self.weights(inputs) @ self.loadings
         for block, covariance in zip(self.blocks, self.covariances, strict=True):
-            values, vectors = np.linalg.eigh(block.process.covariance(unit, forced_mean))
-            white = covariance.draw(count * len(inputs), rng).reshape(shape)
-            draws += vectors * np.sqrt(values.clip(0)) @ white
+            root = Dense(block.process.covariance(unit, forced_mean)).root
+            white = covariance.draw(count * len(root), rng)
+            draws += root.T @ white.reshape(count, len(root), len(self.mean))
         if not forced_mean:
             draws += self.remainder.draw(count * len(inputs), rng).reshape(shape)
         return draws

@@ -6,8 +6,7 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.covariance.base import Covariance
-from emulant.covariance.simple import LowRank
-from emulant.emulation.kriging.exact import normal_draws
+from emulant.covariance.simple import Dense, LowRank
 from emulant.gp.process import GaussianProcess
 from emulant.sensitivities.anova import shares
 from emulant.sensitivities.factors import Factors
@@ -89,7 +88,7 @@ def _paths(
 
     They are exact at the anchors, and kriged from those and from the runs, where they are zero.
     """
-    drawn = normal_draws(process.covariance(anchors), DRAWS, rng).T
+    drawn = Dense(process.covariance(anchors)).draw(DRAWS, rng).T
     hyper = replace(process.hyper, nugget=max(process.hyper.nugget, 1e-9))
     outputs = np.vstack([np.zeros((len(process.inputs), DRAWS)), drawn])
     error = GaussianProcess(hyper, np.vstack([process.inputs, anchors]), outputs)

@@ -9,33 +9,11 @@ from scipy import linalg, sparse
 
 from emulant.arrays import Array
 from emulant.covariance.base import Covariance
-from emulant.covariance.simple import LowRank
+from emulant.covariance.simple import Dense, LowRank
 from emulant.data.operators.linear import LinearMap, Sparse, scaled
 
 DENSE = 1500  # The most observations for which a matrix is formed without being given.
 PROBES = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Dense:
-    """A matrix as it stands."""
-
-    matrix: Array
-
-    def diagonal(self) -> Array:
-        return np.diag(self.matrix)
-
-    def multiply(self, vectors: Array) -> Array:
-        return np.asarray(vectors @ self.matrix)
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return np.asarray(rng.standard_normal((count, len(self.root))) @ self.root)
-
-    @cached_property
-    def root(self) -> Array:
-        """R with RᵀR equal to the matrix, the most important rows first."""
-        root, order, rank, _ = linalg.lapack.dpstrf(self.matrix)
-        return np.asarray(np.triu(root)[:rank, np.argsort(order)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.calibration.model.algebra import Dense, Mapped, independent
+from emulant.calibration.model.algebra import Mapped, independent
 from emulant.calibration.model.sites import Axis
 from emulant.calibration.streams import storable
 from emulant.covariance.base import Covariance
+from emulant.covariance.simple import Dense
 from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.gp.kernels import KERNELS
 from emulant.priors import LogUniform, Prior, Uniform

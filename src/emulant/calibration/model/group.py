@@ -8,7 +8,6 @@ from scipy import linalg, sparse
 
 from emulant.arrays import Array
 from emulant.calibration.model.algebra import (
-    Dense,
     apply,
     independent,
     mapped,
@@ -22,7 +21,7 @@ from emulant.calibration.model.fields import Field
 from emulant.calibration.model.sources import Source
 from emulant.calibration.terms import Correlated, Discrepancy, Variability
 from emulant.covariance.base import Covariance
-from emulant.covariance.simple import LowRank
+from emulant.covariance.simple import Dense, LowRank
 from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.errors import InputError
 

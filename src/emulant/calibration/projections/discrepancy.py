@@ -9,13 +9,13 @@ import xarray as xr
 from emulant.arrays import Array
 from emulant.calibration.likelihoods.normal import Likelihood
 from emulant.calibration.likelihoods.reduction import Reduction
-from emulant.calibration.model.algebra import Dense
 from emulant.calibration.model.comparison import Comparison
 from emulant.calibration.model.covariances import SAMPLED_KNOTS
 from emulant.calibration.model.fields import Field
 from emulant.calibration.model.group import Group
 from emulant.calibration.model.sites import Axis, axes_of, interpolation, knots
 from emulant.calibration.problem import Problem
+from emulant.covariance.simple import Dense
 from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.emulation.emulator import Emulator, Output
 from emulant.errors import InputError

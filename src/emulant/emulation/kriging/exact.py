@@ -9,6 +9,7 @@ from scipy.linalg import blas, lapack
 from scipy.spatial.distance import cdist
 
 from emulant.arrays import Array
+from emulant.covariance.simple import Dense
 from emulant.gp.kernels import KERNELS
 
 SHAPES = (*KERNELS, "spherical")
@@ -47,7 +48,7 @@ class Exact:
         """Return joint draws (count, m) of the error of `krige`."""
         white, joint = self._cross(targets), correlation(targets, targets, self.kernel, self.range)
         joint = blas.dsyrk(-1.0, white.T, 1.0, joint.T, trans=1, lower=1, overwrite_c=1)
-        return normal_draws(joint, count, rng)
+        return Dense(joint.T).draw(count, rng)
 
     def precision(self) -> tuple[Array, Array]:
         """Return K⁻¹ C and the diagonal of K⁻¹."""
@@ -68,13 +69,6 @@ class Exact:
     @cached_property
     def _white(self) -> Array:
         return np.asarray(blas.dtrsm(1.0, self._factor, self.columns, lower=1))
-
-
-def normal_draws(covariance: Array, count: int, rng: np.random.Generator) -> Array:
-    """Return draws (count, n) from the lower triangle of a covariance that may be singular."""
-    factor, pivots, rank, _ = lapack.dpstrf(covariance, lower=1, overwrite_a=1)
-    draws = rng.standard_normal((count, rank)) @ np.tril(factor[:, :rank]).T
-    return np.asarray(draws[:, np.argsort(pivots)])
 
 
 def cholesky(matrix: Array, ratio: float) -> Array:

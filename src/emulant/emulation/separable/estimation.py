@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, sparse
-from scipy.linalg import lapack
 
 from emulant.arrays import Array
 from emulant.covariance.kronecker import Lattice
 from emulant.covariance.markov import Markov
+from emulant.covariance.simple import Dense
 from emulant.emulation.separable.regression import Regression
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.likelihood import Likelihood
@@ -114,8 +114,8 @@ def _maximise(
     start: Hyperparameters | None, unit: Array, gram: Array, cells: int, given: Given
 ) -> Pooled:
     """Fit Ω to independent cells, through at most `runs` columns with their mean outer product."""
-    factor, pivots, rank, _ = lapack.dpstrf(gram / cells, lower=1)
-    outputs = np.tril(factor)[np.argsort(pivots), : max(rank, 1)] * np.sqrt(max(rank, 1))
+    root = Dense(gram / cells).root if gram.any() else gram[:1]
+    outputs = root.T * np.sqrt(len(root))
     fixed = np.log([*given.input_ranges, given.nugget])
     free, d = np.isnan(fixed), unit.shape[1]
 
