@@ -54,9 +54,53 @@ def plume(runs=100):
     return ensemble(unit, values, x=x, y=y)
 
 
+def river(runs=150):
+    """Daily flow from a soil store that spills at a threshold, and two reservoirs in parallel."""
+    unit, weather = design(runs, 5), np.random.default_rng(3)
+    capacity, drying, share, quick, slow = (
+        [40, 1, 0.3, 0.25, 0.01] + [120, 3, 0.5, 0.4, 0.06] * unit.T
+    ).T
+    soil, stores, flows = capacity / 2, np.full((2, runs), 5.0), []
+    for rain in weather.exponential(12, 200) * (weather.random(200) < 0.3):
+        soil = soil + rain - drying * soil / capacity
+        spill, soil = (soil - capacity).clip(0), np.minimum(soil, capacity)
+        stores += [share * spill, (1 - share) * spill]
+        flows.append(quick * stores[0] + slow * stores[1])
+        stores *= [1 - quick, 1 - slow]
+    return ensemble(unit, np.array(flows).T, time=np.arange(200.0))
+
+
+def chaos(runs=120):
+    """The time mean around a ring of Lorenz's 1996 equations, with uneven forcing."""
+    unit, angle = design(runs, 4), np.linspace(0, 2 * np.pi, 36, endpoint=False)
+    mean, wave, phase, damping = unit[..., None]
+    forcing, total = 7 + 5 * mean + (1 + 4 * wave) * np.sin(angle + 1.5 * phase), 0.0
+
+    def rate(x):
+        advection = (np.roll(x, -1, 1) - np.roll(x, 2, 1)) * np.roll(x, 1, 1)
+        return advection - (0.7 + 0.6 * damping) * x + forcing
+
+    x = np.random.default_rng(4).standard_normal(forcing.shape)
+    for step in range(11_000):
+        x = x + 0.01 * rate(x + 0.005 * rate(x))
+        total = total + x * (step >= 1000) / 10_000
+    return ensemble(unit, total, position=angle)
+
+
+def oscillator(runs=40):
+    """A damped spring under a steady load, with only ten runs for each parameter."""
+    unit, time = design(runs, 4), np.linspace(0, 10, 60)
+    frequency, damping, start, load = unit[..., None]
+    swing = (0.5 + start) * np.exp(-(0.1 + 0.4 * damping) * time) * np.cos((1 + frequency) * time)
+    return ensemble(unit, swing + load / (1 + frequency) ** 2, time=time)
+
+
 SIMULATORS = {
     "epidemic": epidemic,
     "noisy_epidemic": lambda: epidemic(250, np.random.default_rng(1)),
     "predators": predators,
     "plume": plume,
+    "river": river,
+    "chaos": chaos,
+    "oscillator": oscillator,
 }
