@@ -7,9 +7,15 @@ import numpy as np
 
 import emulant as em
 from benchmarks import common
+from benchmarks.recovery import load
 from emulant.data.ensemble import output_names
 
 INSIDE = 116
+SETS = {
+    "uvic": (0.05, {"time": 5}),
+    "field": (0.1, {"time": 5, "lat": 20}),
+    "epidemic": (60.0, {"time": 4}),
+}
 
 
 def noisy(ensemble, sd):
@@ -40,9 +46,8 @@ def run(emulator, stream, seed):
 
 
 def rates():
-    sets = {"uvic": (0.05, {"time": 5}), "field": (0.1, {"time": 5, "lat": 20})}
-    for key, (sd, ranges) in sets.items():
-        emulator, name, observed = noisy(common.load(key), sd)
+    for key, (sd, ranges) in SETS.items():
+        emulator, name, observed = noisy(load(key)[0], sd)
         terms = {
             "none": {},
             "fixed": {"errors": em.Correlated(sd, ranges)},

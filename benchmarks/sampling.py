@@ -72,9 +72,9 @@ def ours(ensemble, observed, sd, repeats):
     return *map(float, np.median(rows, axis=0)), f"{converged} of {repeats}"
 
 
-def reference(inputs, values, observed, sd, seconds):
+def reference(emulator, inputs, observed, sd, seconds):
     """Return the rate of vectorised emcee with DEMove, on a likelihood reduced to components."""
-    emulator, p = Quick(inputs, values), inputs.shape[1]
+    p = inputs.shape[1]
     weighted = emulator.loadings / (sd**2 + emulator.truncation)
     noise = np.linalg.inv(weighted @ emulator.loadings.T)
     scores = noise @ weighted @ (observed - emulator.mean)
@@ -93,6 +93,11 @@ def reference(inputs, values, observed, sd, seconds):
     design = emulator.unit(inputs)
     best = design[log_density(design).argmax()]
     mode = optimize.minimize(objective, best, jac=True, bounds=[(0.01, 0.99)] * p).x
+    return emcee_rate(log_density, mode, seconds)
+
+
+def emcee_rate(log_density, mode, seconds):
+    p = len(mode)
     walkers = max(32, 2 * p + 2)  # emcee needs twice as many walkers as parameters.
     start = mode + 1e-3 * np.random.default_rng(0).standard_normal((walkers, p))
     sampler = emcee.EnsembleSampler(
@@ -146,7 +151,9 @@ def row(name, ratios):
     seen = np.isfinite(observed.to_numpy())
     plain = inputs, values, observed.to_numpy()[seen], sd.to_numpy()[seen]
     rate, seconds, share, converged = ours(ensemble, observed, sd, 1 if name in MANY else 5)
-    slow = reference(*plain, SECONDS * (3 if name in MANY else 1))
+    slow = reference(
+        Quick(inputs, values), inputs, *plain[2:], SECONDS * (3 if name in MANY else 1)
+    )
     other = surmise_rate(*plain) if name == "uvic" else ""
     ratios[name] = rate / slow
     return name, inputs.shape[1], seconds, converged, f"{share:.1%}", rate, slow, rate / slow, other

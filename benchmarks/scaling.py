@@ -1,14 +1,13 @@
-"""Every public function, in seconds, at each of `sizes`. Name sizes to run only those."""
+"""Every public function, at each of `sizes`, beside its `peers`. Name sizes to run only those."""
 
 import io
 import sys
 import tempfile
 
 import numpy as np
-import pandas as pd
 
 import emulant as em
-from benchmarks import sizes
+from benchmarks import peers, sizes
 
 OPERATORS = {
     "Anomaly": em.Anomaly(time=(2000, 2001)),
@@ -39,21 +38,15 @@ PLOTS = {
 }
 
 
-def banana(x):
-    return -0.5 * ((x[:, 0] ** 2 / 4 - x[:, 1]) ** 2 + (x**2).sum(1) - x[:, 1] ** 2)
-
-
-def wave(inputs):
-    return {"field": np.sin(np.arange(100) * sum(inputs.values()))}
-
-
 def files(c, made):
-    points = em.Stations(lat=140 * c.sites["x"].values - 70, lon=170 * c.sites["y"].values)
-    operators = OPERATORS | {"Stations": points}
+    operators = OPERATORS | {"Stations": em.Stations(**{k: v.data for k, v in c.places.items()})}
     return {
         "design": lambda: em.design(c.bounds, c.runs, rng=0),
         "simulate, a tenth of the runs": lambda: em.simulate(
-            wave, c.inputs[: c.runs // 10], tempfile.mkdtemp(dir="."), workers=1
+            lambda inputs: sum(inputs.values()),
+            c.inputs[: c.runs // 10],
+            tempfile.mkdtemp(dir="."),
+            workers=1,
         ),
         "start_cluster": lambda: em.start_cluster("local").close(),
         "open_ensemble": lambda: em.open_ensemble("runs.nc").load(),
@@ -65,7 +58,6 @@ def files(c, made):
 
 
 def emulation(c, made):
-    targets = pd.DataFrame({axis: c.rng.random(c.cells) for axis in "xy"})
     return {
         "fit": lambda: em.fit(c.ensemble),
         "fit, separable": lambda: em.fit(c.ensemble, method="separable"),
@@ -76,7 +68,7 @@ def emulation(c, made):
         "save": lambda: c.emulator.save("emulator.nc"),
         "load": lambda: em.load("emulator.nc"),
         "krige": lambda: em.krige(c.observed),
-        "Kriging.predict, at the cells": lambda: made["krige"].predict(targets),
+        "Kriging.predict, at the cells": lambda: made["krige"].predict(c.targets),
         "Kriging.draw, 100 points": lambda: made["krige"].draw(c.table[:100], rng=0),
         "Kriging.leave_one_out": lambda: made["krige"].leave_one_out(),
         "sensitivity": lambda: em.sensitivity(c.emulator, rng=0),
@@ -88,11 +80,10 @@ def emulation(c, made):
 
 def sampling(c, made):
     start, priors = np.zeros(len(c.bounds)), dict.fromkeys(c.bounds, em.Normal(0, 3))
-    shares = c.rng.random(100 * c.runs)
     return {
-        "the six priors": lambda: [prior.logpdf(prior.quantile(shares)) for prior in PRIORS],
-        "sample": lambda: em.sample(banana, start, rng=0),
-        "sample_posterior": lambda: em.sample_posterior(banana, priors, rng=0),
+        "the six priors": lambda: [prior.logpdf(prior.quantile(c.shares)) for prior in PRIORS],
+        "sample": lambda: em.sample(sizes.banana, start, rng=0),
+        "sample_posterior": lambda: em.sample_posterior(sizes.banana, priors, rng=0),
         "expectation": lambda: em.expectation(lambda rng, n: rng.random(n) < 0.1, rng=0),
         "mcse": lambda: em.mcse(made["sample"]["posterior"]["x"].to_numpy()[..., 0]),
         "summary": lambda: em.summary(made["sample"]),
@@ -151,21 +142,29 @@ def reports(c, made):
 
 
 def steps(c):
-    """Return each step as a function that keeps its result for the later ones."""
-    made = {"emulator": c.emulator, "observed": c.observed}
+    """Return each step as a function that keeps its result in `c.made` for the later ones."""
     groups = (files, emulation, sampling, calibration, reports)
-    calls = {name: call for group in groups for name, call in group(c, made).items()}
-    return {k: lambda k=k: made.update({k: calls[k]()}) for k in calls}
+    calls = {name: call for group in groups for name, call in group(c, c.made).items()}
+    c.made |= {"emulator": c.emulator, "observed": c.observed}
+    return {k: lambda k=k: c.made.update({k: calls[k]()}) for k in calls}
 
 
-def column(size):
+def columns(size):
+    """Return our seconds, and each peer's over ours."""
     with sizes.case(size) as c:
-        return {name: sizes.seconds(step) for name, step in steps(c).items()}
+        ours = {name: sizes.seconds(step) for name, step in steps(c).items()}
+        ratios = {}
+        for (name, peer), seconds in peers.timings(c):
+            ratio = (seconds or peers.LIMIT) / ours[name]
+            ratios[f"{name}: {peer}"] = ratio if seconds else f"over {ratio:.2g}"
+        return ours, ratios
 
 
 def main():
-    column(sizes.SIZES["small"])  # Imports happen here, and are not timed.
-    sizes.table("Seconds", {k: column(sizes.SIZES[k]) for k in sys.argv[1:] or sizes.SIZES})
+    columns(sizes.SIZES["small"])  # Imports happen here, and are not timed.
+    found = {name: columns(sizes.SIZES[name]) for name in sys.argv[1:] or sizes.SIZES}
+    for i, title in enumerate(["Seconds", "The peer's time over ours"]):
+        sizes.table(title, {name: pair[i] for name, pair in found.items()})
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from contextlib import chdir, contextmanager
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,9 @@ class Case:
         self.bounds = {f"p{i}": (0.0, 1.0) for i in range(parameters)}
         self.inputs = pd.DataFrame({k: self.rng.uniform(0.03, 0.97, 1000) for k in self.bounds})
         self.stream = em.Stream("field", self.observed, sd=0.05)
+        self.places = {"lat": 140 * self.sites["x"] - 70, "lon": 170 * self.sites["y"]}
+        self.targets = pd.DataFrame({axis: self.rng.random(cells) for axis in "xy"})
+        self.shares, self.made = self.rng.random(100 * runs), {}
 
     @cached_property
     def emulator(self):
@@ -55,25 +59,28 @@ class Case:
     def globe(self):
         """As many runs and cells, on a sphere over 20 seasons."""
         coords = {
-            "time": pd.date_range("2000-02-15", periods=20, freq="3MS") + pd.Timedelta(days=14),
+            "time": pd.date_range("2000-02", periods=20, freq="3MS") + pd.Timedelta(days=14),
             "lat": np.linspace(-72, 72, 5),
             "lon": np.linspace(0, 360, max(self.cells // 100, 2), endpoint=False),
         }
-        coords["time"] -= pd.DateOffset(months=1)
         values = self.rng.random((self.runs, *map(len, coords.values())))
         return xr.DataArray(values, coords, ("run", *coords), "field", {"units": "K"})
 
 
+def banana(x):
+    """A log density that is curved in its first two dimensions, and normal in the others."""
+    return -0.5 * ((x[:, 1] - x[:, 0] ** 2 / 4) ** 2 + x[:, 0] ** 2 + (x[:, 2:] ** 2).sum(1))
+
+
 @contextmanager
-def case(size, threads=1):
-    """Yield a case from inside a fresh folder that holds its files."""
-    with tempfile.TemporaryDirectory() as folder, chdir(folder), threadpool_limits(threads):
+def case(size):
+    """Yield a case on one thread, from inside a fresh folder that holds its files."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), threadpool_limits(1):
         made = Case(**size)
         made.ensemble.to_netcdf("runs.nc")
         made.table.to_csv("observed.csv", index=False)
         made.inputs.to_csv("inputs.csv", index=False)
-        with open("study.toml", "w") as file:
-            file.write(STUDY)
+        Path("study.toml").write_text(STUDY)
         with warnings.catch_warnings(action="ignore"):
             yield made
 

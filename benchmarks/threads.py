@@ -1,23 +1,36 @@
-"""Seconds against the number of threads, up to the machine's cores."""
+"""Seconds against the number of threads, up to the machine's cores.
+
+Each is the median of three, after a first call, with the numbers of threads taken in turn.
+"""
 
 import os
 
-from benchmarks import common
-from benchmarks.scaling import SIZES, USUAL, seconds
+import numpy as np
+from threadpoolctl import threadpool_limits
 
-EMULATOR = ["fit", "validate", "predict 1,000", "sensitivity"]
+from benchmarks import common, scaling, sizes
+
+EMULATOR = ["fit", "validate", "predict, 1,000 inputs", "sensitivity"]
 CASES = {
-    "200 x 1,000": (USUAL, [*EMULATOR, "calibrate", "project"]),
-    "500 x 200,000": (USUAL | {"runs": 500, "cells": 200_000}, EMULATOR),
-    "3,000 x 1,000": (USUAL | {"runs": 3000}, EMULATOR[:3]),
+    "200 x 1,000": ({}, [*EMULATOR, "calibrate", "project"]),
+    "500 x 200,000": ({"runs": 500, "cells": 200_000}, EMULATOR),
+    "3,000 x 1,000": ({"runs": 3000}, EMULATOR),
 }
 
 
+def seconds(step, threads):
+    with threadpool_limits(threads):
+        return sizes.seconds(step)
+
+
 def rows(counts):
-    seconds(SIZES["small"], only=CASES["200 x 1,000"][1])
-    for case, (size, only) in CASES.items():
-        columns = [seconds(size, threads, only) for threads in counts]
-        yield from ([case, step, *(column[step] for column in columns)] for step in only)
+    for title, (size, names) in CASES.items():
+        with sizes.case(sizes.USUAL | size) as c:
+            steps = scaling.steps(c)
+            for name in names:
+                steps[name]()
+                rounds = [[seconds(steps[name], count) for count in counts] for _ in range(3)]
+                yield title, name, *np.median(rounds, axis=0)
 
 
 def main():

@@ -90,13 +90,13 @@ def sample_problem(
 ) -> xr.DataTree:
     """Return the draws and the summary that `calibrate` does, without its checks."""
     fast, generator = problem.tabulated(), np.random.default_rng(rng)
-    tree = _sampled(fast, stopping, checkpoint, progress, generator)
-    if not fast.is_resolved(_columns(fast, tree)):
-        fast, tree = problem, _sampled(problem, stopping, None, progress, generator)
+    tree, points = _sampled(fast, stopping, checkpoint, progress, generator)
+    if not fast.is_resolved(points):
+        fast, (tree, points) = problem, _sampled(problem, stopping, None, progress, generator)
     warn(tree.attrs["warnings"].splitlines())
     draws, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
     shape = draws.sizes["chain"], draws.sizes["draw"]
-    x, weight = fast.natural(_columns(fast, tree))
+    x, weight = fast.natural(points)
     attrs, variables = _attributes(problem), {}
     for name, column in zip(problem.names, x.T, strict=True):
         values = problem.parameters.decode(name, column).reshape(shape)
@@ -118,8 +118,8 @@ def sample_problem(
 
 def _sampled(
     fast: Problem, stopping: Stopping | None, checkpoint: Any, progress: Progress | None, rng: Seed
-) -> xr.DataTree:
-    """Sample a problem as it stands, and leave its doubts unissued.
+) -> tuple[xr.DataTree, Array]:
+    """Sample a problem as it stands, with its doubts unissued. Return its draws as points too.
 
     If least squares finds a peak away from the draws, that gets a run of its own, which is kept if
     it finds more probability.
@@ -137,15 +137,14 @@ def _sampled(
             progress=progress,
             rng=np.random.default_rng(rng),
         )
-        tree = run(checkpoint=checkpoint)
-        peak = missed_peak(fast, _columns(fast, tree), tree["sample_stats"]["log_likelihood"].data)
-        if peak is not None:
-            tree = max(tree, run(near=peak), key=lambda each: each.attrs["log_evidence"])
-    return tree
+        tree, points = first = _with_points(run(checkpoint=checkpoint), fast.names)
+        peak = missed_peak(fast, points, tree["sample_stats"]["log_likelihood"].data)
+        others = [] if peak is None else [_with_points(run(near=peak), fast.names)]
+    return max([first, *others], key=lambda each: each[0].attrs["log_evidence"])
 
 
-def _columns(fast: Problem, tree: xr.DataTree) -> Array:
-    return np.column_stack([tree["posterior"][name].to_numpy().ravel() for name in fast.names])
+def _with_points(tree: xr.DataTree, names: list[str]) -> tuple[xr.DataTree, Array]:
+    return tree, np.column_stack([tree["posterior"][name].to_numpy().ravel() for name in names])
 
 
 def _attributes(problem: Problem) -> dict[str, dict[str, Any]]:

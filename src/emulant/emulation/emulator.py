@@ -149,7 +149,8 @@ class Emulator:
         points, fields = self._points(inputs, len(levels)), {}
         for name, output in self.outputs.items():
             mean, sd = output.model.predict(points, forced_mean)
-            latent = mean + ndtri(levels)[:, None, None] * sd
+            latent = ndtri(levels)[:, None, None] * sd
+            latent += mean
             fields[name] = output.label(output.natural(latent), "quantile", "run")
         return self._dataset(fields, inputs, points).assign_coords(quantile=levels)
 
