@@ -18,17 +18,30 @@ class LimitError(InputError):
     """An input is past a stated limit."""
 
 
+class AmbiguityError(InputError):
+    """Any of several columns or variables, the `choices`, could hold the values."""
+
+    def __init__(self, message: str, choices: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.choices = list(choices)
+
+
 class EmulantWarning(UserWarning):
     """A doubt about a result. The result stores the same text."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[object]) -> InputError:
     """Return the error for a name that is not among `valid`, naming the nearest that is."""
-    names = {str(item).casefold(): str(item) for item in valid}
-    nearest = difflib.get_close_matches(str(name).casefold(), names, n=1, cutoff=0.5)
-    hint = f" Did you mean {names[nearest[0]]!r}?" if nearest else ""
-    choices = ", ".join(names.values()) or "none"
+    names = list(dict.fromkeys(map(str, valid)))
+    hint, choices = nearest(name, names), ", ".join(names) or "none"
     return InputError(f"There is no {kind} {name!r}.{hint} The choices are: {choices}.")
+
+
+def nearest(name: object, valid: Iterable[object], cutoff: float = 0.5) -> str:
+    """Return " Did you mean ...?" with the valid name most like `name`, or "" if none is."""
+    names = {str(item).casefold(): str(item) for item in valid}
+    found = difflib.get_close_matches(str(name).casefold(), names, n=1, cutoff=cutoff)
+    return f" Did you mean {names[found[0]]!r}?" if found else ""
 
 
 def warn(doubts: Iterable[str], *issued: str) -> str:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -19,8 +22,8 @@ def test_any_name_survives(tmp_path_factory, name):
         {name: ("run", [3, 4]), name + "z": ["a", name.replace("\0", "")]},
         {name: 1},
     )
-    storage.write(dataset, path, "emulator")
-    xr.testing.assert_identical(storage.read(path, "emulator"), dataset)
+    storage.write(dataset, path, "ensemble")
+    xr.testing.assert_identical(storage.read(path, "ensemble"), dataset)
     storage.write({"a": dataset}, path.with_name("groups.nc"), "emulator")
     xr.testing.assert_identical(storage.read(path.with_name("groups.nc"), "emulator")["a"], dataset)
     xr.testing.assert_identical(storage.open_netcdf(path), dataset)
@@ -95,5 +98,44 @@ def test_months_since_a_date_become_decimal_years(tmp_path):
 
 def test_a_saved_emulator_is_no_ensemble(tmp_path):
     storage.write({"arrays": xr.Dataset({"y": 1})}, tmp_path / "a.nc", "emulator")
-    with pytest.raises(InputError, match=r"of kind 'emulator'.*ensemble"):
+    with pytest.raises(InputError, match=r"of kind 'emulator'.*runs"):
         storage.open_netcdf(tmp_path / "a.nc")
+
+
+def test_a_file_with_text_can_be_opened_again_and_again(tmp_path):
+    """In another process, since the netCDF library's failure is a crash."""
+    xr.Dataset({"y": ("site", [1.0, 2.0])}, {"site": ["a", "b"]}).to_netcdf(tmp_path / "text.nc")
+    code = """
+from emulant.data.storage import open_netcdf
+first = open_netcdf("text.nc")
+for _ in range(30):
+    open_netcdf("text.nc").close()
+print(float(first.y.sum()))
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stdout.strip()) == (0, b"3.0")
+
+
+def test_a_replaced_file_is_read_anew(tmp_path):
+    opened = []
+    for value in (1.0, 2.0):
+        storage.write(xr.Dataset({"y": ("run", [value])}), tmp_path / "y.nc", "ensemble")
+        opened.append(storage.open_netcdf(tmp_path / "y.nc"))
+        assert opened[-1].y.item() == value
+
+
+def test_an_analysis_is_not_taken_for_data(tmp_path):
+    storage.write(xr.Dataset({"rmse": ("run", [1.0])}), tmp_path / "scores.nc", "validation")
+    with pytest.raises(InputError, match=r"of kind 'validation'.*runs"):
+        storage.open_netcdf(tmp_path / "scores.nc")
+
+
+def test_a_full_disk_is_refused_and_keeps_the_earlier_file(tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise RuntimeError("NetCDF: HDF error")
+
+    (path := tmp_path / "y.nc").write_text("earlier")
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", full)
+    with pytest.raises(InputError, match="free space"):
+        storage.write(xr.Dataset({"y": 1}), path, "ensemble")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]

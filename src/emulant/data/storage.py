@@ -1,6 +1,5 @@
 """Versioned netCDF files that load without running code, and are replaced whole or not at all."""
 
-import difflib
 import os
 import re
 import unicodedata
@@ -8,20 +7,41 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 from urllib.parse import unquote
+from weakref import WeakValueDictionary
 
 import xarray as xr
 
 from emulant.data.time import decode_times, is_dated
-from emulant.errors import InputError
+from emulant.errors import InputError, nearest
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
 FORMAT = 1
 _KIND, _FORMAT, _TYPE = "emulant_kind", "emulant_format", "emulant_type"
+_ANALYSES = ("emulator", "validation", "sensitivity", "screening", "posterior", "comparison")
 _PREFIX = "x%_"  # Put before a name whose first character netCDF forbids.
 _RAW_TIMES: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
+_LAZY: dict[str, Any] = _RAW_TIMES | {"cache": False}
+
+
+class _Handle(xr.backends.NetCDF4DataStore):
+    """An open file, shared by all that read it.
+
+    The netCDF library can crash Python if a file that holds text is opened again after one of two
+    handles on it was closed, as when a notebook's cell is repeated.
+    """
+
+    in_use: ClassVar = WeakValueDictionary[object, "_Handle"]()
+
+    @classmethod
+    def of(cls, file: Path) -> "_Handle":
+        stat = file.stat()
+        key = file, stat.st_ino, stat.st_size, stat.st_mtime_ns
+        if (handle := cls.in_use.get(key)) is None:
+            handle = cls.in_use[key] = cls.open(file)  # type: ignore[no-untyped-call]
+        return handle
 
 
 @contextmanager
@@ -60,7 +80,12 @@ def write(obj: xr.Dataset | xr.DataTree | dict[str, xr.Dataset], path: FilePath,
     tree = xr.DataTree.from_dict(escaped)
     tree.attrs = {**tree.attrs, _KIND: kind, _FORMAT: FORMAT, _TYPE: type(obj).__name__}
     with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="netcdf4")
+        try:
+            tree.to_netcdf(scratch, engine="netcdf4")
+        except RuntimeError as error:  # All that the netCDF library says of a full disk.
+            raise InputError(
+                f"Cannot write {path} ({error}). Check the disk's free space and your quota."
+            ) from error
 
 
 def read(path: FilePath, kind: str) -> Any:
@@ -79,15 +104,15 @@ def read(path: FilePath, kind: str) -> Any:
 
 def open_netcdf(path: FilePath) -> xr.Dataset:
     """Open anyone's netCDF file or Zarr store lazily, in whatever calendar it uses."""
-    engine = "zarr" if Path(path).expanduser().is_dir() else "netcdf4"
-    options: dict[str, Any] = {"consolidated": False} if engine == "zarr" else {}
     with reading(path) as file:
-        dataset = xr.open_dataset(file, engine=engine, cache=False, **_RAW_TIMES, **options)
-        if engine == "netcdf4":
+        if file.is_dir():
+            dataset = xr.open_dataset(file, engine="zarr", consolidated=False, **_LAZY)
+        else:
+            dataset = xr.open_dataset(_Handle.of(file), engine="store", **_LAZY)
             _check_length(file)
     if _KIND not in dataset.attrs:
         return decode_times(dataset)
-    _check_marks(path, dataset.attrs, dataset.attrs[_KIND] if dataset.variables else "ensemble")
+    _check_marks(path, dataset.attrs, None)
     return _decoded(dataset)
 
 
@@ -103,12 +128,12 @@ def is_netcdf(path: FilePath) -> bool:
 
 def existing(path: FilePath) -> Path:
     """Return the absolute path of a file or folder, or refuse if there is none."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"This {type(path).__name__} is not a path. Give the name of a file.")
     found = Path(path).expanduser().resolve()
     if not found.exists():
-        names = [file.name for file in found.parent.glob("*")]
-        near = difflib.get_close_matches(found.name, names, n=1, cutoff=0.8)
-        remedy = f"Did you mean {near[0]!r}?" if near else "Check the name and the folder."
-        raise InputError(f"There is no file {found}. {remedy}")
+        hint = nearest(found.name, (file.name for file in found.parent.glob("*")), cutoff=0.8)
+        raise InputError(f"There is no file {found}.{hint or ' Check the name and the folder.'}")
     return found
 
 
@@ -136,10 +161,12 @@ def _check_length(file: Path) -> None:
             netcdf_file(stream, mmap=True).close()
 
 
-def _check_marks(path: FilePath, attrs: dict[Any, Any], kind: str) -> None:
-    if attrs.get(_KIND) != kind:
+def _check_marks(path: FilePath, attrs: dict[Any, Any], kind: str | None) -> None:
+    """Refuse a file of another `kind`. None stands for any data, as opposed to their analysis."""
+    if attrs.get(_KIND) in _ANALYSES if kind is None else attrs.get(_KIND) != kind:
         found = f"of kind {attrs[_KIND]!r}" if _KIND in attrs else "that emulant did not write"
-        raise InputError(f"{path} is a file {found}. Give a saved {kind} instead.")
+        wanted = f"a saved {kind}" if kind else "a file of runs, inputs or observations"
+        raise InputError(f"{path} is a file {found}. Give {wanted} instead.")
     if attrs.get(_FORMAT, 0) > FORMAT:
         raise InputError(
             f"{path} has format {attrs[_FORMAT]}, and this version of emulant reads up to format "
