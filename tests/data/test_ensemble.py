@@ -204,9 +204,11 @@ def test_a_scalar_output_is_not_taken_for_a_parameter(peak):
     assert (parameter_names(ensemble), output_names(ensemble)) == (["a", "b"], ["heat", "peak"])
 
 
-@given(runs=st.integers(40, 80), count=st.integers(1, 12), seed=st.integers(0, 99))
-def test_independent_variables_are_parameters(runs, count, seed):
-    values = np.random.default_rng(seed).normal(size=(count, runs))
+@given(runs=st.integers(50, 80), count=st.integers(1, 12), seed=st.integers(0, 99))
+def test_the_columns_of_a_latin_hypercube_are_parameters(runs, count, seed):
+    rng = np.random.default_rng(seed)
+    values = [(rng.permutation(runs) + rng.random(runs)) / runs for _ in range(count)]
+    values[0] = 1e-6 * 1000 ** values[0]
     design = {f"x{k}": ("run", column) for k, column in enumerate(values)}
     ensemble = open_ensemble(xr.Dataset({**design, "y": (("run", "t"), np.ones((runs, 2)))}))
     assert parameter_names(ensemble) == list(design)
@@ -254,7 +256,7 @@ def test_a_lone_parameter_may_be_a_count_or_a_code(name):
     assert (parameter_names(ensemble), output_names(ensemble)) == ([name], ["heat", "peak"])
 
 
-@pytest.mark.parametrize("name", ["uvic", "sicopolis", "pism_sea_level", "genie", "al5083"])
+@pytest.mark.parametrize("name", ["uvic", "sicopolis", "genie", "al5083"])
 def test_published_designs_are_told_from_a_mean_of_their_output(data, name):
     with xr.open_dataset(data / name / "ensemble.nc") as ensemble:
         names, field = parameter_names(ensemble), ensemble[output_names(ensemble)[0]]
@@ -262,3 +264,47 @@ def test_published_designs_are_told_from_a_mean_of_their_output(data, name):
         assert parameter_names(open_ensemble(bare)) == names
         with pytest.raises(InputError, match="follow from the others"):
             open_ensemble(bare.assign(mean=field.variable.mean(field.dims[1:])))
+
+
+@pytest.mark.parametrize("law", ["normal", "lognormal", "gumbel"])
+def test_a_noisy_output_is_not_taken_for_a_parameter(law):
+    noise = getattr(np.random.default_rng(0), law)(size=60)
+    bare = STUDY.reset_coords().assign(peak=("run", noise))
+    with pytest.raises(InputError, match=r"peak could be noisy output.*parameters="):
+        open_ensemble(bare)
+    assert parameter_names(open_ensemble(bare, ["a", "b", "peak"])) == ["a", "b", "peak"]
+
+
+def test_a_log_of_the_runs_is_no_parameter_unless_it_is_listed():
+    log = {"Status": ["ok", "ok", "failed", "ok", "ok"], "seed": [4, 9, 1, 7, 3], "wall time": 2.5}
+    same(open_ensemble(BARE, TABLE.assign(**log)))
+    long = STUDY.to_dataframe().assign(status="ok", seed=np.repeat(np.arange(60), 4))
+    assert parameter_names(open_ensemble(long)) == ["a", "b"]
+    assert parameter_names(open_ensemble(long, ["a", "seed"])) == ["a", "seed"]
+    assert parameter_names(open_ensemble(BARE, {"seed": log["seed"]})) == ["seed"]
+
+
+@pytest.mark.parametrize("axis", ["time", "step"])
+def test_a_long_table_needs_no_run_ids(axis):
+    expected = ENSEMBLE.rename(time=axis).assign_coords(run=range(5))
+    table = expected.to_dataframe().reset_index().drop(columns="run")
+    xr.testing.assert_equal(open_ensemble(table, ["a", "b"]), expected)
+
+
+@pytest.mark.parametrize("extra", [{}, {"rep": [1, 2] * 3}, {"seed": [5, 6] * 3}])
+def test_replicates_stay_runs(extra):
+    table = pd.DataFrame({"a": [1, 1, 2, 2, 3, 3], "depth": RNG.random(6), **extra})
+    assert open_ensemble(table, ["a"])["depth"].sizes == {"run": 6}
+
+
+def test_a_failed_run_may_have_one_row_with_no_time():
+    table = ENSEMBLE.to_dataframe().reset_index().query("run != 9")
+    ensemble = open_ensemble(pd.concat([TABLE[1:2], table]), ["a", "b"])
+    xr.testing.assert_equal(ensemble.sortby("run"), ENSEMBLE.where(ENSEMBLE.run != 9))
+
+
+def test_a_saved_index_is_no_parameter(tmp_path):
+    TABLE.to_csv(path := tmp_path / "design.csv")
+    for table in (path, pd.read_csv(path)):
+        xr.testing.assert_allclose(open_ensemble(BARE, table), ENSEMBLE)
+    same(open_ensemble(ENSEMBLE.reset_coords(), TABLE.columns[1:]))

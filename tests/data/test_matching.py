@@ -277,3 +277,11 @@ def test_a_few_dates_with_the_models_stamps_are_its_steps(steps):
     runs = xr.Dataset({"flow": (("run", "time"), np.arange(24.0)[None])}, {"time": time})
     paired = op.match(Layout.of(runs, "flow"), runs["flow"][0, steps])
     assert (paired.map @ np.arange(24.0)).tolist() == steps
+
+
+def test_a_station_that_the_model_lacks_is_doubted():
+    model = xr.DataArray([1.0, 2.0, 3.0], {"station": ["Ashby", "Co\u0302te", "Brook"]})
+    found, values = compare(model, points(station=["Ashbi", "C\u00f4te", "BROOK"]))
+    assert_allclose(values, [2, 3])
+    assert "no station called 'Ashbi'" in found.warnings[0]
+    assert "Did you mean 'Ashby'?" in found.warnings[0]

@@ -266,3 +266,13 @@ def test_remarks_are_no_axis_and_full_width_brackets_hold_units(read):
     observed, _ = read("year,site,flow（L/s）,remarks\n2001,a,1,ok\n2001,b,2,wet\n")
     assert (observed.name, observed.units) == ("flow", "L/s")
     assert set(observed.coords) == {"time", "site"}
+
+
+def test_pandas_and_xarray_objects_read_as_the_file_does(read, tmp_path):
+    expected, _ = read("Date,head\n2015-01-15,1.5\n2015-02-15,2.5\n")
+    frame = pd.read_csv(tmp_path / "table.csv")
+    series = pd.Series([1.5, 2.5], pd.to_datetime(frame["Date"].to_numpy()))
+    for source in (frame, frame.set_index("Date")["head"], series, expected.to_dataset()):
+        xr.testing.assert_equal(read_observations(source)[0], expected)
+    with pytest.raises(InputError, match="ndarray is not a path"):
+        read_observations(np.ones(3))

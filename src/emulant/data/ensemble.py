@@ -1,7 +1,7 @@
 """An ensemble is a Dataset with a `run` dimension, along which each parameter is a coordinate."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import xarray as xr
 from emulant import errors
 from emulant.data.geometry import is_numeric
 from emulant.data.layout import data_names
-from emulant.data.runs.dependence import can_tell, follows
+from emulant.data.runs.dependence import EVEN_RUNS, can_tell, follows, is_even
 from emulant.data.runs.files import collected, run_files
 from emulant.data.runs.joining import joined, listed
 from emulant.data.runs.tabular import from_rows, opened, parameter_table, run_name
@@ -24,6 +24,9 @@ MAX_CELLS = 1_000_000_000
 _BOOKKEEPING = re.compile(  # Coordinates that record how a run was made, and alone are no design.
     r"(.*[_ ])?seed|(job|task|run|member)?[_ ]?(id|status)|job|(wall|cpu)[_ ]?time"
     r"|member|reali[sz]ation|replicate"
+)
+_LOGGED = re.compile(  # Columns that are no parameters wherever they stand, unless they are listed.
+    r"((random|rng)[_ ]?)?seed|((job|run|exit)[_ ]?)?status|job[_ ]?id|(wall|cpu)[_ ]?time", re.I
 )
 _LIST_THEM = "List the parameters, as in parameters=['drag', 'albedo']."
 
@@ -59,9 +62,12 @@ def open_ensemble(
     (['drag'], (3, 10))
     """
     check_options(table_options, open_ensemble)
-    named = isinstance(parameters, list | tuple) and all(isinstance(p, str) for p in parameters)
-    names = parameters if named else None
+    listing = isinstance(parameters, list | tuple | pd.Index)
+    named = listing and all(isinstance(p, str) for p in parameters)
+    names = list(parameters) if named else None
     table = None if named or parameters is None else parameter_table(parameters, run, table_options)
+    if table is not None and not isinstance(parameters, Mapping):  # Its keys are a listing.
+        table = table.drop_vars(_logged(table.coords))
     doubts: list[str] = []
     if files := run_files(source, parameters):
         dataset, doubts = collected(files, table, table_options)
@@ -95,6 +101,10 @@ def output_names(ensemble: xr.Dataset) -> list[str]:
     """Name the numeric variables over `run`. The bounds of coordinates are not outputs."""
     found = {name: ensemble.variables[name] for name in data_names(ensemble)}
     return [name for name, v in found.items() if "run" in v.dims and v.dtype.kind in "iufb"]
+
+
+def _logged(names: Iterable[object]) -> list[str]:
+    return [name for name in map(str, names) if _LOGGED.fullmatch(name)]
 
 
 def _is_label(values: xr.DataArray) -> bool:
@@ -171,6 +181,7 @@ def _named(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
 def _guessed(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     """Take the coordinates for parameters, or else the scalars, if the values allow it."""
     runs, design = dataset.sizes["run"], _coordinate_design(dataset)
+    dataset = dataset if design else dataset.drop_vars(_logged(dataset.data_vars))
     variables = [str(k) for k, v in dataset.data_vars.items() if v.dims == ("run",)]
     scalars = [name for name in output_names(dataset) if name in variables]
     if design:
@@ -185,16 +196,23 @@ def _guessed(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
         return _named(dataset, []), []
     dataset = _named(dataset, variables)
     design = parameter_names(dataset)
-    if len(design) > 1 and not can_tell(runs, len(design) - 1):
-        doubt = f"{runs} runs cannot show if any of {design}, taken for parameters, is an output."
-        return dataset, [f"{doubt} {_LIST_THEM}"]
+    if len(design) < 2:
+        return dataset, []
     for name in scalars:
         if follows(dataset, name, [other for other in design if other != name]):
             raise InputError(
                 f"{design} have one value for each run, but some follow from the others, as an "
                 f"output does. {_LIST_THEM}"
             )
-    return dataset, []
+    if uneven := [name for name in scalars if not is_even(dataset[name])]:
+        raise InputError(
+            f"{design} have one value for each run, but {listed(uneven)} could be noisy output, "
+            f"since the values do not fill their range evenly as a design's do. {_LIST_THEM}"
+        )
+    if runs >= EVEN_RUNS and can_tell(runs, len(design) - 1):
+        return dataset, []
+    doubt = f"{runs} runs cannot show if any of {design}, taken for parameters, is an output."
+    return dataset, [f"{doubt} {_LIST_THEM}"]
 
 
 def _checked(dataset: xr.Dataset) -> xr.Dataset:

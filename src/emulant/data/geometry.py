@@ -85,7 +85,9 @@ def positions(coordinate: xr.DataArray, *, even_months: bool = False) -> Array:
 def labels(values: object) -> pd.Index:
     """Spell labels alike whatever their case, padding and type: " 007", 7 and 7.0 are all "7"."""
     text = pd.Index(np.asarray(values).ravel().astype(str)).str.strip().str.casefold()
-    spelt: pd.Index = text.str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)
+    spelt: pd.Index = text.str.normalize("NFKC").str.replace(
+        r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True
+    )
     return spelt
 
 

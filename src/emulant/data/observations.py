@@ -15,9 +15,9 @@ from emulant.data.storage import FilePath, is_netcdf, open_netcdf
 from emulant.data.tables import bare_name, find_column, read_table, roles
 from emulant.data.tables.columns import split_units
 from emulant.data.tables.files import check_options
-from emulant.data.tables.shaping import Choice, Columns, from_table, with_index
+from emulant.data.tables.shaping import Choice, Columns, from_table, with_dates, with_index
 from emulant.data.time import serial_dates
-from emulant.errors import InputError, LimitError, unknown
+from emulant.errors import AmbiguityError, InputError, LimitError, unknown
 
 MAX_VALUES = 50_000_000
 _HUNDREDTHS = re.compile(
@@ -26,7 +26,7 @@ _HUNDREDTHS = re.compile(
 
 
 def read_observations(
-    path: FilePath | pd.DataFrame,
+    path: FilePath | pd.DataFrame | pd.Series | xr.Dataset,
     value: Columns = None,
     *,
     sd: Columns | float = None,
@@ -46,7 +46,7 @@ def read_observations(
     Parameters
     ----------
     path
-        A table, a netCDF file or a DataFrame.
+        A table, a netCDF file, a DataFrame, a Series or a Dataset.
     value
         The column or variable of values, or several columns that lie `across` an axis.
     sd, limits, level
@@ -76,8 +76,12 @@ def read_observations(
     """
     check_options(table_options, read_observations)
     choice = Choice(value, sd, limits, level, coords, across, where or {})
+    if isinstance(path, pd.Series):
+        path = path.to_frame(path.name or "observed")
     if isinstance(path, pd.DataFrame):
         table = _columns(_labelled(path), choice, units)
+    elif isinstance(path, xr.Dataset):
+        table = _variables(path, choice)
     elif not is_netcdf(path):
         table = _columns(read_table(path, **table_options), choice, units)
     elif across or table_options:
@@ -96,7 +100,8 @@ def _variables(dataset: xr.Dataset, choice: Choice) -> xr.Dataset:
     names = data_names(dataset)
     choices = [name for name in names if not roles.is_auxiliary(name, names) and dataset[name].ndim]
     if choice.value is None and len(choices) != 1:
-        raise InputError(f"The file could hold any of {choices}. Choose one with value=.")
+        message = f"The file could hold any of {choices}. Choose one with value=."
+        raise AmbiguityError(message, choices)
     name = find_column(names, choice.value or choices[0], "variable")
     field = with_bounds(dataset, name)
     if field.size > MAX_VALUES:
@@ -122,7 +127,7 @@ def _variables(dataset: xr.Dataset, choice: Choice) -> xr.Dataset:
 
 def _labelled(frame: pd.DataFrame) -> pd.DataFrame:
     """Give a DataFrame the columns and `attrs` that `read_table` would."""
-    stated, frame = frame.attrs, with_index(frame)
+    stated, frame = frame.attrs, with_dates(with_index(frame))
     frame.attrs = {"units": {c: split_units(str(c))[1] for c in frame}, "notes": ""} | stated
     return frame
 

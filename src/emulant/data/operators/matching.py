@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.data import units
+from emulant.data import geometry, units
 from emulant.data.geometry import axis_kind, counterpart, find_axis, positions
 from emulant.data.layout import Layout
 from emulant.data.missing import as_missing
@@ -21,8 +21,9 @@ from emulant.data.operators.linear import LinearMap, Sparse, filled
 from emulant.data.operators.quantities import rows_of
 from emulant.data.operators.spatial import extent, has_axes
 from emulant.data.operators.temporal import Anomaly
+from emulant.data.runs.joining import listed
 from emulant.data.time import serial_dates
-from emulant.errors import InputError
+from emulant.errors import InputError, nearest
 
 OUTSIDE, MASKED = "outside the model's domain", "where the model has no values"
 NO_BASELINE = "in a series with no value in the baseline"
@@ -116,6 +117,7 @@ def match(
     first, labels = Chain(theirs).step(labels, partial=True)
     linear, model = Chain(own).step(layout)
     weights, left_out = _interpolation(model, labels)
+    doubts = _unknown_labels(model, labels) if left_out[OUTSIDE] else []
     linear, labels = linear.then(weights), labels.masked(filled(weights.factors[-1]))
     given = np.where(labels.valid, first @ given, np.nan)
 
@@ -145,7 +147,7 @@ def match(
         offset=0.0 if "difference" in result.field.attrs.get("units_metadata", "") else offset,
         levels=None if levels is None else levels[:, np.unique(levels.indices)],
         left_out={reason: count for reason, count in left_out.items() if count},
-        warnings=_unmatched_axes(layout, model, labels),
+        warnings=(*doubts, *_unmatched_axes(layout, model, labels)),
     )
 
 
@@ -261,6 +263,22 @@ def _merged(linear: LinearMap) -> LinearMap:
         else:
             factors.insert(0, earlier)
     return LinearMap(tuple(factors))
+
+
+def _unknown_labels(model: Layout, labels: Layout) -> list[str]:
+    """Doubt stations and the like that the model lacks, since they may be misspelt."""
+    doubts = []
+    for axis in (model.field[dim] for dim in model.dims if dim in model.field.coords):
+        other = counterpart(axis, labels.field, model.field)
+        if other and not geometry.is_numeric(axis):
+            seen = np.unique(at(labels, labels.field[other], np.flatnonzero(labels.valid)))
+            if lacking := seen[~geometry.labels(seen).isin(geometry.labels(axis))].tolist():
+                doubts.append(
+                    f"{model.name!r} has no {axis.name} called {listed(map(repr, lacking), 5)}, so "
+                    f"those observations are left out.{nearest(lacking[0], axis.to_numpy())} "
+                    "Spell them as the model does, or remove them."
+                )
+    return doubts
 
 
 def _unmatched_axes(output: Layout, model: Layout, labels: Layout) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Telling scalar outputs from parameters: a design's columns do not follow from one another."""
+"""Telling scalar outputs from parameters: a design's columns are even and independent."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,27 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+EVEN_RUNS = 50  # With fewer, noise often passes `is_even`.
 _MOST_RUNS = 500
 
 
 def can_tell(runs: int, count: int) -> bool:
     """Whether there are enough runs to show that a variable follows from `count` others."""
     return runs >= 2 * count + 12
+
+
+def is_even(values: xr.DataArray) -> bool:
+    """Whether values, or their logarithms, fill their range as a design's do, and noise does not.
+
+    The range of even values is √12 standard deviations. That of noise is more, since it has tails.
+    """
+    levels = np.unique(values.to_numpy().astype(float))
+    levels = levels[np.isfinite(levels)]
+    if levels.size < 10:
+        return True
+    most = np.sqrt(12) * (1 + 1.2 / np.sqrt(levels.size))  # Chance, for a random uniform design.
+    scales = [levels, np.log(abs(levels))] if levels[0] * levels[-1] > 0 else [levels]
+    return any(np.ptp(x) <= most * x.std(ddof=1) for x in scales)
 
 
 def follows(ensemble: xr.Dataset, name: str, others: Sequence[str]) -> bool:

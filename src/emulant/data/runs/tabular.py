@@ -12,7 +12,14 @@ import xarray as xr
 from emulant.data.storage import is_netcdf, open_netcdf
 from emulant.data.tables import bare_name, find_column, read_table
 from emulant.data.tables.roles import REMARKS, is_axis, kind_of
-from emulant.data.tables.shaping import as_numbers, coordinates, gridded, variable, with_index
+from emulant.data.tables.shaping import (
+    as_numbers,
+    coordinates,
+    gridded,
+    variable,
+    with_dates,
+    with_index,
+)
 from emulant.data.time import counts_years
 from emulant.errors import InputError
 
@@ -21,6 +28,7 @@ RUN_NAMES = (
     *("realization", "realisation", "ensemble", "ensemble_member", "ens", "simulation", "sim"),
     *("sample", "exp_id", "id", "number"),
 )
+_REPLICATE = re.compile(r"seed|trial|^rep(lica|eat|et|$|[_ ])", re.I)
 
 
 def opened(source: Any, options: Mapping[str, Any]) -> Any:
@@ -68,15 +76,22 @@ def _id_column(frame: pd.DataFrame, run: str | None = None) -> str | None:
 def _contents(frame: pd.DataFrame, ids: str | None) -> list[str]:
     """Name the columns other than run ids, remarks, and what pandas makes of a trailing comma."""
     unnamed = [c for c in frame if str(c).startswith("Unnamed: ") and frame[c].isna().all()]
+    unnamed += [c for c in frame.columns[:1] if c == "index" and _counts(frame[c])]
     return [str(c) for c in frame if c not in (ids, *unnamed) and not REMARKS.fullmatch(str(c))]
+
+
+def _counts(column: pd.Series) -> bool:
+    return column.dtype.kind == "i" and column.is_unique
 
 
 def from_rows(frame: pd.DataFrame, run: str | None, parameters: Sequence[str]) -> xr.Dataset:
     """Return the Dataset of a table with one row for each run, or with several rows for each."""
-    frame = with_index(frame)
+    frame = with_dates(with_index(frame))
     ids = _id_column(frame) if run is None else find_column(frame, run)
     columns = _contents(frame, ids)
     named = [find_column(columns, name, "parameter") for name in parameters]
+    if ids in (None, "index") and (runs := _unnamed_runs(frame, named)) is not None:
+        frame, ids = frame.assign(run=runs), "run"
     if ids is not None and frame[ids].duplicated().any():
         return _from_long_rows(frame, ids, columns, named)
     numbers = pd.to_numeric(pd.Series(columns, columns).drop(named), errors="coerce").dropna()
@@ -87,6 +102,18 @@ def from_rows(frame: pd.DataFrame, run: str | None, parameters: Sequence[str]) -
         dataset["output"] = (("run", dim), as_numbers(frame, list(numbers.index)))
         dataset.coords[dim] = numbers.to_numpy()
     return dataset if ids is None else dataset.assign_coords(run=variable(frame, ids, "run").values)
+
+
+def _unnamed_runs(frame: pd.DataFrame, parameters: list[str]) -> pd.Series | None:
+    """Number the runs of a table with no ids, if it repeats their parameters along some axis."""
+    if not parameters or not frame.duplicated(parameters).any():
+        return None
+    runs = frame.groupby(parameters, sort=False, dropna=False).ngroup()
+    for column in (c for c in _contents(frame, "index") if not _REPLICATE.search(c)):
+        shared = column not in parameters and 1 < frame[column].nunique() <= np.bincount(runs).max()
+        if shared and (is_axis(frame, column) or not frame.duplicated([*parameters, column]).any()):
+            return runs
+    return None
 
 
 def from_one_run(frame: pd.DataFrame) -> xr.Dataset:
@@ -110,10 +137,11 @@ def _from_long_rows(
             f"The run id {frame[ids][frame[ids].duplicated()].iloc[0]} is in several rows that "
             "differ. Give each run one row, or the same parameters and a column such as time."
         )
-    outputs = _variables(frame, [c for c in varying if c not in axes.values()], "obs")
-    dataset = _on_grid(frame, outputs, {"run": ids, **axes})
+    rows = frame.dropna(how="all", subset=varying)  # A failed run may have only its parameters.
+    outputs = _variables(rows, [c for c in varying if c not in axes.values()], "obs")
     first = frame.groupby(ids, sort=False).first()
     first.attrs = frame.attrs
+    dataset = _on_grid(rows, outputs, {"run": ids, **axes}).reindex(run=first.index.to_numpy())
     return dataset.assign(_variables(first, [c for c in columns if steady[c]], "run"))
 
 

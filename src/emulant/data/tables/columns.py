@@ -58,14 +58,24 @@ def bare_name(name: str) -> str:
     return split_units(name)[0]
 
 
-def find_column(columns: Iterable[object], name: object, kind: str = "column") -> str:
-    """Return the column that `name` means, whatever its letter case, padding and units."""
-    names, sought = list(map(str, columns)), str(name).strip()
-    for spell in (str, str.casefold, lambda text: bare_name(text).casefold()):
-        found = [column for column in names if spell(column) == spell(sought)]
+def column_like(columns: Iterable[object], name: object) -> str | None:
+    """Return the one column that `name` means, whatever its letter case, padding and units."""
+    names = list(map(str, columns))
+    if name in names:
+        return str(name)
+    for spell in (str, str.casefold, bare_name, lambda text: bare_name(text).casefold()):
+        found = [column for column in names if spell(column.strip()) == spell(str(name).strip())]
         if len(found) == 1:
             return found[0]
-    raise unknown(kind, name, names)
+    return None
+
+
+def find_column(columns: Iterable[object], name: object, kind: str = "column") -> str:
+    """Return `column_like`, or refuse with the nearest name."""
+    names = list(columns)
+    if (found := column_like(names, name)) is None:
+        raise unknown(kind, name, names)
+    return found
 
 
 def decimal_mark(columns: Iterable[pd.Series], text: str) -> str:
@@ -98,6 +108,16 @@ def converted(name: str, column: pd.Series, spelling: Spelling, as_text: bool) -
     if re.search(r"(\b|_)date(\b|_)", name.casefold()) and np.nanmax(numbers, initial=0) > 9999:
         return _dates(["" if np.isnan(x) else f"{x:.0f}" for x in numbers], False, "%Y%m%d")
     return numbers if np.isnan(numbers).any() else values
+
+
+def text_dates(column: pd.Series) -> Array | pd.Series:
+    """Return a column as dates if all its cells clearly are such, and otherwise as it is."""
+    codes, distinct = pd.factorize(column)
+    cells = [str(cell).strip() for cell in distinct]
+    if cells and all(map(DATE.fullmatch, cells)):
+        with suppress(CellError):
+            return np.asarray(pd.api.extensions.take(_dates(cells, None), codes, allow_fill=True))
+    return column
 
 
 def _read(cells: list[str], counts: Array, spelling: Spelling) -> Array:

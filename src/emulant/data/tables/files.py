@@ -68,6 +68,8 @@ def read_table(
         and `attrs["notes"]` holds the lines above the data.
     """
     file = existing(path)
+    if file.is_dir():
+        raise InputError(f"{path} is a folder, where a table is needed. Name the table's file.")
     if decimal not in (None, ".", ","):
         raise unknown("decimal mark", decimal, ".,")
     if file.stat().st_size > MAX_BYTES:
@@ -76,6 +78,7 @@ def read_table(
         )
     try:
         content = _sheet(file, sheet) if file.suffix.lower() in WORKBOOKS else _text(file, encoding)
+        content = unicodedata.normalize("NFC", content)
         parts = divided(re.sub(r".*\n", "\n", content, count=skip) if skip else content, names)
         return _frame(parts, columns.Spelling(decimal, dayfirst, missing), text)
     except LimitError:
@@ -132,7 +135,7 @@ def _text(file: Path, encoding: str | None) -> str:
             f"it is not text in {encoding or 'Unicode'}. Save it as xlsx or as CSV in UTF-8, or "
             "give its encoding, such as encoding='cp1252' for a file from Windows"
         ) from error
-    return unicodedata.normalize("NFC", text).removeprefix("\ufeff") + "\n"
+    return text.removeprefix("\ufeff") + "\n"
 
 
 def _sheet(file: Path, name: str | None) -> str:

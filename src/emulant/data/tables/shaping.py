@@ -12,9 +12,9 @@ import xarray as xr
 from emulant.arrays import Array
 from emulant.data.geometry import binned, find_axis, labels
 from emulant.data.tables import roles
-from emulant.data.tables.columns import MONTHS, bare_name, find_column, split_units
+from emulant.data.tables.columns import MONTHS, bare_name, find_column, split_units, text_dates
 from emulant.data.tables.roles import is_auxiliary, is_axis
-from emulant.errors import InputError
+from emulant.errors import AmbiguityError, InputError
 
 Columns: TypeAlias = str | Sequence[str] | None
 
@@ -163,8 +163,10 @@ def _value_columns(frame: pd.DataFrame, choice: Choice, taken: list[str]) -> lis
         free = [c for c in free if c != columns[0] or len(frame) == 1]
     free = free or [column for column in numeric if bare_name(column).casefold() == "y"]
     if not free or (len(free) > 1 and not across):
-        raise InputError(
-            f"The values could be any of the columns {free or columns}. Choose with value=."
+        raise AmbiguityError(
+            f"The values could be any of the columns {free or columns}. Choose with value=, or "
+            "name the axis that they lie along, as in across='station'.",
+            free,
         )
     return free
 
@@ -190,9 +192,18 @@ def _axis_columns(frame: pd.DataFrame, taken: list[str]) -> dict[str, str]:
 
 
 def with_index(frame: pd.DataFrame) -> pd.DataFrame:
-    """Name the columns by text, and make a named or textual index the first of them."""
+    """Name the columns by text, and make a named, dated or textual index the first of them."""
+    if frame.index.dtype.kind == "M" and not frame.index.name and "time" not in frame:
+        frame = frame.rename_axis("time")
     meaningful = any(frame.index.names) or frame.index.dtype.kind == "O"
-    return frame.reset_index(drop=not meaningful).rename(columns=str)
+    frame = frame.reset_index(drop=not meaningful).rename(columns=str)
+    return frame if "index" in frame else frame.rename(columns={"Unnamed: 0": "index"})
+
+
+def with_dates(frame: pd.DataFrame) -> pd.DataFrame:
+    """Read the dates that pandas leaves as text, unless `read_table` has chosen the types."""
+    texts = [] if "notes" in frame.attrs else [c for c in frame if frame[c].dtype.kind == "O"]
+    return frame.assign(**{str(c): text_dates(frame[c]) for c in texts})
 
 
 def as_numbers(frame: pd.DataFrame, columns: Sequence[str]) -> Array:
