@@ -193,7 +193,7 @@ def test_a_long_control_run_is_cut_into_segments_and_shrunk():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: calibrate(EMULATOR, Stream("Y", OBSERVED)), "Did you mean 'y'"),
+        (lambda: calibrate(EMULATOR, Stream("yy", OBSERVED)), "Did you mean 'y'"),
         (
             lambda: calibrate(EMULATOR, stream(), {"a": Uniform(2, 3)}),
             "outside the design's 0 to 1",

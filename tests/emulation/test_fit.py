@@ -190,7 +190,7 @@ def test_a_search_on_some_of_the_runs_still_predicts_with_all(monkeypatch):
     ("options", "message"),
     [
         ({"method": "seperable"}, "Did you mean 'separable'"),
-        ({"outputs": "Y"}, "Did you mean 'y'"),
+        ({"outputs": "yy"}, "Did you mean 'y'"),
         ({"kernal": "gaussian"}, "Did you mean 'kernel'"),
         ({"components": 0}, "above zero"),
         ({"nugget": 0.1}, "method='separable'"),

@@ -66,7 +66,7 @@ def test_extrapolation_is_flagged():
     ("inputs", "message"),
     [
         ({"a": 0.5}, "No value for b"),
-        ({"a": 0.5, "B": 0.5}, "Did you mean 'b'"),
+        ({"a": 0.5, "bb": 0.5}, "Did you mean 'b'"),
         ({"a": [0.1, 0.2], "b": [0.1, 0.2, 0.3]}, "equally many"),
         ({"a": np.nan, "b": 0.5}, "finite"),
         ({"a": "high", "b": 0.5}, "finite"),

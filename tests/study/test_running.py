@@ -96,9 +96,7 @@ def test_a_result_never_replaces_an_input(study):
     assert contents(study.parent) == before
 
 
-@pytest.mark.parametrize(
-    ("old", "new"), [("streams.y", "streams.yy"), ("streams.y", "streams.Y"), ("a = {", "aa = {")]
-)
+@pytest.mark.parametrize(("old", "new"), [("streams.y", "streams.yy"), ("a = {", "aa = {")])
 def test_misspelt_names_are_refused_before_any_step(study, old, new):
     edit(study, old, new)
     with pytest.raises(em.InputError, match="Did you mean"):
@@ -186,3 +184,35 @@ def test_uvic_against_hadcrut(data, tmp_path):
     results = em.run_study(Path(__file__).parents[2] / "examples/uvic.toml", tmp_path, data=data)
     found = results["posterior"]["posterior"]["CS"].quantile([0.025, 0.5, 0.975])
     np.testing.assert_allclose(found, [2.15, 3.2, 5.55], rtol=0.15)
+
+
+def test_a_stream_takes_the_column_of_its_output_in_any_letter_case(study):
+    expected = em.run_study(study, "out")["posterior"]["posterior"]
+    table = em.read_table(study.parent / "observed.csv")
+    table.rename(columns={"y": "Heat"}).assign(salt=1.5).to_csv(study.parent / "observed.csv")
+    with xr.load_dataset(study.parent / "ensemble.nc") as runs:
+        runs.rename(y="heat").to_netcdf(study.parent / "renamed.nc")
+    edit(study, "ensemble.nc", "renamed.nc")
+    edit(study, "[streams.y]", "[sensitivity]\n[streams.HEAT]")
+    xr.testing.assert_allclose(em.run_study(study, "new")["posterior"]["posterior"], expected)
+
+
+def test_a_parameter_that_no_posterior_can_hold_is_refused_before_the_fit(study):
+    runs = xr.load_dataset(study.parent / "ensemble.nc").rename(b="C/N")
+    runs.to_dataframe().to_csv(study.parent / "runs.csv")
+    edit(study, '"ensemble.nc"', '"runs.csv"\nparameters = ["a", "C/N"]')
+    with pytest.raises(em.errors.InputError, match="'C/N' cannot be calibrated"):
+        computed(study)
+    assert not Path("out").exists()
+    with pytest.warns(em.errors.EmulantWarning, match="'C/N' cannot be calibrated"):
+        em.fit(runs)
+
+
+@pytest.mark.parametrize("text", ["1,5;0,25\n0,25;2\n", '"1.5","0.25"\n"0.25","2"\n'])
+def test_a_covariance_is_read_as_a_spreadsheet_saves_it(study, text):
+    edit(study, "discrepancy = false", 'covariance = "errors.csv"')
+    (study.parent / "errors.csv").write_text(text)
+    assert streams_of(read_study(study))[0].covariance.tolist() == [[1.5, 0.25], [0.25, 2]]
+    (study.parent / "errors.csv").write_text("1," * 10_001)
+    with pytest.raises(em.errors.LimitError, match="10,001 rows"):
+        streams_of(read_study(study))

@@ -24,7 +24,7 @@ class Stream:
     ----------
     output : str
         The name of the output.
-    observed : DataArray, or a number for a scalar
+    observed : DataArray; a number for a scalar; an array for an ensemble of arrays
         The coordinates say where the model is compared, and NaN means not observed. A coordinate
         that has a parameter's name states a control input, such as an experiment's setting.
     sd : float or DataArray, optional
@@ -63,13 +63,19 @@ class Stream:
     emulator: Any = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.observed, Real):
-            object.__setattr__(self, "observed", xr.DataArray(float(self.observed)))
+        if isinstance(self.observed, Real | np.ndarray):  # Axes as `open_ensemble` names them.
+            dims = [f"dim_{axis + 1}" for axis in range(np.ndim(self.observed))]
+            object.__setattr__(self, "observed", xr.DataArray(self.observed, dims=dims))
         if not isinstance(self.output, str) or not isinstance(self.observed, xr.DataArray):
             raise InputError(
                 f"A stream takes an output's name and a DataArray, not a "
                 f"{type(self.output).__name__} and a {type(self.observed).__name__}. Pick one "
                 "variable, or read a file with read_observations."
+            )
+        if self.output in self.observed.coords and self.output != self.observed.name:
+            raise InputError(
+                f"The observations are of {self.observed.name!r}, and {self.output!r} is one of "
+                f"their coordinates. Read them with value={self.output!r}."
             )
         given = [key for key in ("sd", "limits", "covariance") if getattr(self, key) is not None]
         if len(given) > 1:
@@ -170,15 +176,20 @@ def _half_width(limits: Any) -> xr.DataArray:
     return sd.assign_attrs(limits[0].attrs)
 
 
+def check_rows(rows: int) -> None:
+    """Refuse a dense covariance that is too large."""
+    if rows > MAX_MATRIX:
+        raise LimitError(
+            f"The covariance has {rows:,} rows, and the limit is {MAX_MATRIX:,}. Describe the "
+            "errors by sd and errors=[Correlated(...)]."
+        )
+
+
 def _matrix(covariance: Any) -> Array:
     shape = np.shape(covariance)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise InputError(f"The covariance has shape {shape}. Give a square matrix, or use sd.")
-    if shape[0] > MAX_MATRIX:
-        raise LimitError(
-            f"The covariance has {shape[0]:,} rows, and the limit is {MAX_MATRIX:,}. Describe the "
-            "errors by sd and errors=[Correlated(...)]."
-        )
+    check_rows(shape[0])
     matrix = np.asarray(covariance, float)
     sd = np.sqrt(np.abs(np.diag(matrix)))
     if (np.abs(matrix - matrix.T) > 1e-5 * np.outer(sd, sd)).any():

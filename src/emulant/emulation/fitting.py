@@ -14,6 +14,7 @@ from emulant.arrays import Array, Seed
 from emulant.data.ensemble import open_ensemble, output_names, parameter_names
 from emulant.data.geometry import area_weights
 from emulant.data.layout import Layout
+from emulant.data.tables import find_column
 from emulant.emulation.basis.components import TRENDS, Form
 from emulant.emulation.basis.fitting import Fitted, fit_basis
 from emulant.emulation.basis.partial import completed
@@ -85,12 +86,16 @@ def fit(
         For `method="separable"`: `regression`, `cell_variance`, and values to use for
         `coefficients`, `decay`, `nugget` and `variance`.
     """
+    _check_extras(method, separable)
     ensemble = open_ensemble(ensemble)
-    available = output_names(ensemble)
+    available, names = output_names(ensemble), parameter_names(ensemble)
+    categorical = [find_column(names, name, "parameter") for name in _listed(categorical)]
+    if isinstance(transform, Mapping):
+        transform = {find_column(available, k, "output"): v for k, v in transform.items()}
     options = {
         "method": _one_of("method", method, ("auto", "basis", "separable")),
-        "outputs": [_one_of("output", name, available) for name in _listed(outputs or available)],
-        "categorical": _listed(categorical),
+        "outputs": [find_column(available, k, "output") for k in _listed(outputs or available)],
+        "categorical": categorical,
         "transform": transform,
         "basis": _one_of("basis", basis, ("pca", "wavelets")),
         "components": components,
@@ -98,12 +103,10 @@ def fit(
         "trend": _one_of("trend", trend, TRENDS),
         **{"warp": warp, "tilt": tilt, "keep_extremes": keep_extremes},
     }
-    for name in transform if isinstance(transform, Mapping) else ():
-        _one_of("output", name, available)
     if components is not None and not (isinstance(components, int | np.integer) and components > 0):
         raise InputError(f"components is {components!r}, but must be a whole number above zero.")
-    _check_extras(method, separable)
-    space = _space(ensemble, _listed(categorical))
+    space = _space(ensemble, categorical)
+    warn(unstorable(space.names))  # Before the fit, which may take long.
     emulator = fit_quietly(ensemble, options | separable, space, client)
     warn(emulator.warnings)
     return emulator
@@ -129,6 +132,16 @@ def fit_quietly(
             outputs[name] = _fit_output(space, design, found, failed, layout, options)
     doubts = fit_doubts(space, design, ensemble["run"].to_numpy(), outputs, faults)
     return Emulator(space, outputs, design, options, tuple(doubts), ensemble)
+
+
+def unstorable(parameters: Sequence[str]) -> list[str]:
+    """Return an objection to each parameter whose name a posterior cannot hold."""
+    return [
+        f"The parameter {name!r} cannot be calibrated, since a posterior holds no name that has a "
+        "slash or is chain or draw. Rename it in the ensemble."
+        for name in parameters
+        if "/" in name or name in ("chain", "draw")
+    ]
 
 
 def _fit_output(
@@ -175,8 +188,6 @@ def _fit_output(
 
 def _space(ensemble: xr.Dataset, categorical: list[str]) -> Space:
     names = parameter_names(ensemble)
-    for name in categorical:
-        _one_of("parameter", name, names)
     space = Space(tuple(Parameter.of(n, ensemble.variables[n], n in categorical) for n in names))
     if not any(parameter.varies for parameter in space.parameters):
         raise InputError(f"None of the parameters {names} varies between runs. At least one must.")
@@ -216,6 +227,8 @@ def _check_limits(ensemble: xr.Dataset, options: dict[str, Any], space: Space) -
 
 def _check_extras(method: str, extras: dict[str, Any]) -> None:
     for key in extras:
+        if key in ("parameters", "run"):
+            raise InputError(f"{key} says how to read runs. Call fit(open_ensemble(..., {key}=)).")
         _one_of(
             "option", key, [*list(inspect.signature(fit).parameters)[1:-1], *_separable_options()]
         )

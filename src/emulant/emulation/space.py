@@ -1,6 +1,7 @@
 """An ensemble's parameters: their names, bounds and levels, and inputs as plain arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -10,6 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from emulant.arrays import Array
+from emulant.data.tables.columns import column_like, split_units
+from emulant.data.units import factor, zero_point
 from emulant.errors import InputError, unknown
 
 Inputs: TypeAlias = Mapping[str, Any] | pd.DataFrame | xr.Dataset
@@ -52,7 +55,8 @@ class Parameter:
     def attrs(self) -> dict[str, str]:
         return {k: v for k, v in (("units", self.units), ("long_name", self.long_name)) if v}
 
-    def encode(self, values: Any) -> Array:
+    def encode(self, values: Any, units: object = None) -> Array:
+        """Return values as floats: the indices of levels, or numbers in the parameter's units."""
         values = np.atleast_1d(values)
         if self.levels:
             index = {level: float(i) for i, level in enumerate(self.levels)}
@@ -67,7 +71,18 @@ class Parameter:
                 f"{self.name} must be a finite number or a flat list of them, but it holds "
                 f"{np.sum(~np.isfinite(values))} other values and has shape {values.shape}."
             )
-        return np.asarray(values, float)
+        return np.asarray(values * self._factor(units), float)
+
+    def _factor(self, units: object) -> float:
+        if {units, self.units} & {None, "", "-"} or units == self.units:
+            return 1.0
+        with suppress(InputError):
+            if zero_point(units) == zero_point(self.units):  # Else it may or may not be a change.
+                return factor(units, self.units, self.name)
+        raise InputError(
+            f"{self.name} is given in {units!r}, but the runs have it in {self.units!r}. Convert "
+            "it to the runs' units."
+        )
 
     def _level_like(self, label: str | float) -> str | float:
         """Return the one level that differs from `label` only in letter case or padding."""
@@ -106,15 +121,30 @@ class Space:
             raise unknown("parameter", name, self.names)
         return self.parameters[self.names.index(name)]
 
+    def keys_in(self, keys: Iterable[object]) -> dict[str, str]:
+        """Return the key, if any, that names each parameter in any letter case or with units."""
+        meant = {str(key): column_like(self.names, key) for key in keys}
+        found = {n: column_like([k for k in meant if meant[k] == n], n) for n in self.names}
+        return {name: key for name, key in found.items() if key}
+
     def encode(self, inputs: Inputs) -> Array:
         """Return labelled inputs as an array (n, p). Constant parameters may be left out."""
-        if isinstance(inputs, dict):
-            for name in inputs:
-                self[name]
+        if not isinstance(inputs, Mapping | pd.DataFrame | pd.Series):
+            raise InputError(
+                f"The inputs are a {type(inputs).__name__}, with no names. Give a dict, DataFrame "
+                f"or Dataset that has each of {self.names}."
+            )
+        keys = self.keys_in(inputs.variables if isinstance(inputs, xr.Dataset) else inputs.keys())
+        if isinstance(inputs, dict) and (extra := [k for k in inputs if k not in keys.values()]):
+            raise unknown("parameter", extra[0], set(self.names) - set(keys) or self.names)
         columns = []
         for parameter in self.parameters:
-            if parameter.name in inputs:
-                columns.append(parameter.encode(inputs[parameter.name]))
+            if key := keys.get(parameter.name):
+                units = inputs[key].attrs.get("units") if isinstance(inputs, xr.Dataset) else None
+                if isinstance(inputs, pd.DataFrame):
+                    units = inputs.attrs.get("units", {}).get(key)
+                labelled = split_units(key)[1] if key != parameter.name else None
+                columns.append(parameter.encode(inputs[key], units or labelled))
             elif parameter.varies:
                 raise InputError(f"No value for {parameter.name}. Give each of {self.names}.")
             else:

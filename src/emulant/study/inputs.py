@@ -1,7 +1,8 @@
 """Turn the tables of a study file into an ensemble and streams."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,14 @@ import xarray as xr
 
 import emulant as em
 from emulant import climate
+from emulant.calibration.streams import check_rows
 from emulant.data import operators
 from emulant.data.ensemble import output_names, parameter_names
 from emulant.data.runs.files import run_files
 from emulant.data.storage import existing, open_netcdf
-from emulant.errors import InputError
+from emulant.data.tables.columns import column_like, find_column
+from emulant.emulation.fitting import unstorable
+from emulant.errors import AmbiguityError, InputError, LimitError
 from emulant.study.file import Section, Stream, Study, Summary, Table, Zonal
 from emulant.study.options import check_known
 
@@ -68,10 +72,10 @@ def summarised(ensemble: xr.Dataset, summaries: Mapping[str, Summary]) -> xr.Dat
     """Replace the outputs by their summaries, if there are any."""
     if not summaries:
         return ensemble
-    check_known("output", [each.output for each in summaries.values()], output_names(ensemble))
     fields: dict[str, xr.DataArray] = {}
     for name, summary in summaries.items():
-        field = operators.from_dict(summary.operator)(ensemble, summary.output).rename(name)
+        output = find_column(output_names(ensemble), summary.output, "output")
+        field = operators.from_dict(summary.operator)(ensemble, output).rename(name)
         fields[name] = _apart(field, list(fields.values()))
     parameters = {name: ensemble[name].variable for name in parameter_names(ensemble)}
     return xr.Dataset(fields, attrs=ensemble.attrs).assign_coords(parameters)
@@ -87,13 +91,20 @@ def _apart(field: xr.DataArray, others: list[xr.DataArray]) -> xr.DataArray:
 
 
 def check_names(study: Study, ensemble: xr.Dataset) -> None:
-    """Refuse a misspelt output or parameter before any time goes into fitting."""
-    outputs = [stream.output or name for name, stream in study.streams.items()]
-    outputs += filter(None, (each.options.get("output") for each in study.projections.values()))
+    """Refuse a name that is misspelt or cannot be stored, before any time goes into fitting."""
+    outputs = filter(None, (each.options.get("output") for each in study.projections.values()))
     check_known("output", outputs, output_names(ensemble))
     compared = (name for priors in study.compare.priors.values() for name in priors)
     parameters = [*study.priors, *study.fixed, *study.truth, *compared]
     check_known("parameter", parameters, parameter_names(ensemble))
+    free = [name for name in parameter_names(ensemble) if name not in study.fixed]
+    if study.streams and (objections := unstorable(free)):
+        raise InputError(objections[0])
+
+
+def spelt_like(streams: list[em.Stream], outputs: Collection[str]) -> list[em.Stream]:
+    """Give streams the model's spelling of their outputs."""
+    return [replace(s, output=find_column(outputs, s.output, "output")) for s in streams]
 
 
 def streams_of(study: Study) -> list[em.Stream]:
@@ -111,11 +122,16 @@ def _stream(name: str, section: Stream) -> em.Stream:
     output, errors = section.output or name, list[Any](section.errors)
     if section.covariance and {"sd", "limits"} & set(section.options):
         raise InputError("The covariance holds the reported errors. Drop sd and limits, or it.")
-    observed, sd = em.read_observations(section.file, **section.options)
+    try:
+        observed, sd = em.read_observations(section.file, **section.options)
+    except AmbiguityError as error:
+        if not (value := column_like(error.choices, output)):
+            raise
+        observed, sd = em.read_observations(section.file, value, **section.options)
     if section.control:
         with open_netcdf(section.control) as runs:
-            check_known(f"variable in {section.control} called", [output], runs.data_vars)
-            errors.append({"kind": "variability", "control": runs[output].load()})
+            found = find_column(runs.data_vars, output, f"variable in {section.control} called")
+            errors.append({"kind": "variability", "control": runs[found].load()})
     return em.Stream(
         output,
         observed,
@@ -132,8 +148,19 @@ def _stream(name: str, section: Stream) -> em.Stream:
 def _matrix(path: Path) -> Any:
     with existing(path).open(encoding="utf-8-sig") as file:
         try:
-            return np.loadtxt((re.sub("[,;]", " ", line) for line in file), ndmin=2)
+            return np.loadtxt(map(_spaced, file), ndmin=2)
+        except LimitError:
+            raise
         except ValueError as error:
             raise InputError(
-                f"{path} is not a matrix ({error}). Give rows of numbers, with no header."
+                f"{path} is not a matrix ({str(error).split(';')[0].rstrip('.')}). Give rows of "
+                "numbers in UTF-8, with no header and no empty cell."
             ) from None
+
+
+def _spaced(line: str) -> str:
+    """Part a row's numbers by spaces. Between semicolons or tabs, a comma is a decimal mark."""
+    comma = "." if re.search(r"\d\"?[;\t]", line) else " "
+    line = line.replace(",", comma).replace(";", " ").replace('"', " ")
+    check_rows(len(line.split()))
+    return line

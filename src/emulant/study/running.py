@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import emulant as em
+from emulant.data.ensemble import output_names
 from emulant.data.storage import FilePath, existing
 from emulant.errors import EmulantWarning, warn
 from emulant.report.page import write_report
@@ -18,7 +19,7 @@ from emulant.report.reading import doubts_of
 from emulant.sampling import Progress
 from emulant.study.file import Section, Study, Table, read_study
 from emulant.study.folder import Folder, stamps
-from emulant.study.inputs import check_names, ensemble_of, files_of, streams_of
+from emulant.study.inputs import check_names, ensemble_of, files_of, spelt_like, streams_of
 from emulant.study.results import headed, load, save
 
 
@@ -83,6 +84,7 @@ class _Run:
             ensemble = self.step("zonal_runs", "Running the zonal model", runs, read)
         else:
             ensemble = read()
+        self.streams = spelt_like(self.streams, output_names(ensemble))
         check_names(study, ensemble)
         fit = partial(em.fit, ensemble, **study.emulator)
         emulator = self.step("emulator", "Fitting the emulator", [runs, study.emulator], fit)

@@ -12,12 +12,14 @@ from scipy import sparse
 from emulant.arrays import Array
 from emulant.calibration.model.algebra import apply
 from emulant.calibration.streams import Stream
+from emulant.data.geometry import counterpart
 from emulant.data.missing import as_missing
 from emulant.data.operators import LinearMap, Match, match
 from emulant.data.operators.linear import Sparse
+from emulant.data.tables import find_column
 from emulant.emulation.emulator import Emulator, Output
 from emulant.emulation.fitting import fit_quietly
-from emulant.errors import InputError, LimitError, unknown
+from emulant.errors import InputError, LimitError
 
 MAX_SETTINGS = 300
 _UNTRANSFORMED: WeakKeyDictionary[Output, Output] = WeakKeyDictionary()
@@ -49,7 +51,8 @@ class Comparison:
         cls, stream: Stream, emulators: Sequence[Emulator], values: Array | None, joined: bool
     ) -> "Comparison":
         """Pair a stream with its emulator. Any `values` replace those that the stream gives."""
-        emulator = stream.emulator or _owner(stream.output, emulators)
+        emulator, name = _owner(stream.output, [stream.emulator] if stream.emulator else emulators)
+        stream = stream if name == stream.output else replace(stream, output=name)
         output = emulator[stream.output]
         paired = match(output.layout, stream.observed, stream.operator, mean=_typical(output))
         paired = paired if values is None else replace(paired, values=values)
@@ -122,13 +125,13 @@ class Comparison:
         return LinearMap((sparse.csr_array((weights.data, (weights.row, columns)), shape),))
 
 
-def _owner(name: str, emulators: Sequence[Emulator]) -> Emulator:
+def _owner(name: str, emulators: Sequence[Emulator]) -> tuple[Emulator, str]:
+    """Return the emulator that has an output, and its spelling of the name."""
+    name = find_column({key: None for each in emulators for key in each.outputs}, name, "output")
     owners = [emulator for emulator in emulators if name in emulator.outputs]
-    if not owners:
-        raise unknown("output", name, [key for each in emulators for key in each.outputs])
     if len(owners) > 1:
         raise InputError(f"Several emulators have {name!r}. Choose with Stream(..., emulator=...).")
-    return owners[0]
+    return owners[0], name
 
 
 def _typical(output: Output) -> Array:
@@ -173,12 +176,15 @@ def stated_controls(
     what is to be found, so they do not count.
     """
     coords, space = paired.layout.field.coords, emulator.space
-    names = [name for name in space.names if name in coords]
-    if "run" in coords or all(p.name in names for p in space.parameters if p.varies):
-        names = [name for name in names if coords[name].ndim]
-    if not names:
+    field = emulator[stream.output].layout.field
+    axes = {counterpart(axis, paired.layout.field) for axis in field.coords.values()}
+    keys = space.keys_in(k for k in coords if k in space.names or k not in axes)  # T is not t.
+    if "run" in coords or all(p.name in keys for p in space.parameters if p.varies):
+        keys = {name: key for name, key in keys.items() if coords[key].ndim}
+    if not keys:
         return {}, np.zeros(len(paired.values), int)
-    stated = np.column_stack([space[name].encode(paired.coords[name].to_numpy()) for name in names])
+    names, given = list(keys), {name: paired.coords[key] for name, key in keys.items()}
+    stated = np.column_stack([space[k].encode(v, v.attrs.get("units")) for k, v in given.items()])
     settings, setting = np.unique(stated, axis=0, return_inverse=True)
     if len(settings) > MAX_SETTINGS:
         raise LimitError(
