@@ -14,7 +14,7 @@ INSIDE = 116
 SETS = {
     "uvic": (0.05, {"time": 5}),
     "field": (0.1, {"time": 5, "lat": 20}),
-    "epidemic": (60.0, {"time": 4}),
+    "epidemic": (70.0, {"time": 4}),
 }
 
 

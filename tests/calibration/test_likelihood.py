@@ -6,7 +6,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 from scipy.linalg import block_diag, null_space
 from scipy.special import logsumexp
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, spearmanr
 
 from emulant.calibration import Correlated, Discrepancy, JointStreams, Problem, Stream
 from emulant.data.operators import Anomaly
@@ -152,6 +152,18 @@ def test_the_table_holds_the_same_likelihood_and_the_same_integral():
     points = np.column_stack([np.tile(truth, (2304, 1)), *(values.ravel() for values in grid)])
     integral = logsumexp(problem.log_likelihood(points), b=1 / 2304)
     assert abs(logsumexp(fast.log_likelihood(states), b=1 / 1024) - integral) < 0.1
+
+
+def test_neighbours_in_a_table_forgive_a_misfit_alike():
+    emulator = toy()
+    observed = observe(emulator) + 0.3 * np.sin(xr.DataArray(TIME, dims="time"))
+    fast = problem_of(emulator, observed, sd=0.1, discrepancy="auto").tabulated()
+    states = (np.arange(1024) + 0.5) / 1024
+    near, far = (
+        fast.log_likelihood(np.column_stack([np.tile(x, (1024, 1)), states]))
+        for x in ([0.4, 0.6, 0.5], [0.9, 0.1, 0.9])
+    )
+    assert spearmanr(states, far - near).statistic > 0.8
 
 
 def test_a_table_of_two_terms_is_exact_at_its_states_and_integrates_over_them():

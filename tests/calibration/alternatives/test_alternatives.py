@@ -14,6 +14,7 @@ from emulant.calibration.alternatives import (
     compare_streams,
     interpolate_posterior,
 )
+from emulant.calibration.alternatives.integrated import integrated
 from emulant.sampling import Stopping
 from tests.calibration.toy import dense, exponential, observe, toy
 
@@ -126,6 +127,23 @@ def test_the_inferred_likelihood_is_the_dense_normal_with_its_errors_integrated_
     logs = [expected(scale) for scale in prior.quantile((np.arange(50) + 0.5) / 50)]
     assert np.ptp(inferred(prior)(inputs) - np.logaddexp.reduce(logs)) < 0.3
     assert "y_discrepancy_scale" in inferred(prior).sample(**QUICK)["posterior"]
+
+
+def test_each_streams_errors_are_integrated_out_with_their_gradient():
+    emulators, rng = [toy(lats=1), toy(5, 1, name="z")], np.random.default_rng(0)
+    term = em.Discrepancy(em.LogUniform(0.01, 1), {"time": 3.0}, "exponential")
+    streams = [
+        em.Stream(name, observe(each), sd=0.1, discrepancy=term, inflation=2)
+        for name, each in zip("yz", emulators, strict=True)
+    ]
+    full, x = em.Problem.of(emulators, streams), rng.normal([0.4, 0.6, 0.5], 0.04, (5, 3))
+    plain = integrated(full, full.points(em.calibrate(emulators, streams, **QUICK)))
+    scales = term.scale.quantile((np.indices((24, 24)).reshape(2, -1).T + 0.5) / 24)
+    logs = [full.log_likelihood(np.hstack([np.tile(row, (576, 1)), scales])) for row in x]
+    value, gradient = plain.gradient(x)
+    assert np.ptp(value - np.logaddexp.reduce(logs, axis=1)) < 0.3
+    moved = [plain.log_likelihood(x + d) - plain.log_likelihood(x - d) for d in 1e-5 * np.eye(3)]
+    assert_allclose(gradient, np.transpose(moved) / 2e-5, rtol=1e-4, atol=1e-5)
 
 
 def test_priors_are_reweighted_only_where_that_is_reliable(linear):
