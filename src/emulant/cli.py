@@ -182,7 +182,6 @@ def sensitivity(
     observations = study.inputs.files_of(plan.streams)
     study.results.check_output(output, "sensitivity", emulator, file, *observations)
     fitted, streams = em.load(emulator), study.inputs.streams_of(plan)
-    streams = study.inputs.spelt_like(streams, fitted.outputs)
     seed = plan.seed if seed is None else seed
     shared: Table = plan.assumptions | {"streams": streams, "rng": seed}
     options = shared | (plan.sensitivity or {}) | _options(settings, em.sensitivity)

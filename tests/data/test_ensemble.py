@@ -7,6 +7,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from scipy.special import ndtri
 
 from emulant.data.ensemble import open_ensemble, output_names, parameter_names
 from emulant.data.runs import lazy
@@ -256,7 +257,7 @@ def test_a_lone_parameter_may_be_a_count_or_a_code(name):
     assert (parameter_names(ensemble), output_names(ensemble)) == ([name], ["heat", "peak"])
 
 
-@pytest.mark.parametrize("name", ["uvic", "sicopolis", "genie", "al5083"])
+@pytest.mark.parametrize("name", ["uvic", "sicopolis", "pism_sea_level", "genie", "al5083"])
 def test_published_designs_are_told_from_a_mean_of_their_output(data, name):
     with xr.open_dataset(data / name / "ensemble.nc") as ensemble:
         names, field = parameter_names(ensemble), ensemble[output_names(ensemble)[0]]
@@ -308,3 +309,10 @@ def test_a_saved_index_is_no_parameter(tmp_path):
     for table in (path, pd.read_csv(path)):
         xr.testing.assert_allclose(open_ensemble(BARE, table), ENSEMBLE)
     same(open_ensemble(ENSEMBLE.reset_coords(), TABLE.columns[1:]))
+
+
+def test_a_latin_hypercube_of_a_normal_prior_is_a_design():
+    rng = np.random.default_rng(0)
+    bell = ndtri((rng.permutation(60) + rng.random(60)) / 60)
+    bare = STUDY.reset_coords().assign(c=("run", bell))
+    assert parameter_names(open_ensemble(bare)) == ["a", "b", "c"]

@@ -51,13 +51,17 @@ def decimal_years(times: xr.DataArray, *, even_months: bool = False) -> Array:
     """
     if not is_dated(times):
         return np.asarray(times, float)
-    date = xr.DataArray(times.to_numpy().ravel()).dt
-    day = (date.hour + (date.minute + (date.second + date.microsecond / 1e6) / 60) / 60) / 24
+    stamps = times.to_numpy().ravel()
+    date: Any = xr.Variable("time", stamps).to_index()
+    keys = ("year", "month", "day", "hour", "minute", "second", "microsecond")
+    year, month, day, *clock = (np.asarray(getattr(date, key), float) for key in keys)
+    part = (clock[0] + (clock[1] + (clock[2] + clock[3] / 1e6) / 60) / 60) / 24
     if even_months:
-        fraction = (date.month - 1 + (date.day - 1 + day) / date.days_in_month) / 12
+        fraction = (month - 1 + (day - 1 + part) / np.asarray(date.days_in_month)) / 12
     else:
-        fraction = (date.dayofyear - 1 + day) / date.days_in_year
-    return np.asarray(date.year + fraction, float).reshape(times.shape)
+        dates = xr.DataArray(stamps).dt
+        fraction = (dates.dayofyear.to_numpy() - 1 + part) / dates.days_in_year.to_numpy()
+    return np.asarray(year + fraction).reshape(times.shape)
 
 
 def counts_years(times: xr.DataArray) -> bool:

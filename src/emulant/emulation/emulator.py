@@ -11,10 +11,11 @@ from scipy.special import ndtri
 
 from emulant.arrays import Array, Seed
 from emulant.data.layout import Layout
+from emulant.data.tables import find_column
 from emulant.emulation.blocks import BlockModel
 from emulant.emulation.space import Inputs, Space
 from emulant.emulation.transforms import Transform
-from emulant.errors import InputError, LimitError, unknown, warn
+from emulant.errors import InputError, LimitError, warn
 
 MAX_VALUES = 10**9
 MAX_JOINT_INPUTS = 10_000
@@ -94,9 +95,7 @@ class Emulator:
     ensemble: xr.Dataset | None = field(default=None)
 
     def __getitem__(self, name: str) -> Output:
-        if name not in self.outputs:
-            raise unknown("output", name, self.outputs)
-        return self.outputs[name]
+        return self.outputs[find_column(self.outputs, name, "output")]
 
     def runs(self) -> xr.Dataset:
         """Return the ensemble, or explain how to supply it."""

@@ -161,3 +161,14 @@ def test_values_that_the_calibration_fixed_are_kept(levels, tmp_path):
         found = project(emulator, draws, discrepancy=discrepancy, **options)
         stated = project(emulator, draws, discrepancy=discrepancy, fixed=fixed, **options)
         xr.testing.assert_identical(found, stated)
+
+
+def test_an_output_is_found_in_any_letter_case():
+    emulator, term = toy(), em.Discrepancy(0.5, {"time": 4.0, "lat": 80.0}, "exponential")
+    lower, upper = (
+        project(emulator, at(), name, discrepancy=stream, rng=0)["mean"]
+        for name in "yY"
+        for stream in [em.Stream(name, observe(emulator), sd=0.1, discrepancy=term, name="s")]
+    )
+    xr.testing.assert_equal(lower, upper)
+    assert emulator["Y"] is emulator["y"]

@@ -17,6 +17,7 @@ from emulant.calibration.model.sites import Axis, axes_of, interpolation, knots
 from emulant.calibration.problem import Problem
 from emulant.covariance.simple import Dense
 from emulant.data.operators.linear import LinearMap, Sparse
+from emulant.data.tables.columns import column_like
 from emulant.emulation.emulator import Emulator, Output
 from emulant.errors import InputError
 
@@ -27,7 +28,8 @@ def owner_of(emulator: Emulator, name: str, streams: Any, sample: xr.Dataset) ->
         joined
         for joined in (streams if isinstance(streams, list | tuple) else [streams])
         for stream in getattr(joined, "streams", [joined])
-        if getattr(stream, "discrepancy", None) and stream.output == name
+        if getattr(stream, "discrepancy", None)
+        and column_like(emulator.outputs, stream.output) == name
     ]
     if len(owners) != 1:
         raise InputError(

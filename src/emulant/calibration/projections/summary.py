@@ -70,7 +70,8 @@ def project(
         raise InputError(f"draws is {draws!r}. Give a whole number from 200 to {MAX_DRAWS:,}.")
     if output is None and len(emulator.outputs) > 1:
         raise InputError(f"The emulator has {list(emulator.outputs)}. Choose one with output=.")
-    name, generator = output or next(iter(emulator.outputs)), np.random.default_rng(rng)
+    name = emulator[output].layout.name if output else next(iter(emulator.outputs))
+    generator = np.random.default_rng(rng)
     linear, layout = reduce(emulator[name].layout, operator)
     sample = thinned(posterior, draws // BATCHES * BATCHES)
     inputs = inputs_of(emulator, sample, fixed, priors, generator)

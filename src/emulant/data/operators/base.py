@@ -19,6 +19,7 @@ from emulant.data.operators.linear import LinearMap, Sparse, filled
 from emulant.errors import InputError, unknown
 
 Step = tuple[LinearMap, Layout]
+CACHED = 2**16  # About this many values are mapped at a time.
 
 
 class Operator(ABC):
@@ -58,12 +59,14 @@ class Operator(ABC):
         alike = defaultdict(list)  # Runs with the same gaps share one map.
         for run, row in enumerate(values):
             alike[np.packbits(np.isnan(row)).tobytes()].append(run)
-        results: dict[int, Any] = {}
+        mapped = np.empty(0)
         for group in alike.values():
             valid = ~np.isnan(values[group[0]])
             linear, layout = self.step(layout_of(runs.isel(run=0, drop=True), valid))
-            results |= {run: np.where(layout.valid, linear @ values[run], np.nan) for run in group}
-        result = layout.restore(np.array([results[run] for run in range(len(runs))]), ["run"])
+            mapped = mapped if mapped.size else np.empty((len(runs), layout.size))
+            for some in np.array_split(group, -(-len(group) // (1 + CACHED // valid.size))):
+                mapped[some] = np.where(layout.valid, (linear @ values[some].T).T, np.nan)
+        result = layout.restore(mapped, ["run"])
         result = result.assign_coords({k: c for k, c in runs.coords.items() if c.dims == ("run",)})
         return result if "run" in field.dims else result.squeeze("run")
 

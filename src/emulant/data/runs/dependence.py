@@ -19,10 +19,14 @@ def is_even(values: xr.DataArray) -> bool:
     """Whether values, or their logarithms, fill their range as a design's do, and noise does not.
 
     The range of even values is √12 standard deviations. That of noise is more, since it has tails.
+    A stratified design may have tails too, but its neighbouring gaps are more alike than chance's.
     """
     levels = np.unique(values.to_numpy().astype(float))
     levels = levels[np.isfinite(levels)]
     if levels.size < 10:
+        return True
+    gaps = np.diff(levels)
+    if np.mean(abs(np.diff(gaps)) / (gaps[1:] + gaps[:-1])) < 0.5 - 0.75 / np.sqrt(levels.size):
         return True
     most = np.sqrt(12) * (1 + 1.2 / np.sqrt(levels.size))  # Chance, for a random uniform design.
     scales = [levels, np.log(abs(levels))] if levels[0] * levels[-1] > 0 else [levels]
