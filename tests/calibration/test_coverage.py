@@ -77,7 +77,7 @@ def test_a_second_view_of_the_same_run_does_not_halve_the_emulators_error(ensemb
     one, four = (
         em.Problem.of(emulator, some).groups[0].sources[0] for some in (streams[:1], streams)
     )
-    assert four.inflation > min(2.5 * one.inflation, 9.9)
+    assert four.factor > min(2.5 * one.factor, 9.9)
 
 
 def test_knots_carry_a_plane_and_keep_labels_apart():
@@ -267,3 +267,35 @@ def test_errors_as_a_matrix_give_the_same_prior_as_errors_one_by_one(ensemble, o
         for errors in ({"sd": 0.02}, {"covariance": 4e-4 * np.eye(2)})
     )
     assert_allclose(*(each.priors["y_discrepancy_scale"].support for each in (first, second)))
+
+
+def moving_bump(runs):
+    """Return the separable emulator of a few runs of 80 values, and the simulator."""
+    t, (a, b) = np.linspace(0, 10, 80), np.random.default_rng(0).random((2, runs, 1))
+
+    def model(a, b):
+        return a * t / 3 + np.sin(3 * b + t * (0.5 + a)) + np.exp(-((t - 2 - 6 * b) ** 2))
+
+    coords = {"time": t, "a": ("run", a[:, 0]), "b": ("run", b[:, 0])}
+    emulator = em.fit(xr.Dataset({"y": (("run", "time"), model(a, b))}, coords), method="separable")
+    noise = np.random.default_rng(1).standard_normal(80)
+    return emulator, lambda a, b, sd: xr.DataArray(model(a, b) + sd * noise, {"time": t})
+
+
+def test_an_inflated_separable_emulator_is_not_drawn_to_where_it_is_unsure():
+    emulator, simulator = moving_bump(30)
+    stream = em.Stream("y", simulator(0.5, 0.8, 0.03), sd=0.03, discrepancy=None)
+    assert em.Problem.of(emulator, stream).groups[0].power < 0.3
+    assert_allclose(
+        em.calibrate(emulator, stream, **QUICK)["summary"]["mean"], [0.5, 0.8], atol=0.02
+    )
+
+
+def test_a_table_that_leaves_telling_sums_unmoved_is_set_aside(monkeypatch):
+    emulator, simulator = moving_bump(20)
+    term = em.Discrepancy(None, {"time": 3}, "exponential")
+    stream = em.Stream("y", simulator(0.21, 0.32, 0.01), sd=0.01, inflation=1, discrepancy=term)
+    found = em.calibrate(emulator, stream, **QUICK)
+    problem = em.Problem.of(emulator, stream)
+    logs = found["sample_stats"]["log_likelihood"].to_numpy().ravel()
+    assert_allclose(logs[:50], problem.log_likelihood(problem.points(found)[:50]))

@@ -1,5 +1,7 @@
 """Every path through the likelihood, against dense algebra."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,6 +11,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, spearmanr
 
 from emulant.calibration import Correlated, Discrepancy, JointStreams, Problem, Stream
+from emulant.calibration.likelihoods.normal import Fixed
 from emulant.data.operators import Anomaly
 from emulant.emulation.transforms import Transform
 from emulant.priors import LogUniform
@@ -255,10 +258,12 @@ def test_gradient(case):
 
 
 @pytest.mark.parametrize("scale", [0.1, LogUniform(0.01, 1)])
-def test_inflation_weakens_the_determinant_as_much_as_the_distance(scale):
+def test_inflation_weakens_the_determinant_where_it_weakens_the_distance(scale, monkeypatch):
+    monkeypatch.setattr("emulant.calibration.likelihoods.inflation._factor", lambda *_: 3.0)
+    monkeypatch.setattr("emulant.calibration.problem.denoised", lambda group: group)
     emulator = toy()
     observed, term = observe(emulator), Correlated(scale, {"time": 3, "lat": 40})
-    problem = problem_of(emulator, observed, sd=0.1, errors=term, inflation=3)
+    problem = problem_of(emulator, observed, sd=0.1, errors=term, inflation="auto")
     fast = problem.tabulated()
     states = np.column_stack([POINTS, np.full((4, len(fast.nuisance)), 0.4)])
     points, weights = fast.natural(states)
@@ -267,14 +272,25 @@ def test_inflation_weakens_the_determinant_as_much_as_the_distance(scale):
     errors = 0.01 * np.eye(36) + size**2 * np.kron(exponential(TIME, 3), exponential(LAT, 40))
     errors += model.remainder.multiply(np.eye(36))
     blocks = np.array([block.multiply(np.eye(36)) for block in model.covariances])
-    typical = errors + 3 * np.tensordot(emulator["y"].held_out[1].mean(0), blocks, 1)
-    expected = []
+
+    def relief(variances):
+        own = 3 * np.tensordot(variances, blocks, 1)
+        plain, wider = (np.linalg.slogdet(errors + by * own)[1] for by in (1, 1.05))
+        assert_allclose((wider - plain) / 0.05, np.linalg.solve(errors + own, own).trace(), 0.03)
+        return 2 / 3 * ((wider - plain) / 0.05 - plain)
+
+    plain, expected, typical = [], [], relief(emulator["y"].held_out[1].mean(0))
     for w, v in zip(*model.evaluate(POINTS), strict=True):
         covariance = errors + 3 * np.tensordot(v, blocks, 1)
         normal = multivariate_normal(model.mean + w @ model.loadings, covariance)
-        change = np.linalg.slogdet(covariance)[1] - np.linalg.slogdet(typical)[1]
-        expected.append(normal.logpdf(observed.values.ravel()) + change / 3)
+        plain.append(normal.logpdf(observed.values.ravel()))
+        expected.append(plain[-1] - (relief(v) - typical) / 2)
+    stated = problem_of(emulator, observed, sd=0.1, errors=term, inflation=3)
+    assert_allclose(stated.log_likelihood(points), plain)
     assert_allclose(problem.log_likelihood(points), expected)
+    moved = [fast.log_likelihood(states + d) for d in 1e-6 * np.eye(states.shape[1])[:3]]
+    value, gradient = fast.gradient(states)
+    assert_allclose(gradient[:, :3], (moved - value).T / 1e-6, rtol=1e-3, atol=1e-2)
     assert_allclose(fast.log_likelihood(states) - weights, expected)
 
 
@@ -315,3 +331,26 @@ def test_a_large_separable_stream_is_compressed_with_little_loss():
     points, weights = fast.natural(states)
     assert fast.likelihoods[0].reduction.count < 120
     assert np.ptp(fast.log_likelihood(states) - weights - problem.log_likelihood(points)) < 0.1
+
+
+@pytest.mark.parametrize("sd", [0.003, 0.03, 0.3])
+@pytest.mark.parametrize("separable", [False, True])
+def test_inflation_pulls_neither_to_small_nor_to_large_variances(sd, separable, monkeypatch):
+    monkeypatch.setattr("emulant.calibration.likelihoods.inflation._factor", lambda *_: 10.0)
+    emulator = toy(separable=separable)
+    problem = problem_of(emulator, observe(emulator), sd=sd, inflation="auto")
+    ((_, likelihood, (weights, variances, _)),) = problem.evaluate(np.array([[0.4, 0.6, 0.5]]))
+    seen = likelihood.reduction
+    root = np.linalg.cholesky(np.eye(seen.count) + np.tensordot(variances[0] / 10, seen.blocks, 1))
+    data = weights @ seen.loadings + np.sqrt(seen.count) * root.T  # They have just those moments.
+    slopes = [Fixed(replace(seen, data=z)).gradient(weights, variances, z[None, :0]) for z in data]
+    pull = np.mean([d_variances * variances for _, d_variances in slopes], axis=0)
+    assert seen.power == 0.1 and np.abs(pull).sum() < 0.004 * seen.count
+
+
+def test_errors_in_very_different_units_are_all_drawn():
+    emulators, sd = [toy(2, 1), toy(2, 1, name="z")], np.repeat([1e-3, 1e9], 2)
+    streams = [Stream(k, observe(e), **EXACT) for k, e in zip("yz", emulators, strict=True)]
+    (group,) = Problem.of(emulators, JointStreams(streams, np.diag(sd**2))).groups
+    (part,) = group.noise["reported"]
+    assert_allclose(part.draw(2000, np.random.default_rng(0)).std(0), sd, rtol=0.1)

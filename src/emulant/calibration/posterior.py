@@ -91,8 +91,10 @@ def sample_problem(
     """Return the draws and the summary that `calibrate` does, without its checks."""
     fast, generator = problem.tabulated(), np.random.default_rng(rng)
     tree, points = _sampled(fast, stopping, checkpoint, progress, generator)
-    if not fast.is_resolved(points):
-        fast, (tree, points) = problem, _sampled(problem, stopping, None, progress, generator)
+    if (offset := problem.table_offset(fast, points)) is None:
+        fast, offset = problem, 0.0
+        tree, points = _sampled(problem, stopping, None, progress, generator)
+    tree.attrs["log_evidence"] += offset
     warn(tree.attrs["warnings"].splitlines())
     draws, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
     shape = draws.sizes["chain"], draws.sizes["draw"]
@@ -101,7 +103,7 @@ def sample_problem(
     for name, column in zip(problem.names, x.T, strict=True):
         values = problem.parameters.decode(name, column).reshape(shape)
         variables[name] = xr.Variable(("chain", "draw"), values, attrs[name])
-    likelihood = stats["log_likelihood"].to_numpy() - weight.reshape(shape)
+    likelihood = stats["log_likelihood"].to_numpy() - weight.reshape(shape) + offset
     stats["lp"].data = likelihood + problem.joint.logpdf(x).reshape(shape)
     stats["log_likelihood"].data = likelihood - problem.parameters.log_odds(x).reshape(shape)
     posterior = xr.Dataset(variables, draws.coords)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from emulant.arrays import Array
+from emulant.arrays import Array, evenly
 from emulant.calibration.likelihoods.inflation import inflated
 from emulant.calibration.likelihoods.normal import Fixed, Likelihood
 from emulant.calibration.likelihoods.reduction import Reduction
-from emulant.calibration.likelihoods.table import FEWEST_STATES, Tabulated, tabulate
+from emulant.calibration.likelihoods.table import FEWEST_STATES, ROUGHEST, Tabulated, tabulate
 from emulant.calibration.likelihoods.unemulated import of_runs
 from emulant.calibration.model.comparison import Comparison
 from emulant.calibration.model.denoising import denoised
@@ -206,10 +206,19 @@ class Problem:
             weight += log_weight
         return np.hstack(columns), weight
 
-    def is_resolved(self, x: Array) -> bool:
-        """Whether these draws spread over enough of each table's states for it to be trusted."""
-        tables = ((each, own) for _, each, own in self._split(x) if isinstance(each, Tabulated))
-        return all(table.visited(own) > FEWEST_STATES for table, own in tables)
+    def table_offset(self, fast: "Problem", x: Array) -> float | None:
+        """Return what the `tabulated` problem's log likelihood lacks at its draws, if a constant.
+
+        None means that a table is not to be trusted: it is inexact, or few states hold the draws.
+        """
+        tables = [(each, own) for _, each, own in fast._split(x) if isinstance(each, Tabulated)]
+        if not all(table.visited(own) > FEWEST_STATES for table, own in tables):
+            return None
+        if all(table.reduction in (e.reduction for e in self.likelihoods) for table, _ in tables):
+            return 0.0
+        points, weight = fast.natural(x := evenly(x, 64))
+        gaps = self.log_likelihood(points) - fast.log_likelihood(x) + weight
+        return float(gaps.mean()) if gaps.std() < ROUGHEST else None
 
     def sketched(self) -> "Problem":
         """Return a cheaper problem with rough emulator variances, or itself if the runs are few."""

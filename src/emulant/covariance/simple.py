@@ -11,9 +11,10 @@ from emulant.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class Dense:
-    """A matrix as it stands."""
+    """A matrix as it stands. Its rows are comparable once they are divided by `units`."""
 
     matrix: Array
+    units: Array | float = 1.0
 
     def diagonal(self) -> Array:
         return np.diag(self.matrix)
@@ -27,8 +28,8 @@ class Dense:
     @cached_property
     def root(self) -> Array:
         """R with RᵀR equal to the matrix, the most important rows first."""
-        root, order, rank, _ = linalg.lapack.dpstrf(self.matrix)
-        return np.asarray(np.triu(root)[:rank, np.argsort(order)])
+        root, order, rank, _ = linalg.lapack.dpstrf(self.matrix / np.outer(self.units, self.units))
+        return np.asarray(np.triu(root)[:rank, np.argsort(order)] * self.units)
 
 
 @dataclass(frozen=True, eq=False)

@@ -129,11 +129,12 @@ def test_the_inferred_likelihood_is_the_dense_normal_with_its_errors_integrated_
     assert "y_discrepancy_scale" in inferred(prior).sample(**QUICK)["posterior"]
 
 
-def test_each_streams_errors_are_integrated_out_with_their_gradient():
+def test_each_streams_errors_are_integrated_out_with_their_gradient(monkeypatch):
+    monkeypatch.setattr("emulant.calibration.likelihoods.inflation._factor", lambda *_: 2.0)
     emulators, rng = [toy(lats=1), toy(5, 1, name="z")], np.random.default_rng(0)
     term = em.Discrepancy(em.LogUniform(0.01, 1), {"time": 3.0}, "exponential")
     streams = [
-        em.Stream(name, observe(each), sd=0.1, discrepancy=term, inflation=2)
+        em.Stream(name, observe(each), sd=0.1, discrepancy=term)
         for name, each in zip("yz", emulators, strict=True)
     ]
     full, x = em.Problem.of(emulators, streams), rng.normal([0.4, 0.6, 0.5], 0.04, (5, 3))

@@ -45,7 +45,7 @@ def inflated(
             if np.isnan(source.controls).all() and source.emulator in factors
             else shared
         )
-        return replace(source, inflation=source.inflation or found)
+        return source if source.inflation else replace(source, guard=found)
 
     return [replace(group, sources=list(map(settled, group.sources))) for group in groups]
 

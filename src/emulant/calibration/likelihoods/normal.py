@@ -10,6 +10,9 @@ from emulant.calibration.likelihoods.reduction import Reduction
 from emulant.priors import Prior
 
 BATCH = 200_000  # The entries of a stack of matrices that stays in the cache.
+WIDER = 1.05  # The step of a difference in the variances, large enough to outweigh rounding.
+
+Slopes = tuple[Array, Array, Array]
 
 
 def bordered_root(covariance: Array, residual: Array) -> tuple[Array, Array]:
@@ -43,18 +46,33 @@ class Likelihood:
     def __call__(self, weights: Array, variances: Array, nuisance: Array) -> Array:
         """Return the log likelihood, with shape (n,).
 
-        Inflated variances shrink the distance. Were the log determinant left whole, it would pull
-        the parameters to where the variances are small. So it varies with them only by `power`.
+        Where inflated variances outweigh the other errors, they shrink the distance. Were the log
+        determinant left whole, it would pull the parameters to where the variances are small. So
+        there it varies with them only by `power`.
         """
         distance, penalty = self.split(weights, variances, nuisance)
-        if (power := self.reduction.power) < 1:
-            penalty = power * penalty + (1 - power) * self.typical_penalty(nuisance)
+        if self.reduction.power < 1:
+            wider = self.split(weights, WIDER * variances, nuisance)[1]
+            penalty = penalty + self._relief(penalty, wider) - self.typical_relief(nuisance)
         return np.asarray(self.reduction.constant - 0.5 * (distance + penalty))
 
-    def typical_penalty(self, nuisance: Array) -> Array:
-        """Return the second part of `split` at the typical variances."""
+    def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
+        """Return the gradients of the log likelihood in the weights and in the variances."""
+        d_weights, distance, penalty = self.slopes(weights, variances, nuisance)
+        if self.reduction.power < 1:
+            wider = WIDER * self.slopes(weights, WIDER * variances, nuisance)[2]
+            penalty = penalty + self._relief(penalty, wider)
+        return -0.5 * d_weights, -0.5 * (distance + penalty)
+
+    def typical_relief(self, nuisance: Array) -> Array:
+        """Return `_relief` at the typical variances, where the likelihood is the normal one."""
         weights = np.zeros((len(nuisance), len(self.reduction.loadings)))
-        return self.split(weights, np.tile(self.reduction.typical, (len(nuisance), 1)), nuisance)[1]
+        typical = np.tile(self.reduction.typical, (len(nuisance), 1))
+        return self._relief(*(self.split(weights, by * typical, nuisance)[1] for by in (1, WIDER)))
+
+    def _relief(self, penalty: Array, wider: Array) -> Array:
+        """Return (1 - power) (tr C⁻¹V - log det C), by a difference. V is the blocks' part."""
+        return np.asarray((1 - self.reduction.power) * ((wider - penalty) / (WIDER - 1) - penalty))
 
     def split(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
         """Return the sums' squared distance, and the rest of minus twice their log density."""
@@ -64,16 +82,17 @@ class Likelihood:
         distance, penalty = np.hstack(parts)
         return distance, penalty
 
-    def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
-        """Return the gradients of the log likelihood in the weights and in the variances."""
-        k, d_weights, d_variances = self.reduction.count, [], []
+    def slopes(self, weights: Array, variances: Array, nuisance: Array) -> Slopes:
+        """Return the gradients of `split`: one in the weights, and both parts' in the variances."""
+        k, parts = self.reduction.count, []
         for residual, covariance, _ in self.normals(weights, variances, nuisance):
             inverse = np.linalg.inv(covariance)[:, :k]
             solved = np.vecdot(inverse, residual[:, None])
-            excess = solved[:, :, None] * solved[:, None] - self.reduction.power * inverse[..., :k]
-            d_weights.append(solved @ self.reduction.loadings.T)
-            d_variances.append(0.5 * np.tensordot(excess, self._blocks, ((1, 2), (1, 2))))
-        return np.vstack(d_weights), np.vstack(d_variances)
+            distance = -np.vecdot(solved @ self._blocks, solved).T
+            penalty = np.tensordot(inverse[..., :k], self._blocks, ((1, 2), (1, 2)))
+            parts.append((-2 * solved @ self.reduction.loadings.T, distance, penalty))
+        d_weights, distance, penalty = map(np.vstack, zip(*parts, strict=True))
+        return d_weights, distance, penalty
 
     def precision(self, weights: Array, variances: Array, nuisance: Array) -> Array:
         """Return the precision (n, rank, rank) that the observations have about the weights."""
@@ -146,25 +165,24 @@ class Fixed(Likelihood):
         distance = np.vecdot(solved, residual) - explained + self._others
         return distance, determinant + np.log(own).sum(1) - np.log(inverse).sum(1)
 
-    def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
+    def slopes(self, weights: Array, variances: Array, nuisance: Array) -> Slopes:
         if len(self._owner) >= max(len(self._data), 1):
-            return super().gradient(weights, variances, nuisance)
+            return super().slopes(weights, variances, nuisance)
         residual, inverse, inner, own = self._woodbury(weights, variances)
-        posterior, power = np.linalg.inv(inner), self.reduction.power
+        posterior, owners = np.linalg.inv(inner), np.eye(len(self._values))[self._owner]
         errors = np.vecdot(posterior, ((residual * inverse) @ self._columns)[:, None])
         solved = (residual - errors @ self._columns.T) * inverse
         diagonal = inverse - inverse**2 * (posterior.reshape(len(own), -1) @ self._products.T)
-        d_variances = 0.5 * (solved**2 - power * diagonal) @ self._values.T
-        excess = (errors**2 + power * (np.einsum("nii->ni", posterior) - own)) / own**2
-        d_variances += 0.5 * excess @ np.eye(len(self._values))[self._owner]
-        return solved @ self._loadings.T, d_variances
+        narrow = (own - np.einsum("nii->ni", posterior)) / own**2
+        distance = -(solved**2 @ self._values.T + (errors / own) ** 2 @ owners)
+        return -2 * solved @ self._loadings.T, distance, diagonal @ self._values.T + narrow @ owners
 
-    def typical_penalty(self, nuisance: Array) -> Array:
-        return self._typical_penalty
+    def typical_relief(self, nuisance: Array) -> Array:
+        return self._typical_relief
 
     @cached_property
-    def _typical_penalty(self) -> Array:
-        return super().typical_penalty(np.empty((1, 0)))
+    def _typical_relief(self) -> Array:
+        return super().typical_relief(np.empty((1, 0)))
 
     def gram(self, vectors: Array, variances: Array) -> Array:
         """Return X P Xᵀ for rows of weights X (n, q, rank), without forming the precision P."""

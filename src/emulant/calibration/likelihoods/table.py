@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.likelihoods.normal import Likelihood, bordered_root
+from emulant.calibration.likelihoods.normal import WIDER, Likelihood, bordered_root
 from emulant.calibration.likelihoods.reduction import Reduction
 from emulant.calibration.likelihoods.states import (
     STATES,
@@ -20,6 +20,7 @@ from emulant.priors import Uniform
 
 MAX_SUMS, KEPT_SUMS = 64, 32
 FEWEST_STATES = 10
+ROUGHEST = 0.3  # The most scatter in the log likelihood that leaving sums unmoved may cause.
 UNLIKELY = 0.05  # The least share of the uniform number, against a likely state's.
 
 
@@ -53,8 +54,8 @@ class Conditioned(Likelihood):
         self._data, self._covariance, self._rest = map(np.concatenate, zip(*tables, strict=True))
         self._size, self._values = reduction.count, values
 
-    def typical_penalty(self, nuisance: Array) -> Array:
-        return np.asarray(self._penalties[self._state(nuisance)])
+    def typical_relief(self, nuisance: Array) -> Array:
+        return np.asarray(self._reliefs[self._state(nuisance)])
 
     def noise(self, nuisance: Array) -> tuple[Array, Array, Array]:
         state = self._state(nuisance)
@@ -68,8 +69,9 @@ class Conditioned(Likelihood):
         return np.asarray(self._covariance + np.tensordot(variances, self._blocks, 1))
 
     @cached_property
-    def _penalties(self) -> Array:
-        return np.asarray(np.linalg.slogdet(self._at(self.reduction.typical))[1] + self._rest[:, 1])
+    def _reliefs(self) -> Array:
+        both = (self._at(by * self.reduction.typical) for by in (1, WIDER))
+        return self._relief(*(np.linalg.slogdet(each)[1] + self._rest[:, 1] for each in both))
 
     def _condition(self, values: Array) -> tuple[Array, Array, Array]:
         """Return the moved sums and their covariance given the others, and those others' terms."""

@@ -95,8 +95,8 @@ class Group:
 
     @property
     def power(self) -> float:
-        """The weight of the log determinant, which matches that of the inflated distance."""
-        return 1 / max(1, *(source.factor for source in self.sources))
+        """The share of the inflated variances that the emulators' errors are expected to have."""
+        return 1 / min(source.guard for source in self.sources)
 
     def holding(self, states: Iterable[tuple[Array, Array]]) -> "Group":
         """Return this group with each sampled term fixed at the first of its scales and shapes."""
@@ -139,7 +139,7 @@ class Group:
         unit = matrix / np.outer(sd, sd)
         root, info = linalg.lapack.dpotrf(unit, lower=1)
         if not info and np.diag(root).min() > 1e-3:
-            return [Dense(matrix)]
+            return [Dense(matrix, sd)]
         values, vectors = np.linalg.eigh(unit)
         if values[0] < -1e-4 * values[-1]:
             raise InputError(
@@ -151,7 +151,7 @@ class Group:
         effects, turn = np.linalg.eigh((moves @ null).T @ (moves @ null))
         idle = (null @ turn)[:, effects <= 1e-10 * np.sum(moves**2)].T * sd
         kept = np.sqrt(np.maximum(values, FLOOR**2 * np.mean(size / sd**2))) * vectors * sd[:, None]
-        return [Dense(kept @ kept.T + idle.T @ idle * np.mean(size / sd**2 + 1))]
+        return [Dense(kept @ kept.T + idle.T @ idle * np.mean(size / sd**2 + 1), sd)]
 
     def _size(self, item: Comparison, row: slice) -> float:
         """Return a variance that is typical of a stream's values."""

@@ -21,7 +21,8 @@ class Source:
 
     The model's inputs are `values[:, columns]`, except where `controls` (settings, p) is not NaN.
     Its weights at the settings stand side by side. Its variances are averaged over them and
-    widened by `inflation`. Its errors' correlation between settings is averaged over the design.
+    widened by a stated `inflation`, or else by the `guard` that left-out runs call for. Its errors'
+    correlation between settings is averaged over the design.
     Any `cleaned` loadings stand in for the model's own at the observations.
     """
 
@@ -34,6 +35,7 @@ class Source:
     forced_mean: bool
     inflation: float | None
     cleaned: Array | None = None
+    guard: float = 1.0
 
     @property
     def model(self) -> BlockModel:
@@ -50,7 +52,7 @@ class Source:
     @cached_property
     def key(self) -> object:
         """What sources with the same weights and variances have in common."""
-        return self.model, self.forced_mean, self.inflation, self.controls.tobytes()
+        return self.model, self.forced_mean, self.factor, self.controls.tobytes()
 
     def sketched(self) -> "Source":
         """Return this source with the model's cheaper `sketch`."""
@@ -118,7 +120,7 @@ class Source:
 
     @property
     def factor(self) -> float:
-        return self.inflation or 1.0
+        return self.inflation or self.guard
 
     @property
     def typical(self) -> Array:
