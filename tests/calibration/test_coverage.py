@@ -291,7 +291,7 @@ def test_an_inflated_separable_emulator_is_not_drawn_to_where_it_is_unsure():
     )
 
 
-def test_a_table_that_leaves_telling_sums_unmoved_is_set_aside(monkeypatch):
+def test_a_table_that_leaves_telling_sums_unmoved_is_set_aside():
     emulator, simulator = moving_bump(20)
     term = em.Discrepancy(None, {"time": 3}, "exponential")
     stream = em.Stream("y", simulator(0.21, 0.32, 0.01), sd=0.01, inflation=1, discrepancy=term)
