@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -14,6 +14,7 @@ from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.checks.closest import missed_peak
 from emulant.calibration.checks.doubts import design_doubts
 from emulant.calibration.checks.fit import describe
+from emulant.calibration.likelihoods.table import MAX_SUMS, WHOLE_SUMS
 from emulant.calibration.problem import Problem
 from emulant.calibration.streams import JointStreams, Stream, storable
 from emulant.data.chains import sample_posterior
@@ -89,11 +90,12 @@ def sample_problem(
     rng: Seed = None,
 ) -> xr.DataTree:
     """Return the draws and the summary that `calibrate` does, without its checks."""
-    fast, generator = problem.tabulated(), np.random.default_rng(rng)
-    tree, points = _sampled(fast, stopping, checkpoint, progress, generator)
-    if (offset := problem.table_offset(fast, points)) is None:
-        fast, offset = problem, 0.0
-        tree, points = _sampled(problem, stopping, None, progress, generator)
+    generator = np.random.default_rng(rng)
+    for fast in _forms(problem):
+        tree, points = _sampled(fast, stopping, checkpoint, progress, generator)
+        if (offset := problem.table_offset(fast, points)) is not None:
+            break
+        checkpoint = None
     tree.attrs["log_evidence"] += offset
     warn(tree.attrs["warnings"].splitlines())
     draws, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
@@ -116,6 +118,14 @@ def sample_problem(
     if not all(each.reduction.complete for each in problem.likelihoods):
         result.attrs |= {"log_evidence": np.nan, "log_evidence_error": np.nan}
     return result
+
+
+def _forms(problem: Problem) -> Iterator[Problem]:
+    """Yield ever slower and surer forms of a problem."""
+    yield problem.tabulated()
+    if any(MAX_SUMS < each.reduction.count <= WHOLE_SUMS for each in problem.likelihoods):
+        yield problem.tabulated(WHOLE_SUMS)
+    yield problem
 
 
 def _sampled(

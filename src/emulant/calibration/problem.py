@@ -12,7 +12,13 @@ from emulant.arrays import Array, evenly
 from emulant.calibration.likelihoods.inflation import inflated
 from emulant.calibration.likelihoods.normal import Fixed, Likelihood
 from emulant.calibration.likelihoods.reduction import Reduction
-from emulant.calibration.likelihoods.table import FEWEST_STATES, ROUGHEST, Tabulated, tabulate
+from emulant.calibration.likelihoods.table import (
+    FEWEST_STATES,
+    MAX_SUMS,
+    ROUGHEST,
+    Tabulated,
+    tabulate,
+)
 from emulant.calibration.likelihoods.unemulated import of_runs
 from emulant.calibration.model.comparison import Comparison
 from emulant.calibration.model.denoising import denoised
@@ -184,16 +190,19 @@ class Problem:
         """Return the draws of a result of `calibrate` as points, one chain after another."""
         return self.parameters.points(posterior, self.nuisance)
 
-    def tabulated(self) -> "Problem":
+    def tabulated(self, most: int = MAX_SUMS) -> "Problem":
         """Return the same posterior in the form that is fastest to sample.
 
         A stream's sampled terms become one uniform column. `natural` turns its points back.
+        If the parameters move more than the `most` sums, the table is an approximation.
         """
         if not self.nuisance:
             return self
         draws = self.joint.sample(256, 0)
         with one_thread():
-            likelihoods = [tabulate(each, *state[:2]) for _, each, state in self.evaluate(draws)]
+            likelihoods = [
+                tabulate(each, *state[:2], most) for _, each, state in self.evaluate(draws)
+            ]
         return replace(self, likelihoods=likelihoods)
 
     def natural(self, x: Array) -> tuple[Array, Array]:

@@ -19,21 +19,23 @@ from emulant.calibration.likelihoods.states import (
 from emulant.priors import Uniform
 
 MAX_SUMS, KEPT_SUMS = 64, 32
+WHOLE_SUMS = 200  # The most for which a table of all the sums fits in memory.
 FEWEST_STATES = 10
 ROUGHEST = 0.3  # The most scatter in the log likelihood that leaving sums unmoved may cause.
 UNLIKELY = 0.05  # The least share of the uniform number, against a likely state's.
 
 
-def tabulate(likelihood: Likelihood, weights: Array, variances: Array) -> Likelihood:
+def tabulate(likelihood: Likelihood, weights: Array, variances: Array, most: int) -> Likelihood:
     """Return a likelihood as a table, given the emulator's moments at draws from the prior.
 
-    It stays as it is if it has no sampled term, or if no table does them justice.
+    It stays as it is if it has no sampled term, or if no table does them justice. Beyond the
+    `most` sums, only some are moved.
     """
     reduction, typical = likelihood.reduction, np.median(variances, axis=0)
     if not reduction.fields:
         return likelihood
-    folded = typical * (reduction.count > MAX_SUMS)
-    if reduction.count > MAX_SUMS:
+    folded = typical * (reduction.count > most)
+    if reduction.count > most:
         reduction = _compressed(reduction, weights, folded)
     place = on_grid if len(reduction.fields) == 1 else by_search
     states = place(reduction, weights, typical - folded)
