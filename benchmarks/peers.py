@@ -18,7 +18,7 @@ from benchmarks import common, sampling, sizes
 from benchmarks.reference import Surmise
 from benchmarks.sensitivity import salib
 
-LIMIT, SAMPLING = 20, 3  # Seconds for one call, and for measuring emcee's rate.
+LIMIT, SAMPLING = 10, 2  # Seconds for one call, and for measuring emcee's rate.
 PRIORS = [stats.uniform(), stats.norm(), stats.beta(2, 3), stats.gamma(2), stats.lognorm(1)]
 PRIORS += [stats.loguniform(1, 10)]
 

@@ -2,8 +2,9 @@
 
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import count
 from os import PathLike
 from typing import Any
 
@@ -14,7 +15,6 @@ from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.checks.closest import missed_peak
 from emulant.calibration.checks.doubts import design_doubts
 from emulant.calibration.checks.fit import describe
-from emulant.calibration.likelihoods.table import MAX_SUMS, WHOLE_SUMS
 from emulant.calibration.problem import Problem
 from emulant.calibration.streams import JointStreams, Stream, storable
 from emulant.data.chains import sample_posterior
@@ -90,12 +90,14 @@ def sample_problem(
     rng: Seed = None,
 ) -> xr.DataTree:
     """Return the draws and the summary that `calibrate` does, without its checks."""
-    generator = np.random.default_rng(rng)
-    for fast in _forms(problem):
-        tree, points = _sampled(fast, stopping, checkpoint, progress, generator)
+    fast, generator = problem.tabulated(), np.random.default_rng(rng)
+    for attempt in count():  # A table for the prior, then one for the posterior, and then none.
+        tree, points = _sampled(
+            fast, stopping, None if attempt else checkpoint, progress, generator
+        )
         if (offset := problem.table_offset(fast, points)) is not None:
             break
-        checkpoint = None
+        fast = problem if attempt else problem.tabulated(fast.natural(points)[0])
     tree.attrs["log_evidence"] += offset
     warn(tree.attrs["warnings"].splitlines())
     draws, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
@@ -118,14 +120,6 @@ def sample_problem(
     if not all(each.reduction.complete for each in problem.likelihoods):
         result.attrs |= {"log_evidence": np.nan, "log_evidence_error": np.nan}
     return result
-
-
-def _forms(problem: Problem) -> Iterator[Problem]:
-    """Yield ever slower and surer forms of a problem."""
-    yield problem.tabulated()
-    if any(MAX_SUMS < each.reduction.count <= WHOLE_SUMS for each in problem.likelihoods):
-        yield problem.tabulated(WHOLE_SUMS)
-    yield problem
 
 
 def _sampled(

@@ -16,6 +16,7 @@ from emulant.calibration.likelihoods.table import (
     FEWEST_STATES,
     MAX_SUMS,
     ROUGHEST,
+    WHOLE_SUMS,
     Tabulated,
     tabulate,
 )
@@ -190,19 +191,19 @@ class Problem:
         """Return the draws of a result of `calibrate` as points, one chain after another."""
         return self.parameters.points(posterior, self.nuisance)
 
-    def tabulated(self, most: int = MAX_SUMS) -> "Problem":
+    def tabulated(self, near: Array | None = None) -> "Problem":
         """Return the same posterior in the form that is fastest to sample.
 
         A stream's sampled terms become one uniform column. `natural` turns its points back.
-        If the parameters move more than the `most` sums, the table is an approximation.
+        The tables are made for the prior, or for draws `near` the posterior, with more care.
         """
         if not self.nuisance:
             return self
-        draws = self.joint.sample(256, 0)
+        draws = self.joint.sample(256, 0) if near is None else evenly(near, 256)
+        most = MAX_SUMS if near is None else WHOLE_SUMS
         with one_thread():
-            likelihoods = [
-                tabulate(each, *state[:2], most) for _, each, state in self.evaluate(draws)
-            ]
+            found = self.evaluate(draws)
+            likelihoods = [tabulate(each, *state[:2], most) for _, each, state in found]
         return replace(self, likelihoods=likelihoods)
 
     def natural(self, x: Array) -> tuple[Array, Array]:

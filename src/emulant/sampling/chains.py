@@ -180,7 +180,7 @@ class _Driver:
         run.traces = [Trace.join(run.traces)]
 
     def restart(self, run: Run, kept: Trace) -> None:
-        """Discard the round, and begin one of twice as many steps with a kernel that it taught."""
+        """Discard the round, and begin a longer one with a kernel that it taught."""
         kernel = run.kernel.refitted(self.target, kept, self.rng)
         steps = 2 * (run.spent - run.discarded)
         run.goal = min(max(steps // getattr(kernel, "thin", 1), FIRST_ROUND), LONG_ROUND)

@@ -1,6 +1,6 @@
 """A quadrature over the scales and shapes of sampled error terms, fine where the posterior is.
 
-The emulator's weights at draws from the prior, taken as normal, give each state a rough evidence.
+The emulator's weights at some draws, taken as normal, give each state a rough evidence.
 The states are placed by a blend of its powers, and by the best draws' own likelihood, which sees a
 misfit to a curved model. They are weighted back to the prior.
 """

@@ -26,7 +26,7 @@ UNLIKELY = 0.05  # The least share of the uniform number, against a likely state
 
 
 def tabulate(likelihood: Likelihood, weights: Array, variances: Array, most: int) -> Likelihood:
-    """Return a likelihood as a table, given the emulator's moments at draws from the prior.
+    """Return a likelihood as a table, given the emulator's moments at some draws.
 
     It stays as it is if it has no sampled term, or if no table does them justice. Beyond the
     `most` sums, only some are moved.
