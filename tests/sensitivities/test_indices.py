@@ -46,6 +46,7 @@ def test_variances_are_summed_with_area_weights_and_maps_hold_in_small_cells(fie
     assert_allclose(found.y_variance, [4 / 3, 4 / 3, 2e-6 / 3], rtol=0.06)
     assert_allclose(found.y_first, [[1, 0, 0], [0, 1 / 4, 0], [0, 0, 1 / 2]], atol=0.02)
     assert_allclose(found.y_total, [[1, 3 / 4, 1 / 2], [0, 1, 1 / 2], [0, 0, 1]], atol=0.02)
+    assert_allclose(found.y_total[-1, -1], 1, atol=0.004)  # Rounding must not swamp this cell.
 
 
 def test_operators_streams_groups_priors_and_fixed_values(field):

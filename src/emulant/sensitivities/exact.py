@@ -22,8 +22,13 @@ MAX_WORK = 4e8
 BREAK_EVEN = 2e4  # Beyond this work times the tolerance, sampling gets there sooner.
 
 
-def integrate(components: Components, factors: Factors, tolerance: float) -> Anova | None:
-    """Return None where this does not apply. The error is the change from half as many nodes."""
+def integrate(
+    components: Components, factors: Factors, tolerance: float, maps: bool
+) -> Anova | None:
+    """Return None where this does not apply. The error is the change from half as many nodes.
+
+    Rounding shows in that change too, and can swamp a cell that varies far less than the others.
+    """
     output = components.view.output
     processes = [block.process for block in output.model.blocks]
     terms = sum(len(process.inputs) for process in processes)
@@ -38,6 +43,10 @@ def integrate(components: Components, factors: Factors, tolerance: float) -> Ano
         _anova(weights, components.sizes, *_moments(processes, factors, nodes))
         for nodes in (NODES, NODES // 2)
     )
+    if maps:
+        first, second = (components.by_cell(each.matrices)[1] for each in (fine, coarse))
+        if (abs(first - second) > tolerance).any():
+            return None
     return fine._replace(errors=abs(fine.indices - coarse.indices))
 
 

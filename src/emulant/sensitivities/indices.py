@@ -87,7 +87,7 @@ def sensitivity(
             results.append(Anova(0.0, undefined, undefined, None, "none"))
             spreads.append(undefined)
             continue
-        anova = exact.integrate(components, factors, tolerance)
+        anova = exact.integrate(components, factors, tolerance, maps)
         if anova is None or not anova.errors.max() <= tolerance:
             known, limits = (uniform, components.scores(pilot)), (tolerance, max_evaluations)
             anova = sampled.integrate(components, factors, known, maps, *limits, generator)
@@ -131,12 +131,10 @@ def _tables(results: list[Anova], emulator: Array, labels: dict[str, Any]) -> xr
 
 
 def _maps(components: Components, matrices: Array) -> dict[str, xr.DataArray]:
-    view, fields = components.view, components.fields
-    parts = np.array([np.einsum("kc,kc->c", matrix @ fields, fields) for matrix in matrices])
-    varies = parts[0] > 1e-20 * parts[0].max()
-    ratios = np.split((parts[1:] / np.where(varies, parts[0], np.nan)).clip(0, 1), 2)
+    view, (variance, shares) = components.view, components.by_cell(matrices)
+    ratios = np.split(shares.clip(0, 1), 2)
     units = f"({view.units})^2" if view.units else ""
-    result = {"variance": view.label(parts[0], long_name=f"variance of {view.name}", units=units)}
+    result = {"variance": view.label(variance, long_name=f"variance of {view.name}", units=units)}
     for order, ratio in zip(("first", "total"), ratios, strict=True):
         long_name = f"{ORDERS[order][1]} of {view.name}"
         result[order] = view.label(ratio, "parameter", long_name=long_name, units="1")

@@ -120,6 +120,11 @@ class Components:
         projection = standard / values[kept] @ turn / (sd[:, None] if curved else 1)
         return cls(view, turn.T @ fields * sd, sizes[::-1].clip(0), projection, centre)
 
+    def by_cell(self, matrices: Any) -> tuple[Array, Array]:
+        """Return each cell's variance under the first matrix, and the others' shares of it."""
+        parts = np.array([np.einsum("kc,kc->c", m @ self.fields, self.fields) for m in matrices])
+        return parts[0], parts[1:] / np.where(parts[0] > 1e-20 * parts[0].max(), parts[0], np.nan)
+
     def scores(self, inputs: Array) -> Array:
         """Return the scores (..., k) at inputs (..., p)."""
         flat, view, parts = inputs.reshape(-1, inputs.shape[-1]), self.view, []
