@@ -122,6 +122,8 @@ def test_a_replaced_file_is_read_anew(tmp_path):
         storage.write(xr.Dataset({"y": ("run", [value])}), tmp_path / "y.nc", "ensemble")
         opened.append(storage.open_netcdf(tmp_path / "y.nc"))
         assert opened[-1].y.item() == value
+        opened.append(xr.open_dataset(tmp_path / "y.nc"))
+        assert storage.read(tmp_path / "y.nc", "ensemble").y.item() == value
 
 
 def test_an_analysis_is_not_taken_for_data(tmp_path):

@@ -26,6 +26,15 @@ _RAW_TIMES: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
 _LAZY: dict[str, Any] = _RAW_TIMES | {"cache": False}
 
 
+def version(file: Path) -> dict[str, Any]:
+    """Return an option that is idle in reading, and differs once the file has been replaced.
+
+    xarray shares open files by their path and options, and would else give the earlier contents.
+    """
+    stat = file.stat()
+    return {"clobber": hash((stat.st_ino, stat.st_size, stat.st_mtime_ns))}
+
+
 class _Handle(xr.backends.NetCDF4DataStore):
     """An open file, shared by all that read it.
 
@@ -37,10 +46,9 @@ class _Handle(xr.backends.NetCDF4DataStore):
 
     @classmethod
     def of(cls, file: Path) -> "_Handle":
-        stat = file.stat()
-        key = file, stat.st_ino, stat.st_size, stat.st_mtime_ns
+        key = file, *version(file).values()
         if (handle := cls.in_use.get(key)) is None:
-            handle = cls.in_use[key] = cls.open(file)  # type: ignore[no-untyped-call]
+            handle = cls.in_use[key] = cls.open(file, **version(file))  # type: ignore[no-untyped-call]
         return handle
 
 
@@ -90,7 +98,10 @@ def write(obj: xr.Dataset | xr.DataTree | dict[str, xr.Dataset], path: FilePath,
 
 def read(path: FilePath, kind: str) -> Any:
     """Load the Dataset, DataTree or dict that `write` saved. A dict's root group has key "/"."""
-    with reading(path) as file, xr.open_datatree(file, engine="netcdf4", **_RAW_TIMES) as tree:
+    with (
+        reading(path) as file,
+        xr.open_datatree(file, engine="netcdf4", **_RAW_TIMES, **version(file)) as tree,
+    ):
         _check_marks(path, tree.attrs, kind)
         groups = {
             _renamed_group(node.path[1:], _unescape) or "/": node.to_dataset(inherit=False).load()

@@ -42,7 +42,10 @@ def save(result: Any, path: Path, kind: str) -> None:
 
 def load(path: FilePath) -> Any:
     """Read a result of any kind, or one that xarray's `to_netcdf` wrote."""
-    with storage.reading(path) as file, xr.open_datatree(file, engine="netcdf4") as tree:
+    with (
+        storage.reading(path) as file,
+        xr.open_datatree(file, engine="netcdf4", **storage.version(file)) as tree,
+    ):
         kind = tree.attrs.get("emulant_kind")
         if kind is None:
             return tree.load() if tree.children else tree.to_dataset().load()
