@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from scipy import optimize, special
 
-from emulant.data.chains import sample
+from emulant.draws import sample
 from emulant.priors import Gamma
 from emulant.sampling import Proposal
 

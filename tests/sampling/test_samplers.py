@@ -6,7 +6,7 @@ from scipy import stats
 
 import emulant as em
 from emulant import priors as pr
-from emulant.data.chains import diagnose, sample, sample_posterior, summary
+from emulant.draws import diagnose, sample, sample_posterior, summary
 from emulant.sampling import Proposal, Stopping, chains, mean, moves
 from emulant.sampling.mixture import fit, folds
 from emulant.sampling.stopping import Marginal
@@ -83,8 +83,8 @@ def test_flat_likelihood_returns_the_priors():
 
 
 MOVES = {
-    "independent": lambda *args, rng: moves.independent(*args, 3, rng),
-    "local": lambda *args, rng: moves.local(*args, 0.5, rng),
+    "independent": lambda *args, rng: moves.independence(*args, 3, rng),
+    "local": lambda *args, rng: moves.pcn(*args, 0.5, rng),
     "hamiltonian": lambda *args, rng: moves.hamiltonian(*args, 0.2, rng),
 }
 
@@ -117,7 +117,7 @@ def test_moves_that_hold_a_nuisance_fixed_keep_the_target():
         for move in ("local", "hamiltonian"):
             last = MOVES[move](target, mixture, last, rng=rng)
         assert_array_equal(last.z[-1, :, 0], held)
-        last = moves.shift(target, mixture, last, rng)
+        last = moves.nuisance_walk(target, mixture, last, rng)
     assert np.mean(last.z[-1] != z) > 0.95
     levels = EXACT.cdf(target.values(last.z[-1])).T
     assert min(stats.kstest(each, "uniform").pvalue for each in levels) > 1e-4

@@ -16,7 +16,7 @@ from emulant.parallel import one_thread
 from emulant.sampling.checkpoints import Run
 from emulant.sampling.estimates import Estimate
 from emulant.sampling.kernels import Adaptive, Proposal
-from emulant.sampling.moves import Trace, independent
+from emulant.sampling.moves import Trace, independence
 from emulant.sampling.stopping import Marginal, Stopping
 from emulant.sampling.target import Target
 from emulant.sampling.tempering import log_evidence, temper, train
@@ -97,7 +97,7 @@ class _Driver:
             return Run.load(self.path, blank, self.target, self.rng)
         if own:
             return Run(own[0], [Trace.at(self.target, own[1])], FIRST_ROUND)
-        seen = self.target.rough or self.target
+        seen = self.target.approximation or self.target
         kernel, population = temper(seen, self.proceed, self.rng)
         if seen is not self.target and not self.is_close(seen, kernel, population):
             seen = self.target
@@ -108,13 +108,13 @@ class _Driver:
         spent = self.target.tally.evaluations // CHAINS
         return Run(kernel, [first], 2 * FIRST_ROUND, spent, spent)
 
-    def is_close(self, rough: Target, kernel: Adaptive, population: Trace) -> bool:
-        """Return whether the rough target is like the exact one, and hides no broad part of it."""
+    def is_close(self, approximate: Target, kernel: Adaptive, population: Trace) -> bool:
+        """Return whether the approximation is like the target, and hides no broad part of it."""
         z, log_density = (evenly(part[-1]) for part in population[:2])
         integral = np.median(log_density - kernel.mixture.logpdf(z))
-        base = Adaptive.blank(rough).mixture
+        base = Adaptive.blank(approximate).mixture
         exact = self.target.log_density(anywhere := base.draw(1024, self.rng))
-        hidden = np.where(exact > rough.log_density(anywhere) + 3, exact, -np.inf)
+        hidden = np.where(exact > approximate.log_density(anywhere) + 3, exact, -np.inf)
         lost = np.logaddexp.reduce(hidden - base.logpdf(anywhere)) - np.log(len(anywhere))
         kept = effective(self.target.log_density(z) - log_density) / len(z)
         return bool(kept > 0.5 and lost < integral - 6)
@@ -143,8 +143,8 @@ class _Driver:
         self.progress("sampling", 1.0)
         evidence = Estimate(math.nan, math.nan)
         if isinstance(run.kernel, Adaptive):
-            if run.kernel.delayed:  # Its own proposals saw only the rough target.
-                fresh = independent(self.target, run.kernel.mixture, kept, 128, self.rng)
+            if run.kernel.delayed:  # Its own proposals saw only the approximate target.
+                fresh = independence(self.target, run.kernel.mixture, kept, 128, self.rng)
                 kept = kept._replace(tried=fresh.tried)
             evidence = log_evidence(kept, run.kernel.mixture)
         offset = self.target.offset(kept.z.reshape(-1, self.target.p)).reshape(n, -1)

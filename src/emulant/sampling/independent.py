@@ -54,8 +54,8 @@ def expectation(
         if needed <= n or n >= budget or time.monotonic() > deadline:
             break
         goal = math.ceil(min(1.05 * needed, 4 * n, n + LARGEST_BATCH, budget))
-    doubt = f"The precision was not reached in {n:,} draws. Raise max_draws or max_seconds."
-    warnings = warn([doubt] if needed > n else [])
+    warning = f"The precision was not reached in {n:,} draws. Raise max_draws or max_seconds."
+    warnings = warn([warning] if needed > n else [])
     return Expectation(centre, estimate.error, n - 1, n, bool(needed <= n), warnings)
 
 

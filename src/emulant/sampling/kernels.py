@@ -17,8 +17,9 @@ from emulant.sampling.target import Target
 from emulant.sampling.weights import resample
 
 GRADIENT_COST = 2.5  # In densities. A constant, not a timing, so that a seed fixes the result.
-NUDGE, GLIDE = 0.4, 1.4  # The typical squared whitened step: local over size², and Hamiltonian.
-FEW_JUMPS = 0.45  # Below this acceptance rate, independent proposals alone leave chains trapped.
+PCN_DISTANCE = 0.4  # The typical squared whitened length of a pCN step, over its size².
+HMC_DISTANCE = 1.4  # The same for an HMC step.
+LOW_ACCEPTANCE = 0.45  # Below this rate, independence proposals alone leave chains trapped.
 
 Move: TypeAlias = Callable[..., Trace]
 
@@ -46,11 +47,12 @@ class Kernel(Protocol):
 class Adaptive:
     """A cycle of moves: what the default sampler repeats.
 
-    It takes `jumps` independent proposals, `walks` local steps of this `size` and a shift for each
-    nuisance, all `repeats` times, and then `glides` Hamiltonian steps with this `angle`. One draw
-    in `thin` is kept. `memory` holds the points that the mixture was fitted to, as folds (3, n, p).
+    It takes `n_independence` independence proposals, `n_pcn` preconditioned Crank-Nicolson (pCN)
+    steps of this `size` and a random-walk step for each nuisance, all `repeats` times, and then
+    `n_hmc` steps of Hamiltonian Monte Carlo (HMC) with this `angle`. One draw in `thin` is kept.
+    `memory` holds the points that the mixture was fitted to, as folds (3, n, p).
 
-    If `delayed`, the moves see only the target's rough form, and the exact density then accepts or
+    If `delayed`, the moves see only the approximation, and the exact density then accepts or
     rejects where they end (delayed acceptance).
     """
 
@@ -59,37 +61,39 @@ class Adaptive:
     size: float = 0.5
     angle: float = 0.5
     repeats: int = 1
-    jumps: int = 3
-    walks: int = 1
-    glides: int = 0
+    n_independence: int = 3
+    n_pcn: int = 1
+    n_hmc: int = 0
     thin: int = 1
     delayed: bool = False
 
     @classmethod
     def blank(cls, target: Target) -> Self:
         """Return a kernel that knows only where tempering starts."""
-        return cls(Mixture.standard(target.p, target.freedom), np.empty((3, 0, target.p)))
+        return cls(Mixture.standard(target.p, target.dof), np.empty((3, 0, target.p)))
 
     @property
     def name(self) -> str:
-        return "mixture and Hamiltonian" if self.glides else "mixture"
+        return "mixture and Hamiltonian" if self.n_hmc else "mixture"
 
     @property
     def price(self) -> float:
         """The cost of a Hamiltonian step, in evaluations of the density."""
-        return 1 + GRADIENT_COST * moves.kicks(self.angle)
+        return 1 + GRADIENT_COST * moves.leapfrog_steps(self.angle)
 
     def sweep(self, target: Target, last: Trace, rng: np.random.Generator) -> tuple[Trace, int]:
         plan, steps = self._plan(len(target.nuisance))
-        if not (self.delayed and target.rough):
+        if not (self.delayed and target.approximation):
             z, log_density, tried = self._follow(plan, target, last, rng)
             kept = np.arange((len(z) - 1) % self.thin, len(z), self.thin)
             return Trace(z[kept], log_density[kept], tried), steps
         traces, draws = [last], min(max(steps // self.thin, 1), len(plan))
         for some in np.array_split(rng.permutation(len(plan)), draws):  # Reversible, if shuffled.
-            start = Trace.at(target.rough, traces[-1].z[-1])
-            z, rough, _ = self._follow([plan[i] for i in some], target.rough, start, rng)
-            exact, bias = target.log_density(z[-1]), start.log_density[0] - rough[-1]
+            start = Trace.at(target.approximation, traces[-1].z[-1])
+            z, approximate, _ = self._follow(
+                [plan[i] for i in some], target.approximation, start, rng
+            )
+            exact, bias = target.log_density(z[-1]), start.log_density[0] - approximate[-1]
             traces.append(moves.accept(traces[-1], z[-1], exact, bias, rng))
         return Trace.join(traces[1:]), steps
 
@@ -103,20 +107,24 @@ class Adaptive:
 
     def _plan(self, shifts: int) -> tuple[list[Move], int]:
         """Return the moves of a sweep, which makes at least one draw, and their number of steps."""
-        cheap: list[Move] = [partial(moves.independent, steps=self.jumps)]
-        cheap += [partial(moves.local, size=self.size)] * self.walks + [moves.shift] * shifts
-        cycle = cheap * self.repeats + [partial(moves.hamiltonian, angle=self.angle)] * self.glides
-        steps = len(cycle) + self.repeats * (self.jumps - 1)
+        cheap: list[Move] = [partial(moves.independence, steps=self.n_independence)]
+        cheap += [partial(moves.pcn, size=self.size)] * self.n_pcn + [moves.nuisance_walk] * shifts
+        cycle = cheap * self.repeats + [partial(moves.hamiltonian, angle=self.angle)] * self.n_hmc
+        steps = len(cycle) + self.repeats * (self.n_independence - 1)
         cycles = math.ceil(self.thin / steps)
         return cycle * cycles, steps * cycles
 
-    def walk(self, target: Target, last: Trace, rng: np.random.Generator) -> tuple[Self, Trace]:
+    def adapt_pcn(
+        self, target: Target, last: Trace, rng: np.random.Generator
+    ) -> tuple[Self, Trace]:
         """Take a local step, and steer its size towards an acceptance rate of 0.35."""
-        trial = moves.local(target, self.mixture, last, self.size, rng)
+        trial = moves.pcn(target, self.mixture, last, self.size, rng)
         size = self.size * math.exp(2.5 * (self.progress(last, trial)[0] - 0.35))
         return replace(self, size=min(size, 0.7)), trial
 
-    def glide(self, target: Target, last: Trace, rng: np.random.Generator) -> tuple[Self, Trace]:
+    def adapt_hmc(
+        self, target: Target, last: Trace, rng: np.random.Generator
+    ) -> tuple[Self, Trace]:
         """Take a Hamiltonian step, and steer its angle towards an acceptance rate of 0.75."""
         trial = moves.hamiltonian(target, self.mixture, last, self.angle, rng)
         angle = self.angle * math.exp(1.5 * (self.progress(last, trial)[0] - 0.75))
@@ -131,35 +139,50 @@ class Adaptive:
         new = folds(z[resample(emphasis, rng)])
         memory = np.concatenate([self.memory[:, :: 1 + self.memory.shape[1] // most], new], 1)
         some = rng.permutation(trace.z.shape[1])[:32]
-        seen = target.rough if self.delayed and target.rough else target
+        seen = target.approximation if self.delayed and target.approximation else target
         last = Trace.at(seen, trace.z[-1, some])
         return replace(self, mixture=fit(memory), memory=memory)._tuned(seen, last, rng)
 
     def _tuned(self, target: Target, last: Trace, rng: np.random.Generator) -> Self:
         """Try the moves, and share the work by the distance that each moves for its cost.
 
-        Where many jumps fail, a chain can be trapped in a corner that the mixture misses. Only
-        glides free it quickly, so they then have at least a third of the work.
+        Where many independence proposals fail, a chain can be trapped in a corner that the mixture
+        misses. Only HMC frees it quickly, so it then has at least a third of the work.
         """
-        rate, distance = self.progress(last, moves.independent(target, self.mixture, last, 8, rng))
-        kernel, gliding = self, bool(target.slope) and rate < FEW_JUMPS
-        for _ in range(4 if rate < FEW_JUMPS else 2):
-            kernel, last = kernel.walk(target, last, rng)
-            if gliding:
-                kernel, last = kernel.glide(target, last, rng)
-        # Both are less than they seem: rare jumps mean long stays, and a walk retraces its steps.
-        jump, walk = rate * distance, NUDGE * kernel.size**2 / 4
+        rate, distance = self.progress(last, moves.independence(target, self.mixture, last, 8, rng))
+        kernel, use_hmc = self, bool(target.gradient) and rate < LOW_ACCEPTANCE
+        for _ in range(4 if rate < LOW_ACCEPTANCE else 2):
+            kernel, last = kernel.adapt_pcn(target, last, rng)
+            if use_hmc:
+                kernel, last = kernel.adapt_hmc(target, last, rng)
+        # Both are discounted: rare acceptances mean long stays, and a random walk doubles back.
+        independence, pcn = rate * distance, PCN_DISTANCE * kernel.size**2 / 4
         most = 3 if self.delayed else 15  # A delayed draw follows a whole move.
-        jumps, walks = _count(jump / walk, most), _count(walk / (jump + 1e-12), most)
-        steps, moved, repeats = jumps + walks, jumps * jump + walks * walk, 1
-        if gliding:
-            work = kernel.price * min(moved / steps * kernel.price / GLIDE, 2)
-            jumps, walks = min(jumps, _count(work, 15)), 1
-            repeats = _count(work / (jumps + 1), 256)
-            steps, moved = repeats * (jumps + 1) + 1, repeats * (jumps * jump + walk) + GLIDE
+        n_independence, n_pcn = (
+            _count(independence / pcn, most),
+            _count(pcn / (independence + 1e-12), most),
+        )
+        steps, moved, repeats = (
+            n_independence + n_pcn,
+            n_independence * independence + n_pcn * pcn,
+            1,
+        )
+        if use_hmc:
+            work = kernel.price * min(moved / steps * kernel.price / HMC_DISTANCE, 2)
+            n_independence, n_pcn = min(n_independence, _count(work, 15)), 1
+            repeats = _count(work / (n_independence + 1), 256)
+            steps, moved = (
+                repeats * (n_independence + 1) + 1,
+                repeats * (n_independence * independence + pcn) + HMC_DISTANCE,
+            )
         thin = max(_count(steps / moved - 0.5, 256), 4 * self.delayed)
         return replace(
-            kernel, repeats=repeats, jumps=jumps, walks=walks, glides=int(gliding), thin=thin
+            kernel,
+            repeats=repeats,
+            n_independence=n_independence,
+            n_pcn=n_pcn,
+            n_hmc=int(use_hmc),
+            thin=thin,
         )
 
     def progress(self, last: Trace, trial: Trace) -> tuple[float, float]:

@@ -9,22 +9,22 @@ from scipy import special
 from emulant.arrays import Array
 
 MOST_COMPONENTS = 64
-WIDE_WEIGHT, WIDE_FREEDOM = 0.05, 2.0  # One heavy-tailed component keeps the tails covered.
+WIDE_WEIGHT, WIDE_DOF = 0.05, 2.0  # One heavy-tailed component keeps the tails covered.
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """k components with `weights` (k,), `means` (k, p), lower Cholesky `factors` and `freedom`."""
+    """k components with `weights` (k,), `means` (k, p), lower Cholesky `factors` and `dof`."""
 
     weights: Array
     means: Array
     factors: Array
-    freedom: Array
+    dof: Array
 
     @classmethod
-    def standard(cls, p: int, freedom: float) -> "Mixture":
+    def standard(cls, p: int, dof: float) -> "Mixture":
         """One component at the origin, with unit scale."""
-        return cls(np.ones(1), np.zeros((1, p)), np.eye(p)[None], np.array([freedom]))
+        return cls(np.ones(1), np.zeros((1, p)), np.eye(p)[None], np.array([dof]))
 
     @cached_property
     def inverses(self) -> Array:
@@ -39,7 +39,7 @@ class Mixture:
 
     @cached_property
     def _constants(self) -> Array:
-        p, half = self.means.shape[1], self.freedom / 2
+        p, half = self.means.shape[1], self.dof / 2
         logdet = np.log(np.diagonal(self.factors, axis1=1, axis2=2)).sum(1)
         gammas = special.gammaln(half + p / 2) - special.gammaln(half)
         return np.asarray(np.log(self.weights) - logdet + gammas - p / 2 * np.log(2 * np.pi * half))
@@ -47,8 +47,8 @@ class Mixture:
     def _terms(self, z: Array) -> Array:
         """Return the log of each weighted density, with shape (k, n)."""
         white = self._whiten(z)
-        distance, freedom = np.einsum("kpn,kpn->kn", white, white), self.freedom[:, None]
-        decay = (freedom + z.shape[1]) / 2 * np.log1p(distance / freedom)
+        distance, dof = np.einsum("kpn,kpn->kn", white, white), self.dof[:, None]
+        decay = (dof + z.shape[1]) / 2 * np.log1p(distance / dof)
         return np.asarray(self._constants[:, None] - decay)
 
     def logpdf(self, z: Array) -> Array:
@@ -58,10 +58,10 @@ class Mixture:
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """Return n independent points."""
         k = self.weights.cumsum()[:-1].searchsorted(rng.random(n))
-        scale = np.sqrt(self.freedom[k] / rng.chisquare(self.freedom[k]))
+        scale = np.sqrt(self.dof[k] / rng.chisquare(self.dof[k]))
         return self._place(k, rng.standard_normal((n, self.means.shape[1])) * scale[:, None])
 
-    def nudge(self, z: Array, size: Array, rng: np.random.Generator) -> Array:
+    def pcn_proposal(self, z: Array, size: Array, rng: np.random.Generator) -> Array:
         """Return a step from each point that is reversible with respect to the mixture.
 
         A component and a normal scale are drawn given the point, which then takes a Crank-Nicolson
@@ -69,8 +69,8 @@ class Mixture:
         Leading columns whose size is 0 stay where they are.
         """
         k = (_shares(self._terms(z))[1].cumsum(0)[:-1] < rng.random(len(z))).sum(0)
-        white, freedom = self._whiten(z)[k, :, np.arange(len(z))], self.freedom[k]
-        variance = (freedom + (white**2).sum(1)) / rng.chisquare(freedom + z.shape[1])
+        white, dof = self._whiten(z)[k, :, np.arange(len(z))], self.dof[k]
+        variance = (dof + (white**2).sum(1)) / rng.chisquare(dof + z.shape[1])
         noise = np.sqrt(variance)[:, None] * rng.standard_normal(z.shape)
         return self._place(k, np.sqrt(1 - size**2) * white + size * noise)
 
@@ -110,7 +110,7 @@ def _widened(mixture: Mixture, whole: Mixture) -> Mixture:
         np.append((1 - WIDE_WEIGHT) * mixture.weights, WIDE_WEIGHT),
         np.concatenate([mixture.means, whole.means]),
         np.concatenate([mixture.factors, whole.factors]),
-        np.append(np.full(k, max(p, WIDE_FREEDOM)), WIDE_FREEDOM),
+        np.append(np.full(k, max(p, WIDE_DOF)), WIDE_DOF),
     )
 
 

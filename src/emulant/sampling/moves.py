@@ -10,7 +10,7 @@ from emulant.arrays import Array
 from emulant.sampling.mixture import Mixture
 from emulant.sampling.target import Target
 
-MOST_KICKS = 64
+MOST_LEAPFROG_STEPS = 64
 
 
 class Trace(NamedTuple):
@@ -45,7 +45,7 @@ def accept(
     )
 
 
-def independent(
+def independence(
     target: Target, mixture: Mixture, last: Trace, steps: int, rng: np.random.Generator
 ) -> Trace:
     """Take several steps that propose draws from the mixture, with one call of the density."""
@@ -61,18 +61,18 @@ def independent(
     return Trace(z[held[1:]], log_density[held[1:]], weight[chains:])
 
 
-def local(
+def pcn(
     target: Target, mixture: Mixture, last: Trace, size: float, rng: np.random.Generator
 ) -> Trace:
     """Take one step near the current point, shaped by the mixture there. Nuisances stay fixed."""
     old, free = last.z[-1], target.free
     sizes = np.minimum(size * rng.lognormal(0, 0.7, (len(old), 1)), 1) * free
-    z = np.where(free, mixture.nudge(old, sizes, rng), old)
+    z = np.where(free, mixture.pcn_proposal(old, sizes, rng), old)
     before, after = mixture.logpdf(np.concatenate([old, z])).reshape(2, -1)
     return accept(last, z, target.log_density(z), before - after, rng)
 
 
-def shift(target: Target, mixture: Mixture, last: Trace, rng: np.random.Generator) -> Trace:
+def nuisance_walk(target: Target, mixture: Mixture, last: Trace, rng: np.random.Generator) -> Trace:
     """Take a random-walk step in one nuisance column, of about its spread or else a long one."""
     z = last.z[-1].copy()
     column = rng.integers(len(target.nuisance), size=len(z))
@@ -82,9 +82,9 @@ def shift(target: Target, mixture: Mixture, last: Trace, rng: np.random.Generato
     return accept(last, z, target.log_density(z), np.zeros(len(z)), rng)
 
 
-def kicks(angle: float) -> int:
+def leapfrog_steps(angle: float) -> int:
     """Return the number of gradients in a Hamiltonian step: enough for a quarter turn."""
-    return min(math.ceil(math.pi / 2 / angle), MOST_KICKS)
+    return min(math.ceil(math.pi / 2 / angle), MOST_LEAPFROG_STEPS)
 
 
 def hamiltonian(
@@ -93,18 +93,18 @@ def hamiltonian(
     """Take one step of Hamiltonian Monte Carlo.
 
     Motion under the normal distribution that has the target's moments is an exact rotation, so
-    only the target's departure from it is integrated, by one kick for each turn of about `angle`.
-    Nuisances stay fixed.
+    only the target's departure from it is integrated, by one leapfrog step for each turn of about
+    `angle`. Nuisances stay fixed.
     """
-    assert target.slope
+    assert target.gradient
     centre, factor = mixture.means[-1], mixture.factors[-1]
     position = (last.z[-1] - centre) @ mixture.inverses[-1].T
     momentum = rng.standard_normal(position.shape)
     angles = angle * rng.uniform(0.3, 1.4, (len(position), 1)) * target.free
     phase, half_turn = position + 1j * momentum, np.exp(-0.5j * angles)
-    for _ in range(kicks(angle)):
+    for _ in range(leapfrog_steps(angle)):
         phase *= half_turn
-        force = target.slope(centre + phase.real @ factor.T) @ factor + phase.real
+        force = target.gradient(centre + phase.real @ factor.T) @ factor + phase.real
         phase.imag += angles * np.where(abs(force) < 1e6, force, 0)  # Zero where it is undefined.
         phase *= half_turn
     z = np.where(target.free, centre + phase.real @ factor.T, last.z[-1])

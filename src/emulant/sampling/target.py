@@ -59,19 +59,19 @@ class Target:
     """A log density over z, its `slope` if known, and the map from z to the user's `values`.
 
     `offset(z)` is what the density adds to the user's function. Tempering starts from a standard
-    Student-t distribution over z with this `freedom`. The values' `nuisance` columns come first in
-    z, and the density may step in them. `rough` is a cheaper target that is close to this one.
+    Student-t distribution over z with this `dof`. The values' `nuisance` columns come first in
+    z, and the density may step in them. `approximation` is a cheaper target, close to this one.
     """
 
     p: int
     log_density: LogDensity
-    slope: Callable[[Array], Array] | None
+    gradient: Callable[[Array], Array] | None
     values: Callable[[Array], Array]
     offset: LogDensity
-    freedom: float
+    dof: float
     tally: Tally
     nuisance: Sequence[int] = ()
-    rough: "Target | None" = None
+    approximation: "Target | None" = None
 
     @classmethod
     def posterior(
@@ -85,7 +85,7 @@ class Target:
     ) -> "Target":
         """Return a log likelihood plus its priors, over the priors' scores."""
         tally, p = tally or Tally(), len(prior.priors)
-        rough = approximation and cls.posterior(*approximation, prior, nuisance, None, tally)
+        approximate = approximation and cls.posterior(*approximation, prior, nuisance, None, tally)
         order = [*nuisance, *(i for i in range(p) if i not in nuisance)]
         back = np.argsort(order)
 
@@ -107,7 +107,7 @@ class Target:
             return np.asarray(own + slopes * tally.slopes(gradient, x))[:, order]
 
         known = slope if gradient and len(nuisance) < p else None
-        return cls(p, log_density, known, values, offset, 20 + 4 * p, tally, nuisance, rough)
+        return cls(p, log_density, known, values, offset, 20 + 4 * p, tally, nuisance, approximate)
 
     @classmethod
     def affine(
@@ -145,21 +145,21 @@ class Target:
         volume = np.log(scale).sum()
 
         def slope(z: Array) -> Array:
-            assert self.slope
-            return np.asarray(scale * self.slope(centre + scale * z))
+            assert self.gradient
+            return np.asarray(scale * self.gradient(centre + scale * z))
 
         return replace(
             self,
             log_density=lambda z: self.log_density(centre + scale * z) + volume,
-            slope=slope if self.slope else None,
+            gradient=slope if self.gradient else None,
             values=lambda z: self.values(centre + scale * z),
             offset=lambda z: self.offset(centre + scale * z) + volume,
-            rough=self.rough and self.rough._moved(centre, scale),
+            approximation=self.approximation and self.approximation._moved(centre, scale),
         )
 
     def base(self, z: Array) -> Array:
         """Return the log density that tempering starts from, up to a constant."""
-        return np.asarray(-(self.freedom + self.p) / 2 * np.log1p((z**2).sum(1) / self.freedom))
+        return np.asarray(-(self.dof + self.p) / 2 * np.log1p((z**2).sum(1) / self.dof))
 
     def tempered(self, power: float) -> "Target":
         """Return base^(1 - power) × target^power."""
@@ -168,11 +168,11 @@ class Target:
             return power * self.log_density(z) + (1 - power) * self.base(z)
 
         def slope(z: Array) -> Array:
-            assert self.slope
-            pull = (self.freedom + self.p) / (self.freedom + (z**2).sum(1, keepdims=True))
-            return np.asarray(power * self.slope(z) - (1 - power) * pull * z)
+            assert self.gradient
+            pull = (self.dof + self.p) / (self.dof + (z**2).sum(1, keepdims=True))
+            return np.asarray(power * self.gradient(z) - (1 - power) * pull * z)
 
-        return replace(self, log_density=log_density, slope=slope if self.slope else None)
+        return replace(self, log_density=log_density, gradient=slope if self.gradient else None)
 
 
 def around(

@@ -13,7 +13,7 @@ from emulant.arrays import Array
 from emulant.errors import InputError
 from emulant.sampling import moves
 from emulant.sampling.estimates import Estimate, mean
-from emulant.sampling.kernels import GLIDE, NUDGE, Adaptive
+from emulant.sampling.kernels import HMC_DISTANCE, PCN_DISTANCE, Adaptive
 from emulant.sampling.mixture import Mixture, fit, folds
 from emulant.sampling.moves import Trace
 from emulant.sampling.target import Target
@@ -36,8 +36,8 @@ def temper(target: Target, proceed: Proceed, rng: np.random.Generator) -> tuple[
     # In few dimensions, a larger population costs little and finds narrower modes.
     size = 2048 if target.p - len(target.nuisance) <= 6 else max(512, 24 * target.p)
     z, excess = _populate(target, kernel.mixture, size, rng)
-    if target.slope:
-        target.slope(z[:2])  # A faulty gradient is refused now, whether or not it is needed.
+    if target.gradient:
+        target.gradient(z[:2])  # A faulty gradient is refused now, whether or not it is needed.
     for _ in range(MOST_STAGES):
         if power == 1 or not proceed("tempering", power):
             break
@@ -63,8 +63,10 @@ def train(
     kernel, goal, memory = replace(kernel, mixture=fit(folds(last.z[-1]))), 4, 1.0
     while True:
         traces, spent = [last], target.tally.evaluations
-        kernel = replace(kernel, jumps=min(kernel.jumps, goal - 1), thin=max(goal // 8, 1))
-        kernel = replace(kernel, repeats=min(kernel.repeats, goal // kernel.jumps))
+        kernel = replace(
+            kernel, n_independence=min(kernel.n_independence, goal - 1), thin=max(goal // 8, 1)
+        )
+        kernel = replace(kernel, repeats=min(kernel.repeats, goal // kernel.n_independence))
         while len(traces) == 1 or (
             target.tally.evaluations < spent + goal * last.z.shape[1]
             and proceed("warm-up", 1 - memory)
@@ -102,20 +104,27 @@ def _refresh(
     target: Target, kernel: Adaptive, first: Trace, rng: np.random.Generator
 ) -> tuple[Adaptive, Trace]:
     """Move the population until it has gone about half way to forgetting where it was."""
-    last = moves.independent(target, kernel.mixture, first, 1, rng)
-    jumping, cost = kernel.progress(first, last)[0] > 0.25, 0.0
+    last = moves.independence(target, kernel.mixture, first, 1, rng)
+    use_independence, cost = kernel.progress(first, last)[0] > 0.25, 0.0
     while kernel.progress(first, last)[1] < 1 and cost < 8 + target.p:
-        if jumping and cost % 2 == 0:
-            last, cost = moves.independent(target, kernel.mixture, last, 1, rng), cost + 1
+        if use_independence and cost % 2 == 0:
+            last, cost = moves.independence(target, kernel.mixture, last, 1, rng), cost + 1
             continue
-        if target.slope and not jumping and NUDGE * kernel.size**2 < GLIDE / kernel.price:
+        if (
+            target.gradient
+            and not use_independence
+            and PCN_DISTANCE * kernel.size**2 < HMC_DISTANCE / kernel.price
+        ):
             cost += kernel.price
-            kernel, last = kernel.glide(target, last, rng)
+            kernel, last = kernel.adapt_hmc(target, last, rng)
         else:
             cost += 1
-            kernel, last = kernel.walk(target, last, rng)
+            kernel, last = kernel.adapt_pcn(target, last, rng)
         if target.nuisance:
-            last, cost = moves.shift(target, kernel.mixture, last, rng), cost + 1 + jumping
+            last, cost = (
+                moves.nuisance_walk(target, kernel.mixture, last, rng),
+                cost + 1 + use_independence,
+            )
     return kernel, last
 
 

@@ -1,0 +1,161 @@
+"""Sample a density or a posterior, and label the draws as ArviZ expects."""
+
+import time
+from collections.abc import Collection, Mapping
+from os import PathLike
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from emulant.arrays import Array, Seed
+from emulant.draws.results import labelled_run
+from emulant.errors import InputError, unknown
+from emulant.priors import Joint
+from emulant.sampling import Progress, Proposal, Stopping
+from emulant.sampling.chains import CHAINS, run_chains
+from emulant.sampling.target import Approximation, Gradient, LogDensity, Tally, Target, around
+
+
+def sample(
+    log_density: LogDensity,
+    start: ArrayLike,
+    *,
+    gradient: Gradient | None = None,
+    spread: ArrayLike | None = None,
+    proposal: Proposal | None = None,
+    stopping: Stopping | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    progress: Progress | None = None,
+    rng: Seed = None,
+) -> xr.DataTree:
+    """Draw from any density until its means and interval ends are precise enough.
+
+    Parameters
+    ----------
+    log_density
+        Maps points (n, p) to their log densities (n,), up to a constant; -inf outside the support.
+    start
+        A point of positive density, with shape (p,), or several with shape (n, p).
+    gradient
+        Maps points to `(log densities, gradients)`. It is used where it saves work.
+    spread
+        How far from `start` to look for other modes: a number, or one for each axis.
+    proposal
+        Your own Metropolis-Hastings proposal, in place of tempering and the adaptive sampler.
+        Several starts then give one chain each.
+    stopping
+        The precision and the budget.
+    checkpoint
+        A file in which to save the run every ten seconds. If it exists, the run resumes from it.
+    progress
+        Called with the name of the stage and the fraction of it that is done.
+
+    Returns
+    -------
+    xarray.DataTree
+        `posterior["x"]` over (chain, draw, parameter), `sample_stats["lp"]`, and a `summary` of
+        the estimates and their errors. The attributes say whether the run `converged`, and hold
+        the `log_evidence` (the log of the density's integral) and its error.
+    """
+    began, stopping = time.monotonic(), stopping or Stopping()
+    with np.errstate(all="ignore"):
+        starts, own = _starts(log_density, start), None
+        p = starts.shape[1]
+        if proposal is None:
+            target = around(log_density, gradient, starts, _spread(spread, p))
+        elif isinstance(proposal, Proposal) and gradient is None and spread is None:
+            target = Target.affine(log_density, None, np.zeros(p), np.ones(p))
+            own = proposal, starts if len(starts) > 1 else starts.repeat(CHAINS, 0)
+        else:
+            raise InputError("Give proposal=Proposal(draw, ...), with no gradient or spread.")
+    chains = run_chains(
+        target, own, stopping=stopping, checkpoint=checkpoint, progress=progress, rng=rng
+    )
+    posterior = {"x": (("chain", "draw", "parameter"), chains.draws)}
+    stats = {"lp": chains.log_density}
+    return labelled_run(chains, target, stopping, list(range(p)), posterior, stats, began)
+
+
+def sample_posterior(
+    log_likelihood: LogDensity,
+    priors: Mapping[str, object],
+    *,
+    gradient: Gradient | None = None,
+    nuisance: Collection[str] = (),
+    near: Array | None = None,
+    approximation: Approximation | None = None,
+    stopping: Stopping | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    progress: Progress | None = None,
+    rng: Seed = None,
+) -> xr.DataTree:
+    """Draw from a posterior, by tempering from its priors and then as `sample` does.
+
+    Parameters
+    ----------
+    log_likelihood
+        Maps parameter values (n, p), in the order of `priors`, to log likelihoods (n,).
+    priors
+        An independent prior for each named parameter.
+    gradient
+        Maps values to `(log likelihoods, gradients)`. An approximate one leaves the draws exact.
+    nuisance
+        Parameters whose interval ends need not reach the precision. They also move separately, so
+        the likelihood may step in them, and its gradient along them is not used.
+    near
+        Values (p,) around which to start, in place of the priors. It may be the only mode found.
+    approximation
+        A much cheaper log likelihood and its gradient (or None), as a pair. If it proves close, it
+        proposes the moves, and the exact one accepts or rejects them. A narrow mode that it lacks
+        is lost.
+
+    Returns
+    -------
+    xarray.DataTree
+        As from `sample`, with one variable over (chain, draw) for each parameter, and the
+        `log_likelihood` of each draw in `sample_stats`.
+    """
+    began, stopping, names = time.monotonic(), stopping or Stopping(), list(priors)
+    if not names:
+        raise InputError("There is nothing to sample. Give one or more priors.")
+    if unfit := [name for name in names if name in ("chain", "draw") or "/" in name]:
+        raise InputError(
+            f"A posterior cannot store the name {unfit[0]!r}. Rename that parameter, so that it "
+            "holds no slash and is not chain or draw."
+        )
+    for name in set(nuisance) - set(names):
+        raise unknown("parameter", name, names)
+    prior = Joint(priors.values())
+    columns = [i for i, name in enumerate(names) if name in nuisance]
+    target = Target.posterior(log_likelihood, gradient, prior, columns, approximation)
+    if near is not None:
+        scores = prior.scores(np.asarray(near, float))
+        target = target.near(np.r_[scores[columns], np.delete(scores, columns)])
+    chains = run_chains(
+        target, stopping=stopping, checkpoint=checkpoint, progress=progress, rng=rng
+    )
+    likelihood = chains.log_density
+    stats = {"lp": likelihood + prior.logpdf(chains.draws), "log_likelihood": likelihood}
+    posterior = {name: (("chain", "draw"), chains.draws[..., i]) for i, name in enumerate(names)}
+    return labelled_run(chains, target, stopping, names, posterior, stats, began)
+
+
+def _starts(log_density: LogDensity, start: ArrayLike) -> Array:
+    starts = np.atleast_2d(np.asarray(start, float))
+    if starts.ndim != 2 or not starts.size or not np.isfinite(starts).all():
+        raise InputError(f"The start is {start!r}. Give finite numbers, with shape (p,) or (n, p).")
+    values = Tally().values(log_density, starts.repeat(starts.shape[1] + 1, 0))
+    if np.isneginf(values).any():
+        point = starts[values.argmin() // (starts.shape[1] + 1)]
+        raise InputError(f"The log density is -inf or NaN at {point}. Start inside the support.")
+    return starts
+
+
+def _spread(spread: ArrayLike | None, p: int) -> Array | None:
+    if spread is None:
+        return None
+    values = np.asarray(spread, float)
+    if values.shape not in {(), (p,)} or not np.all((values > 0) & np.isfinite(values)):
+        raise InputError(f"The spread is {values}. Give one positive number, or {p} of them.")
+    return np.full(p, values)
