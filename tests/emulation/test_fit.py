@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 import emulant as em
 from emulant import parallel
 from emulant.emulation.basis import components
-from emulant.emulation.survey import runs
+from emulant.emulation.decomposition import runs
 from tests.emulation.toys import TIME, coverage, response, rmse, toy
 
 ENSEMBLE, TRUTH = toy(), toy(300, seed=1)

@@ -82,7 +82,7 @@ class Emulator:
     options : dict
         The arguments of `fit`, so that `fit(other, **emulator.options)` makes its like.
     warnings : tuple of str
-        The doubts that came up in fitting.
+        The warnings that came up in fitting.
     ensemble : Dataset or None
         The runs. A large ensemble is not saved with its emulator.
     """
@@ -181,7 +181,7 @@ class Emulator:
             lines.append(f"{name} ({sizes or 'scalar'})")
             shown = (item for item in output.choices.items() if item[0] != "estimates")
             lines += [f"  {key}: {value}".replace("\n", "\n    ") for key, value in shown]
-        return "\n".join([*lines, *(f"Warning: {doubt}" for doubt in self.warnings)])
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
 
     def _points(self, inputs: Inputs, copies: int) -> Array:
         points = self.space.encode(inputs)
@@ -199,11 +199,11 @@ class Emulator:
         outside, attrs = self.space.outside(points), {}
         if outside.any():
             names = ", ".join(np.array(self.space.names)[outside.any(0)])
-            doubt = (
+            warning = (
                 f"{outside.any(1).sum()} of {len(points)} inputs lie outside the design in "
                 f"{names}, where the emulator extrapolates. Run the simulator there."
             )
-            attrs["warnings"] = warn([doubt])
+            attrs["warnings"] = warn([warning])
         variables = fields | self.space.coordinates(points)
         variables["outside_design"] = xr.Variable("run", outside.any(1))
         if isinstance(inputs, xr.Dataset) and "run" in inputs.indexes:

@@ -15,17 +15,17 @@ from emulant.data.ensemble import open_ensemble, output_names, parameter_names
 from emulant.data.geometry import area_weights
 from emulant.data.layout import Layout
 from emulant.data.tables import find_column
-from emulant.emulation.basis.components import TRENDS, Form
+from emulant.emulation.basis.components import TRENDS, Settings
 from emulant.emulation.basis.fitting import Fitted, fit_basis
 from emulant.emulation.basis.partial import completed
 from emulant.emulation.basis.skew import better_transformed
 from emulant.emulation.basis.wavelets import fit_wavelets
-from emulant.emulation.doubts import fit_doubts
+from emulant.emulation.decomposition.principal import Decomposition, screen
+from emulant.emulation.decomposition.runs import SLAB, Runs
 from emulant.emulation.emulator import Emulator, Output
 from emulant.emulation.space import Parameter, Space
-from emulant.emulation.survey.runs import SLAB, Runs
-from emulant.emulation.survey.summary import Survey, screen
 from emulant.emulation.transforms import Transform
+from emulant.emulation.warnings import fit_warnings
 from emulant.errors import InputError, LimitError, unknown, warn
 from emulant.gp.kernels import KERNELS
 
@@ -115,7 +115,7 @@ def fit(
 def fit_quietly(
     ensemble: xr.Dataset, options: dict[str, Any], space: Space, client: Any = None
 ) -> Emulator:
-    """`fit` with checked options and a given space. Its doubts are stored but not issued."""
+    """`fit` with checked options and a given space. Its warnings are stored but not issued."""
     _check_limits(ensemble, options, space)
     design, outputs, faults = space.encode(ensemble), {}, {}
     for name in options["outputs"]:
@@ -130,8 +130,8 @@ def fit_quietly(
                 np.arange(len(design)), [i for rows in faults[name].values() for i in rows]
             )
             outputs[name] = _fit_output(space, design, found, failed, layout, options)
-    doubts = fit_doubts(space, design, ensemble["run"].to_numpy(), outputs, faults)
-    return Emulator(space, outputs, design, options, tuple(doubts), ensemble)
+    warnings = fit_warnings(space, design, ensemble["run"].to_numpy(), outputs, faults)
+    return Emulator(space, outputs, design, options, tuple(warnings), ensemble)
 
 
 def unstorable(parameters: Sequence[str]) -> list[str]:
@@ -147,18 +147,20 @@ def unstorable(parameters: Sequence[str]) -> list[str]:
 def _fit_output(
     space: Space,
     design: Array,
-    found: Survey,
+    found: Decomposition,
     failed: Array,
     layout: Layout,
     options: dict[str, Any],
 ) -> Output:
-    form = Form(*(options[key] for key in ("kernel", "warp", "trend", "tilt", "components")))
+    settings = Settings(
+        *(options[key] for key in ("kernel", "warp", "trend", "tilt", "components"))
+    )
 
-    def basis(survey: Survey) -> Fitted:
-        inputs = design[survey.runs.used]
+    def basis(decomposition: Decomposition) -> Fitted:
+        inputs = design[decomposition.runs.used]
         if options["basis"] == "wavelets":
-            return fit_wavelets(space, inputs, survey, form, layout.shape)
-        return fit_basis(space, inputs, survey, form)
+            return fit_wavelets(space, inputs, decomposition, settings, layout.shape)
+        return fit_basis(space, inputs, decomposition, settings)
 
     found, layout = completed(found, design, basis), layout.masked(found.valid)
     if options["method"] == "separable":

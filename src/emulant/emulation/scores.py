@@ -8,8 +8,8 @@ from scipy.linalg import orth
 from scipy.special import erf, ndtri
 
 from emulant.arrays import Array
-from emulant.emulation.survey.runs import Runs
-from emulant.emulation.survey.summary import centre
+from emulant.emulation.decomposition.principal import centre
+from emulant.emulation.decomposition.runs import Runs
 from emulant.emulation.transforms import Transform
 from emulant.parallel import one_thread
 

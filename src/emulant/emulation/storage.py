@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -23,14 +23,38 @@ from emulant.gp.process import GaussianProcess
 
 MAX_SAVED_RUNS = 100 * 2**20  # Bytes. Larger ensembles stay in their own files.
 
-# A manifest can name these records and nothing else. Their fields are the file format.
+
+class Record(NamedTuple):
+    """A class that a file may hold, and the attribute that each of its stored keys fills."""
+
+    cls: type
+    attributes: dict[str, str]
+
+    @classmethod
+    def of(cls, kind: type, keys: str, **renamed: str) -> "Record":
+        """Take the stored `keys`. Each fills the attribute of its name, unless it is `renamed`."""
+        return cls(kind, {key: renamed.get(key, key) for key in keys.split()})
+
+
+# The file format. A manifest can name these records and nothing else. The strings are what released
+# files hold, and never change: to rename a field, add `stored_key="new_name"` to its row. A field
+# that is not listed came after format 1. It is stored under its own name, and needs a default.
 RECORDS = {
-    record.__name__: record
-    for record in (
-        *(Emulator, Output, Layout, Space, Parameter, Transform),
-        *(BlockModel, Block, GaussianProcess, Hyperparameters, Levels, LowRank, Kronecker),
-    )
+    "Emulator": Record.of(Emulator, "space outputs design options warnings ensemble"),
+    "Output": Record.of(Output, "layout model transform used failed held_out choices"),
+    "Layout": Record.of(Layout, "name grid"),
+    "Space": Record.of(Space, "parameters"),
+    "Parameter": Record.of(Parameter, "name smallest largest lower upper levels units long_name"),
+    "Transform": Record.of(Transform, "lower upper"),
+    "BlockModel": Record.of(BlockModel, "space mean loadings mixing blocks remainder"),
+    "Block": Record.of(Block, "process covariance"),
+    "LowRank": Record.of(LowRank, "factor noise"),
+    "Kronecker": Record.of(Kronecker, "positions ranges sd"),
+    "GaussianProcess": Record.of(GaussianProcess, "hyper inputs outputs scale levels"),
+    "Hyperparameters": Record.of(Hyperparameters, "kernel ranges nugget warp tilt trend"),
+    "Levels": Record.of(Levels, "column values peaks"),
 }
+_KINDS = {record.cls: kind for kind, record in RECORDS.items()}
 
 
 def save(emulator: Emulator, path: storage.FilePath) -> None:
@@ -47,8 +71,10 @@ def save(emulator: Emulator, path: storage.FilePath) -> None:
         if isinstance(value, xr.Dataset):
             groups[name := f"dataset_{len(groups)}"] = value
             return {"dataset": name}
-        if (kind := type(value).__name__) in RECORDS:
-            members = {field.name: describe(getattr(value, field.name)) for field in fields(value)}
+        if kind := _KINDS.get(type(value)):
+            keys = {name: key for key, name in RECORDS[kind].attributes.items()}
+            names = [field.name for field in fields(value)]
+            members = {keys.get(name, name): describe(getattr(value, name)) for name in names}
             return {"record": kind, "fields": members}
         if isinstance(value, dict):
             return {"dict": {key: describe(item) for key, item in value.items()}}
@@ -80,7 +106,8 @@ def load(path: storage.FilePath, ensemble: Any = None) -> Emulator:
             case {"dataset": name}:
                 return groups[name]
             case {"record": kind, "fields": members}:
-                return RECORDS[kind](**{key: build(item) for key, item in members.items()})
+                cls, names = RECORDS[kind]
+                return cls(**{names.get(key, key): build(item) for key, item in members.items()})
             case {"dict": members}:
                 return {key: build(item) for key, item in members.items()}
             case {"tuple": items}:

@@ -11,11 +11,11 @@ import xarray as xr
 from emulant import parallel
 from emulant.arrays import Array, Seed
 from emulant.emulation.blocks import expand
+from emulant.emulation.decomposition.repeats import firsts
+from emulant.emulation.decomposition.runs import Runs
 from emulant.emulation.emulator import Emulator, Output
 from emulant.emulation.fitting import fit_quietly
 from emulant.emulation.scores import SCORES, baseline_scores, score
-from emulant.emulation.survey.repeats import firsts
-from emulant.emulation.survey.runs import Runs
 from emulant.emulation.transforms import Transform
 from emulant.errors import InputError, warn
 
@@ -86,7 +86,7 @@ def validate(
     coords |= emulator.space.coordinates(emulator.design)
     result = xr.Dataset(totals | results, coords)
     method = f"{folds}-fold" if folds else "leave-one-out"
-    return result.assign_attrs(method=method, warnings=warn(_doubts(result), *emulator.warnings))
+    return result.assign_attrs(method=method, warnings=warn(_warnings(result), *emulator.warnings))
 
 
 def _refit(emulator: Emulator, ensemble: xr.Dataset) -> Emulator:
@@ -163,7 +163,7 @@ def _along_axes(output: Output, sums: _Sums) -> dict[str, Any]:
     return results
 
 
-def _doubts(result: xr.Dataset) -> Iterator[str]:
+def _warnings(result: xr.Dataset) -> Iterator[str]:
     for name in result["output"].to_numpy():
         scores = result.sel(output=name)
         if scores["coverage"] < 0.88:

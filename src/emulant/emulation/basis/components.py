@@ -22,7 +22,7 @@ _REACH = {"exponential": 6.0, "matern32": 1.8, "matern52": 1.0, "matern72": 0.8,
 
 
 @dataclass(frozen=True)
-class Form:
+class Settings:
     """What the user has fixed. The runs choose `kernel` and `components` where those are None."""
 
     kernel: str | None = None
@@ -32,7 +32,7 @@ class Form:
     components: int | None = None
 
 
-class Group(NamedTuple):
+class ComponentGroup(NamedTuple):
     """Components that share hyperparameters, with their held-out errors and variances."""
 
     hyper: Hyperparameters
@@ -41,18 +41,22 @@ class Group(NamedTuple):
     variances: Array
 
 
-def fit_groups(inputs: Array, scores: Array, shares: Array, form: Form, most: int) -> list[Group]:
+def fit_groups(
+    inputs: Array, scores: Array, shares: Array, settings: Settings, most: int
+) -> list[ComponentGroup]:
     """Fit the leading components in groups of 1, 2, 4, ..., given their `shares` of the variance.
 
     Unless their number is fixed, stop where held-out runs show no skill or the rest is negligible.
+    The first component's error does not count towards that: it may be the error of a large level,
+    which cancels in the changes that the later components describe.
     """
-    count = form.components and min(form.components, len(inputs) - 2)
+    count = settings.components and min(settings.components, len(inputs) - 2)
     scores = scores[:, : count or most]
     if not scores.size:
         return []
     leading = np.clip(1 + np.searchsorted(shares.cumsum(), 0.99), 3, 7)
-    hyper, belief = _shared_fit(inputs, scores[:, : np.sum(shares[:leading] > 1e-4)], form)
-    groups: list[Group] = []
+    hyper, belief = _shared_fit(inputs, scores[:, : np.sum(shares[:leading] > 1e-4)], settings)
+    groups: list[ComponentGroup] = []
     first, error = 0, 0.0
     while first < scores.shape[1] and (count or shares[first:].sum() > NEGLIGIBLE * error):
         members = scores[:, first : 2 * first + 1]
@@ -63,16 +67,20 @@ def fit_groups(inputs: Array, scores: Array, shares: Array, form: Form, most: in
         skill = 1 - np.abs(group.errors).mean(0) / np.abs(members).mean(0)
         if groups and not count and np.average(skill.clip(0), weights=own**0.5) < MIN_SKILL:
             break
+        if groups:
+            error += (group.errors**2).mean(0) @ own
         groups.append(group)
-        error, hyper = error + (group.errors**2).mean(0) @ own, group.hyper
+        hyper = group.hyper
     return groups
 
 
-def _fit_group(start: Hyperparameters, inputs: Array, scores: Array, belief: Belief) -> Group:
+def _fit_group(
+    start: Hyperparameters, inputs: Array, scores: Array, belief: Belief
+) -> ComponentGroup:
     optimum = _search(start, inputs, scores, belief, TOLERANCE)
     if len(inputs) > SEARCH_RUNS:
         optimum = maximise(optimum.hyper, inputs, scores, belief, steps=0)
-    return Group(optimum.hyper, scores, *optimum.leave_one_out())
+    return ComponentGroup(optimum.hyper, scores, *optimum.leave_one_out())
 
 
 def _search(
@@ -89,27 +97,29 @@ def _search_rows(inputs: Array) -> Array | slice:
     return evenly(np.lexsort(inputs.T), SEARCH_RUNS)
 
 
-def _shared_fit(inputs: Array, scores: Array, form: Form) -> tuple[Hyperparameters, Belief]:
+def _shared_fit(inputs: Array, scores: Array, settings: Settings) -> tuple[Hyperparameters, Belief]:
     """Fit the leading components together. Return that fit, and priors that centre on it.
 
     A first pass with fixed warps and no tilt finds the inputs that matter, and only those may then
     tilt: with few runs, a tilt in every input would fit chance.
     """
-    d, kernel = inputs.shape[1], form.kernel or "matern52"
+    d, kernel = inputs.shape[1], settings.kernel or "matern52"
     start = Hyperparameters.stationary(kernel, np.full(d, 0.6 * np.sqrt(d) * _REACH[kernel]), 1e-3)
     start = replace(
-        start, trend=np.array([1, 0.05, 0.02]) * (np.arange(3) <= TRENDS.index(form.trend))
+        start, trend=np.array([1, 0.05, 0.02]) * (np.arange(3) <= TRENDS.index(settings.trend))
     )
     plain, evening = (
-        _belief(replace(form, warp=False), inputs, np.zeros(d), np.zeros(d)),
+        _belief(replace(settings, warp=False), inputs, np.zeros(d), np.zeros(d)),
         _evening_warps(inputs),
     )
-    starts = [start, *[replace(start, warp=evening)] * bool(form.warp and evening.any())]
+    starts = [start, *[replace(start, warp=evening)] * bool(settings.warp and evening.any())]
     passes = [_search(each, inputs, scores, plain, 4 * TOLERANCE) for each in starts]
     start = max(passes, key=lambda optimum: optimum.value).hyper
-    belief = _belief(form, inputs, start.warp, 1 / start.ranges / np.linalg.norm(1 / start.ranges))
+    belief = _belief(
+        settings, inputs, start.warp, 1 / start.ranges / np.linalg.norm(1 / start.ranges)
+    )
     best = _search(start, inputs, scores, belief, 2 * TOLERANCE)
-    for kernel in () if form.kernel else ("gaussian", "matern32"):
+    for kernel in () if settings.kernel else ("gaussian", "matern32"):
         other = replace(best.hyper, kernel=kernel, ranges=best.hyper.ranges * _REACH[kernel])
         if (rival := _search(other, inputs, scores, belief, 2 * TOLERANCE)).value > best.value:
             best = rival
@@ -132,16 +142,16 @@ def _evening_warps(inputs: Array) -> Array:
     return np.asarray(best * ((np.abs(best) > 4) & np.diff(deciles, axis=0).all(0)))
 
 
-def _belief(form: Form, inputs: Array, warp: Array, relevance: Array) -> Belief:
+def _belief(settings: Settings, inputs: Array, warp: Array, relevance: Array) -> Belief:
     """Priors that shrink towards long ranges, no warp, no tilt and a weak trend."""
     d = len(relevance)
     rows = [  # mean, sd, lower, upper
         (np.log(d) / 2, 2.5, -4, 6),  # log range
-        (0, 1.0 * form.warp, -30, 30),  # warp
-        (0, 0.5 * form.tilt, -5, 5),  # tilt
+        (0, 1.0 * settings.warp, -30, 30),  # warp
+        (0, 0.5 * settings.tilt, -5, 5),  # tilt
         (-5, 4, np.log(1e-9), 5),  # log nugget
-        (-3, 2 * (form.trend != "constant"), -12, 8),  # log variance of the linear trend
-        (-4, 2 * (form.trend == "quadratic"), -12, 8),  # and of the quadratic
+        (-3, 2 * (settings.trend != "constant"), -12, 8),  # log variance of the linear trend
+        (-4, 2 * (settings.trend == "quadratic"), -12, 8),  # and of the quadratic
     ]
     belief = Belief(*np.repeat(rows, [d, d, d, 1, 1, 1], axis=0).T)
     belief.mean[d : 2 * d] = warp

@@ -9,13 +9,19 @@ from scipy.linalg import solve_triangular
 from emulant import parallel
 from emulant.arrays import Array
 from emulant.covariance.simple import LowRank
-from emulant.emulation.basis.components import NEGLIGIBLE, TRENDS, Form, Group, fit_groups
+from emulant.emulation.basis.components import (
+    NEGLIGIBLE,
+    TRENDS,
+    ComponentGroup,
+    Settings,
+    fit_groups,
+)
 from emulant.emulation.basis.variances import calibrated, widening
 from emulant.emulation.blocks import BlockModel
+from emulant.emulation.decomposition.gaps import Filler
+from emulant.emulation.decomposition.principal import Decomposition, centre
+from emulant.emulation.decomposition.runs import side_by_side
 from emulant.emulation.space import Space
-from emulant.emulation.survey.gaps import Filler
-from emulant.emulation.survey.runs import side_by_side
-from emulant.emulation.survey.summary import Survey, centre
 
 MAX_COMPONENTS = 63
 MAX_REMAINDER = 100
@@ -30,12 +36,14 @@ class Fitted(NamedTuple):
     choices: dict[str, Any]
 
 
-def fit_basis(space: Space, inputs: Array, found: Survey, form: Form) -> Fitted:
+def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Settings) -> Fitted:
     count, cells = found.runs.shape
     most = min(max(15, LOADING_VALUES // cells), max(1, count // 2))
     unit = space.scale(inputs)
     with parallel.threads_for(count):
-        groups = fit_groups(unit, found.scores, found.variances, form, min(most, MAX_COMPONENTS))
+        groups = fit_groups(
+            unit, found.scores, found.variances, settings, min(most, MAX_COMPONENTS)
+        )
         blocks, root, held_out = calibrated(groups, unit, space.continuous)
     rank = len(root)
     shrinkage = _remainder_shares(found.variances, root, most if cells > most else cells)
@@ -82,7 +90,7 @@ def _project(
     return np.vstack([root @ patterns[:rank], factor, noise * new_run + hidden * varies])
 
 
-def _describe(space: Space, group: Group) -> dict[str, Any]:
+def _describe(space: Space, group: ComponentGroup) -> dict[str, Any]:
     hyper, names = group.hyper, np.array(space.unit_names)
     return {
         "kernel": hyper.kernel,

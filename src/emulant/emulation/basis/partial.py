@@ -6,15 +6,17 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.emulation.basis.fitting import Fitted
-from emulant.emulation.survey.gaps import Filler
-from emulant.emulation.survey.summary import Survey, filled, survey
+from emulant.emulation.decomposition.gaps import Filler
+from emulant.emulation.decomposition.principal import Decomposition, decompose, filled
 
 WHOLE = 0.98  # The share of the usual cells at which a run counts as whole.
 MIN_WHOLE_RUNS, PATTERNS = 10, 32
 
 
-def completed(found: Survey, design: Array, fit: Callable[[Survey], Fitted]) -> Survey:
-    """Survey again with better gap values, if most runs are whole and some are not.
+def completed(
+    found: Decomposition, design: Array, fit: Callable[[Decomposition], Fitted]
+) -> Decomposition:
+    """Decompose again with better gap values, if most runs are whole and some are not.
 
     Shared patterns alone fill a long gap less well than an emulator predicts it, and the error
     would then pass for noise in every run. So each partial run is predicted from its parameters,
@@ -23,7 +25,7 @@ def completed(found: Survey, design: Array, fit: Callable[[Survey], Fitted]) -> 
     whole = found.present >= WHOLE
     if whole.all() or whole.sum() < max(len(whole) / 2, MIN_WHOLE_RUNS) or not found.filler:
         return found
-    model = fit(filled(survey(found.runs.keep(whole), found.weights))).model
+    model = fit(filled(decompose(found.runs.keep(whole), found.weights))).model
     cells = found.sample() & model.diagonals.any(0)
     if not model.blocks or not cells.any():
         return found
@@ -37,4 +39,4 @@ def completed(found: Survey, design: Array, fit: Callable[[Survey], Fitted]) -> 
         precision = scaled @ loadings[:, seen].T + np.diag(1 / variances[run])
         guess += np.linalg.solve(precision, scaled @ (values[run] - guess)[seen]) @ loadings
         values[run, ~seen] = guess[~seen]
-    return survey(found.runs, found.weights, Filler.of(values, PATTERNS))
+    return decompose(found.runs, found.weights, Filler.of(values, PATTERNS))

@@ -9,8 +9,8 @@ from emulant.arrays import Array
 from emulant.emulation.basis.fitting import Fitted
 from emulant.emulation.basis.partial import completed
 from emulant.emulation.blocks import expand
+from emulant.emulation.decomposition.principal import Decomposition, decompose, filled
 from emulant.emulation.scores import crps
-from emulant.emulation.survey.summary import Survey, filled, survey
 from emulant.emulation.transforms import Transform
 
 MIN_GAIN = 0.15  # Log likelihood per value, before a transform is worth a second fit.
@@ -19,16 +19,16 @@ MARGINS = (1e-4, 1e-3, 1e-2, 0.1, 0.3)
 
 
 def better_transformed(
-    found: Survey, plain: Fitted, design: Array, fit: Callable[[Survey], Fitted]
-) -> tuple[Survey, Fitted]:
-    """Try log(y - floor), and return the survey and fit that predict held-out runs better.
+    found: Decomposition, plain: Fitted, design: Array, fit: Callable[[Decomposition], Fitted]
+) -> tuple[Decomposition, Fitted]:
+    """Try log(y - floor), and return the decomposition and fit that predict held-out runs better.
 
     The floor comes from the runs, so the choice does not depend on the output's offset.
     """
     transform = _floor(found.probe, found.lowest) if found.probe.size else None
     if transform is None:
         return found, plain
-    logged = filled(survey(replace(found.runs, transform=transform), found.weights))
+    logged = filled(decompose(replace(found.runs, transform=transform), found.weights))
     logged = completed(logged, design, fit)
     rival, cells = fit(logged), found.sample(300)
     values = found.runs.columns(cells)

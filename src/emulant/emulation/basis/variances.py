@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from emulant.arrays import Array
-from emulant.emulation.basis.components import Group
+from emulant.emulation.basis.components import ComponentGroup
 from emulant.emulation.blocks import Block
 from emulant.gp.levels import Levels, gridded, midway_errors
 from emulant.gp.process import GaussianProcess
@@ -18,7 +18,7 @@ def widening(runs: int) -> float:
 
 
 def calibrated(
-    groups: list[Group], unit: Array, continuous: Array
+    groups: list[ComponentGroup], unit: Array, continuous: Array
 ) -> tuple[tuple[Block, ...], Array, tuple[Array, Array]]:
     """Return the blocks, a triangular matrix R, and the held-out components and variances.
 

@@ -7,24 +7,24 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.emulation.basis.components import Form
+from emulant.emulation.basis.components import Settings
 from emulant.emulation.basis.fitting import Fitted, fit_basis
+from emulant.emulation.decomposition.principal import Decomposition, decompose
+from emulant.emulation.decomposition.runs import Runs
 from emulant.emulation.space import Space
-from emulant.emulation.survey.runs import Runs
-from emulant.emulation.survey.summary import Survey, survey
 
 WAVELET = "sym4"
 
 
 def fit_wavelets(
-    space: Space, inputs: Array, found: Survey, form: Form, shape: tuple[int, ...]
+    space: Space, inputs: Array, found: Decomposition, settings: Settings, shape: tuple[int, ...]
 ) -> Fitted:
     """Fit the components of the runs' significant wavelets. The others join the remainder."""
     centred = found.centred()
     smooth, kept = denoise(centred, shape)
     smooth *= found.variance > 0
     runs = Runs(found.runs.name, xr.Variable(("run", "cell"), smooth), np.ones(len(smooth), bool))
-    model, held_out, choices = fit_basis(space, inputs, survey(runs, found.weights), form)
+    model, held_out, choices = fit_basis(space, inputs, decompose(runs, found.weights), settings)
     noise = model.remainder.noise + (centred - smooth).var(0, ddof=1)
     model = replace(model, mean=found.mean, remainder=replace(model.remainder, noise=noise))
     return Fitted(model, held_out, choices | {"wavelets": f"{kept} of type {WAVELET}"})

@@ -10,14 +10,14 @@ from emulant.emulation.emulator import Output
 from emulant.emulation.space import Space
 
 
-def fit_doubts(
+def fit_warnings(
     space: Space,
     design: Array,
     ids: Array,
     outputs: dict[str, Output],
     faults: dict[str, dict[str, Array]],
 ) -> Iterator[str]:
-    """Yield each doubt once, with all the outputs that it concerns."""
+    """Yield each warning once, with all the outputs that it concerns."""
     failed, few = defaultdict(list), defaultdict(list)
     needed = max(10, 2 * len(space.unit_names))
     for name, output in outputs.items():

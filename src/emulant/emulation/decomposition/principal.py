@@ -9,9 +9,9 @@ import numpy as np
 from scipy.linalg import eigh
 
 from emulant.arrays import Array, evenly
-from emulant.emulation.survey.gaps import Filler
-from emulant.emulation.survey.repeats import repeats
-from emulant.emulation.survey.runs import SLAB, Runs
+from emulant.emulation.decomposition.gaps import Filler
+from emulant.emulation.decomposition.repeats import repeats
+from emulant.emulation.decomposition.runs import SLAB, Runs
 from emulant.errors import InputError
 
 MIN_RUNS = 3
@@ -20,7 +20,7 @@ BLOW_UP = 100  # How many times further out than all the rest a run lies before 
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class Decomposition:
     """What a pass over `runs` found.
 
     `scores` (runs, components) are the principal components with unit variance, and `variances`
@@ -65,12 +65,12 @@ class Survey:
 
 def screen(
     runs: Runs, design: Array, weights: Array, keep_extremes: bool
-) -> tuple[Survey, dict[str, Array]]:
-    """Survey the runs that can be used, and return the indices of failed ones by their fault."""
-    found, faults = survey(runs, weights), {}
+) -> tuple[Decomposition, dict[str, Array]]:
+    """Decompose the runs that can be used, and return the indices of failed ones by their fault."""
+    found, faults = decompose(runs, weights), {}
 
-    def without(rows: Array) -> Survey:
-        return survey(found.runs.keep(~rows), weights)
+    def without(rows: Array) -> Decomposition:
+        return decompose(found.runs.keep(~rows), weights)
 
     if (sparse := found.present < 0.5).any():
         index, empty = np.flatnonzero(found.runs.used), found.present == 0
@@ -89,14 +89,14 @@ def screen(
     return filled(found), {fault: ids for fault, ids in faults.items() if len(ids)}
 
 
-def filled(found: Survey) -> Survey:
-    """Survey again with the gaps filled, if there are any."""
+def filled(found: Decomposition) -> Decomposition:
+    """Decompose again with the gaps filled, if there are any."""
     if not found.gappy.any() or not found.variance.any():
         return found
-    return survey(found.runs, found.weights, Filler.learn(found.runs.columns(found.sample())))
+    return decompose(found.runs, found.weights, Filler.learn(found.runs.columns(found.sample())))
 
 
-def survey(runs: Runs, weights: Array, filler: Filler | None = None) -> Survey:
+def decompose(runs: Runs, weights: Array, filler: Filler | None = None) -> Decomposition:
     count, cells = runs.shape
     if count < MIN_RUNS:
         raise InputError(f"{runs.name} has {count} usable runs, but needs at least {MIN_RUNS}.")
@@ -115,7 +115,7 @@ def survey(runs: Runs, weights: Array, filler: Filler | None = None) -> Survey:
     scores, shares = vectors[:, real] * np.sqrt(count), variances[real] / variances[real].sum()
     present = tally.present / tally.present.max()
     probe = tally.probe[:, _spread(tally.probe.var(0), PROBE_CELLS)]
-    return Survey(
+    return Decomposition(
         runs, weights, filler, scores, shares, mean, variance, seen, present, tally.lowest, probe
     )
 
@@ -182,7 +182,7 @@ def _combine(tallies: Iterator[_Tally]) -> _Tally:
     return _Tally(matrix, np.hstack(by_cell), *totals, np.hstack(probe))
 
 
-def _extremes(found: Survey) -> Array:
+def _extremes(found: Decomposition) -> Array:
     """Mark the few runs, if any, that a wide gap separates from all the others.
 
     Three or more of moderate and similar size have crossed a threshold rather than blown up.
