@@ -34,7 +34,7 @@ def dense(hyper, left, right, nugget=False):
         s = np.sqrt(2 * nu) * r + 1e-30
         k = 2 ** (1 - nu) / gamma(nu) * s**nu * kv(nu, s)
     else:
-        k = np.exp(-(r**2) / 2)
+        k = KERNELS[hyper.kernel].value(r**2)
     if nugget:
         k = k + hyper.nugget * np.eye(len(g))
     constant, linear, square = hyper.trend

@@ -1,1 +1,3 @@
 """Gaussian processes on plain arrays: kernels, the marginal likelihood and prediction."""
+
+STORED: tuple[type, ...] = ()

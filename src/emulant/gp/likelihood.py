@@ -7,8 +7,9 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from emulant.arrays import Array
+from emulant.gp.distances import squared_distances
 from emulant.gp.hyperparameters import Hyperparameters
-from emulant.gp.kernels import KERNELS, squared_distances
+from emulant.gp.kernels import KERNELS
 
 # Beyond this the linear step overstates what leaving a run out would change.
 MAX_LEVERAGE = 0.6

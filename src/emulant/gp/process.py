@@ -1,6 +1,5 @@
 """A Gaussian process conditioned on runs: its predictions and their derivatives."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,12 +7,13 @@ import numpy as np
 from scipy.linalg import blas, cho_solve, lapack
 
 from emulant.arrays import Array
+from emulant.gp.base import Process
+from emulant.gp.base import Pullback as Pullback
+from emulant.gp.distances import lift_left, lift_right
+from emulant.gp.grids import GridVariance
 from emulant.gp.hyperparameters import Features, Hyperparameters
-from emulant.gp.kernels import KERNELS, lift_left, lift_right
-from emulant.gp.levels import Levels
+from emulant.gp.kernels import KERNELS
 from emulant.gp.likelihood import factorise
-
-Pullback = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class GaussianProcess:
     inputs: Array
     outputs: Array
     scale: float = 1.0
-    levels: tuple[Levels, ...] = ()
+    levels: tuple[GridVariance, ...] = ()
 
     def mean(self, inputs: Array) -> Array:
         """Return the predictive mean at inputs of shape (n, d), with shape (n, k)."""
@@ -92,6 +92,11 @@ class GaussianProcess:
             return d_inputs
 
         return mean, sum((sd**2 for sd, _ in profiles.values()), variance), pullback
+
+    def approximation(self) -> Process:
+        from emulant.gp.sketch import Sketch
+
+        return Sketch(self)
 
     def _cross(self, features: Features) -> Array:
         """Return the covariance with the runs, divided by both amplitudes."""

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from emulant.arrays import Array, evenly
+from emulant.gp.grids import gridded
 from emulant.gp.hyperparameters import Hyperparameters
-from emulant.gp.levels import gridded
+from emulant.gp.kernels import KERNELS
 from emulant.gp.search import Belief, Optimum, maximise
 
 MIN_SKILL = 0.02  # The fall in held-out absolute error that makes a group worth predicting.
@@ -16,9 +17,6 @@ TOLERANCE = 0.5  # Log posterior per component.
 SEARCH_RUNS = 1000  # The search sees at most this many runs. Predictions use all.
 
 TRENDS = ("constant", "linear", "quadratic")
-
-# Ranges at which the kernels look alike, relative to Matérn 5/2.
-_REACH = {"exponential": 6.0, "matern32": 1.8, "matern52": 1.0, "matern72": 0.8, "gaussian": 0.6}
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,7 @@ class Settings:
     trend: str = "linear"
     tilt: bool = True
     components: int | None = None
+    quick: bool = False
 
 
 class ComponentGroup(NamedTuple):
@@ -104,7 +103,9 @@ def _shared_fit(inputs: Array, scores: Array, settings: Settings) -> tuple[Hyper
     tilt: with few runs, a tilt in every input would fit chance.
     """
     d, kernel = inputs.shape[1], settings.kernel or "matern52"
-    start = Hyperparameters.stationary(kernel, np.full(d, 0.6 * np.sqrt(d) * _REACH[kernel]), 1e-3)
+    start = Hyperparameters.stationary(
+        kernel, np.full(d, 0.6 * np.sqrt(d) * KERNELS[kernel].relative_range), 1e-3
+    )
     start = replace(
         start, trend=np.array([1, 0.05, 0.02]) * (np.arange(3) <= TRENDS.index(settings.trend))
     )
@@ -120,7 +121,9 @@ def _shared_fit(inputs: Array, scores: Array, settings: Settings) -> tuple[Hyper
     )
     best = _search(start, inputs, scores, belief, 2 * TOLERANCE)
     for kernel in () if settings.kernel else ("gaussian", "matern32"):
-        other = replace(best.hyper, kernel=kernel, ranges=best.hyper.ranges * _REACH[kernel])
+        other = replace(
+            best.hyper, kernel=kernel, ranges=best.hyper.ranges * KERNELS[kernel].relative_range
+        )
         if (rival := _search(other, inputs, scores, belief, 2 * TOLERANCE)).value > best.value:
             best = rival
             break

@@ -8,7 +8,7 @@ from scipy.special import ndtri, stdtrit
 from emulant.arrays import Array
 from emulant.emulation.basis.components import ComponentGroup
 from emulant.emulation.blocks import Block
-from emulant.gp.levels import Levels, gridded, midway_errors
+from emulant.gp.grids import GridVariance, gridded, midway_errors
 from emulant.gp.process import GaussianProcess
 
 
@@ -50,7 +50,7 @@ def calibrated(
             peaks = np.maximum(peaks, widths * np.mean(peaks / widths)) - known.reshape(
                 len(points), -1
             ).mean(1)
-            levels += [Levels(*grid, peaks.clip(0))] if peaks.max() > 0 else []
+            levels += [GridVariance(*grid, peaks.clip(0))] if peaks.max() > 0 else []
         blocks.append(Block(replace(process, scale=float(scale), levels=tuple(levels))))
         variances.append(scale * group.variances)
     scores = np.hstack([group.scores for group in groups])
