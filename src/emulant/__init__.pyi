@@ -13,10 +13,10 @@ from .calibration.alternatives import compare_priors as compare_priors
 from .calibration.alternatives import compare_streams as compare_streams
 from .calibration.alternatives import interpolate_posterior as interpolate_posterior
 from .calibration.projections import project as project
-from .data.chains import diagnose as diagnose
-from .data.chains import sample as sample
-from .data.chains import sample_posterior as sample_posterior
-from .data.chains import summary as summary
+from .draws import diagnose as diagnose
+from .draws import sample as sample
+from .draws import sample_posterior as sample_posterior
+from .draws import summary as summary
 from .data.ensemble import open_ensemble as open_ensemble
 from .data.observations import read_observations as read_observations
 from .data.operators import AnnualMean as AnnualMean

@@ -108,7 +108,7 @@ def test_the_report_has_remedies_and_provenance(study, report):
 
 
 def test_the_verdict_follows_the_checks(study, tmp_path, monkeypatch):
-    monkeypatch.setattr("emulant.report.page._images", lambda plot: [])
+    monkeypatch.setattr("emulant.report.html._images", lambda plot: [])
 
     def verdict(*results):
         em.write_report(tmp_path / "report.html", results)
@@ -144,7 +144,7 @@ def test_text_gives_the_interval_and_survives_a_file(study, tmp_path):
 
 def test_only_outputs_of_several_cells_get_maps(study):
     one_shot = study.indices.isel(shot=[0])
-    assert em.describe(one_shot).plots[1][2] == ["warming", "rain"]
+    assert em.describe(one_shot).plots[1].arguments[1] == ["warming", "rain"]
 
 
 def test_a_notebook_gets_a_fragment_with_plots(study):

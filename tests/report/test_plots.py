@@ -192,3 +192,28 @@ def test_pyplot_is_never_imported_and_text_needs_no_matplotlib():
         "assert 'matplotlib.pyplot' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_parameter_on_a_log_scale_gets_log_axes():
+    rng = np.random.default_rng(0)
+    draws = {"posterior": rng.normal(-3, 0.5, (4, 4000)), "prior": np.linspace(-7, 0, 256)[None]}
+    groups = {
+        group: xr.Dataset(
+            {"k": (("chain", "draw"), 10**v, {"scale": "log"}), "b": (("chain", "draw"), v)}
+        )
+        for group, v in draws.items()
+    }
+    result = xr.DataTree.from_dict(groups)
+    posterior, prior = em.plot.marginals(result).axes[0].lines
+    per_decade = norm.pdf(np.log10(posterior.get_xdata()), -3, 0.5)
+    assert_allclose(posterior.get_ydata(), per_decade, atol=0.05)
+    assert_allclose(prior.get_ydata(), 1 / 7)
+    corner = em.plot.corner(result)
+    assert [axes.get_xscale() for axes in corner.axes] == ["log", "log", "linear"]
+    assert em.plot.traces(result).axes[0].get_yscale() == "log"
+    assert_legible(corner)
+
+
+def test_a_stream_of_one_value_has_no_panel_of_residuals(study):
+    titles = [axes.get_title("left") for axes in em.plot.residuals(study.posterior).axes]
+    assert "speed" in titles and "total" not in titles

@@ -1,34 +1,35 @@
 """One HTML file that holds a whole study, and loads nothing."""
 
-import base64
 import hashlib
-import io
 import platform
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 from emulant.data.storage import FilePath, existing, replacing
 from emulant.errors import InputError
-from emulant.report.sections import Plot, describe, number
+from emulant.report.headline import headline
+from emulant.report.html import render
+from emulant.report.results import Result, Truth
+from emulant.report.sections import describe
+from emulant.report.sections.section import Section
 
+Results: TypeAlias = Mapping[str, Result | None] | Sequence[Result | None]
 PACKAGES = ("emulant", "numpy", "scipy", "xarray", "matplotlib")
 
 
 def write_report(
     path: FilePath,
-    results: Mapping[str, Any] | Sequence[Any],
+    results: Results,
     *,
     title: str = "Report of a study",
     description: str = "",
-    truth: Mapping[str, Any] | None = None,
-    seeds: Mapping[str, Any] | None = None,
+    truth: Truth = None,
+    seeds: Mapping[str, int | None] | None = None,
     inputs: Mapping[str, FilePath] | None = None,
 ) -> None:
     """Write a report that leads with the answer and whether to trust it.
@@ -40,55 +41,89 @@ def write_report(
     results : list, or dict by heading
         Anything that `describe` takes; None is skipped. The first posterior is the answer, and
         the rest follow in this order.
+    title, description : str
+        The heading of the page, and a paragraph under it.
     truth : dict, optional
         The true parameters of a synthetic test.
     seeds : dict, optional
         The seeds that were used, by step.
     inputs : dict, optional
         The path of each input file, or its SHA-256 hash, by the name to show.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"depth": (10, 50)}, 20, rng=0)
+    >>> em.write_report("design.html", [runs], title="The planned runs")
     """
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is a web page, which {path} is not. End its name in .html.")
-    if isinstance(results, dict):
-        given = list(results.items())
-    else:
-        given = [("", r) for r in (results if isinstance(results, list | tuple) else [results])]
-    described = [(k, describe(result, truth=truth)) for k, result in given if result is not None]
-    sections = [replace(section, title=k or section.title) for k, section in described]
-    if not sections:
-        raise InputError("The report has no results. Give at least one.")
-    sections.sort(key=lambda section: section.kind != "posterior")
-    first, rest = sections[0], sections[1:]
-    judged = [first, *(s for s in rest if s.kind != "posterior")]  # Others' doubts still show.
-    doubts: dict[str, str] = {}
-    for section in sections:
-        doubts |= {text: section.title for text in section.warnings if text not in doubts}
-    ordered = sorted(sections, key=lambda s: {"posterior": 1, "projection": 2}.get(s.kind, 0))
-    context: dict[str, Any] = {
-        "methods": " ".join(dict.fromkeys(section.methods for section in ordered)),
-        "checks": [check for section in judged for check in section.checks],
-        "warnings": doubts,
-        "validated": any(section.kind == "validation" for section in sections),
-        "versions": {"Python": platform.python_version()} | {k: version(k) for k in PACKAGES},
-        "hashes": {name: _hash(source, path) for name, source in (inputs or {}).items()},
-        "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-    }
-    if first.kind == "posterior":
-        context["answer"] = replace(first, title="", tables=first.tables[:1], plots=first.plots[:1])
+    sections = _sections(results, truth)
+    first, *others = sections
+
+    # Other posteriors are side studies: their warnings show, but their checks do not count.
+    judged = [first, *(section for section in others if section.kind != "posterior")]
+    checks = [check for section in judged for check in section.checks]
+    warnings = _warnings(sections)
+    validated = any(section.kind == "validation" for section in sections)
+
+    answer = None
+    if first.kind == "posterior":  # Its first table and plot lead the page.
+        answer = replace(first, title="", tables=first.tables[:1], plots=first.plots[:1], text=())
         sections[0] = replace(first, tables=first.tables[1:], plots=first.plots[1:])
-    page = render(title=title, description=description, sections=sections, seeds=seeds, **context)
+
+    page = render(
+        title=title,
+        description=description,
+        headline=headline(checks, len(warnings), validated),
+        answer=answer,
+        checks=checks,
+        warnings=warnings,
+        validated=validated,
+        sections=sections,
+        methods=_methods(sections),
+        seeds=seeds,
+        versions={"Python": platform.python_version()} | {k: version(k) for k in PACKAGES},
+        hashes={name: _hash(source, path) for name, source in (inputs or {}).items()},
+        written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+    )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 
 
-def render(**context: Any) -> str:
-    """Fill in the page. With no `sections`, it is a fragment for a notebook."""
-    import jinja2
+def _sections(results: Results, truth: Truth) -> list[Section]:
+    """Return a section for each result, with the posteriors first."""
+    if isinstance(results, dict):
+        headed = list(results.items())
+    elif isinstance(results, list | tuple):
+        headed = [("", result) for result in results]
+    else:
+        headed = [("", results)]
 
-    loader = jinja2.PackageLoader("emulant.report", "")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    environment.filters |= {"number": number, "images": _images, "remedied": _remedied}
-    return environment.get_template("page.html").render(context)
+    sections = []
+    for heading, result in headed:
+        if result is not None:
+            section = describe(result, truth=truth)
+            sections.append(replace(section, title=heading or section.title))
+    if not sections:
+        raise InputError("The report has no results. Give at least one.")
+    return sorted(sections, key=lambda section: section.kind != "posterior")
+
+
+def _warnings(sections: list[Section]) -> dict[str, str]:
+    """Return each distinct warning, with the title of the first section that has it."""
+    titles: dict[str, str] = {}
+    for section in sections:
+        for text in section.warnings:
+            titles.setdefault(text, section.title)
+    return titles
+
+
+def _methods(sections: list[Section]) -> str:
+    """Join the sections' methods in the order of the work, each once."""
+    stage = {"posterior": 1, "projection": 2}
+    ordered = sorted(sections, key=lambda section: stage.get(section.kind, 0))
+    return " ".join(dict.fromkeys(section.methods for section in ordered))
 
 
 def file_hash(path: Path) -> str:
@@ -104,29 +139,3 @@ def _hash(source: FilePath, report: FilePath) -> str:
     if found == Path(report).expanduser().resolve():
         raise InputError(f"The report would replace the input {source}. Choose another path.")
     return file_hash(found)
-
-
-def _remedied(warning: str) -> tuple[str, str]:
-    """Split a warning before its last sentence, which is the remedy."""
-    found = re.fullmatch(r"(.*\.) ([A-Z].*)", warning)
-    return (found[1], found[2]) if found else (warning, "")
-
-
-def _images(plot: Plot) -> list[tuple[str, float, str]]:
-    """Draw a plot as one SVG for each tile, so that a phone can stack them.
-
-    Each comes with its kind, "legend" or "panel", and its width in inches.
-    """
-    import matplotlib.style
-
-    images, style = [], ["default", {"svg.fonttype": "none"}]
-    with matplotlib.style.context(style), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph")  # The browser draws the letters.
-        sheet = getattr(import_module("emulant.report.plot"), plot[0])(*plot[1:])
-        for shown, box in sheet.tiles or [(None, sheet.bbox_inches.frozen())]:
-            for artist, _ in sheet.tiles:
-                artist.set_visible(artist is shown)
-            sheet.savefig(svg := io.BytesIO(), format="svg", bbox_inches=box, dpi=200)
-            kind = "legend" if shown in sheet.legends else "panel"
-            images.append((kind, box.width, base64.b64encode(svg.getvalue()).decode()))
-    return images

@@ -2,51 +2,68 @@
 
 from collections.abc import Mapping
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from emulant.arrays import evenly
 from emulant.data.ensemble import parameter_names
 from emulant.data.geometry import is_numeric, positions
+from emulant.emulation.emulator import Emulator
+from emulant.emulation.space import Parameter
 from emulant.errors import InputError
-from emulant.report.plot.fields import band, largest, line
-from emulant.report.plot.sheet import GREY, RED, Sheet, agreement, along, normality, points
-from emulant.report.reading import Names, chosen, is_emulator, label, require
+from emulant.report.plot.grid import PanelGrid
+from emulant.report.plot.marks import agreement, normal_quantiles, points, reference_line
+from emulant.report.plot.series import band, line
+from emulant.report.plot.style import RED
+from emulant.report.plot.ticks import along
+from emulant.report.plot.views import largest
+from emulant.report.results import Names, chosen, label, require
+
+MOST_IN_EVERY_PAIR = 4  # Parameters, which make six panels.
+SLICE_POINTS = 30  # Enough for a smooth curve.
+SPREAD_RUNS = 30  # Enough to find the cell that varies most.
 
 
-def design(runs: Any, parameters: Names = None) -> Figure:
+def design(runs: xr.Dataset | Emulator, parameters: Names = None) -> Figure:
     """Plot the runs of a design, an ensemble or an emulator. An emulator's failed runs are marked.
 
     Up to four `parameters` are drawn in every pair. More are drawn two at a time, each once.
     """
-    failed: Any = False
-    if is_emulator(runs):
+    if isinstance(runs, Emulator):
         failed = np.any([output.failed for output in runs.outputs.values()], axis=0)
         runs = xr.Dataset(coords=runs.space.coordinates(runs.design))
-    require(runs, "design, open_ensemble or fit", "run")
-    sheet, names = Sheet(), chosen("parameter", parameters, parameter_names(runs))
-    failed, pairs = np.full(runs.sizes["run"], failed), list(combinations(names, 2))
-    if len(names) > 4:
-        pairs = list(zip(names[::2], [*names[1::2], names[0]], strict=False))
-    for x, y in pairs or [(names[0], "run")]:
-        axes = sheet.panel(label(runs[x]), label(runs[y]))
-        places = np.array([along(axes.xaxis, runs[x]), along(axes.yaxis, runs[y])])
-        marks = points(axes, *places[:, ~failed])
+    else:
+        require(runs, "design, open_ensemble or fit", "run")
+        failed = np.zeros(runs.sizes["run"], bool)
+
+    grid = PanelGrid()
+    for x, y in _pairs(chosen("parameter", parameters, parameter_names(runs))):
+        axes = grid.panel(label(runs[x]), label(runs[y]))
+        across, up = along(axes.xaxis, runs[x]), along(axes.yaxis, runs[y])
+        marks = points(axes, across[~failed], up[~failed])
         if failed.any():
-            across, up = places[:, failed]
-            sheet.key |= {"run": marks, "failed": points(axes, across, up, RED, "x")}
-    return sheet.finish()
+            grid.key["run"] = marks
+            grid.key["failed"] = points(axes, across[failed], up[failed], RED, "x")
+    return grid.finish()
+
+
+def _pairs(names: list[str]) -> list[tuple[str, str]]:
+    if len(names) == 1:
+        return [(names[0], "run")]
+    if len(names) <= MOST_IN_EVERY_PAIR:
+        return list(combinations(names, 2))
+    return list(zip(names[::2], [*names[1::2], names[0]], strict=False))
 
 
 def slices(
-    emulator: Any,
+    emulator: Emulator,
     output: str | None = None,
     parameters: Names = None,
     *,
-    at: Mapping[str, Any] | None = None,
-    cell: Mapping[str, Any] | None = None,
+    at: Mapping[str, float | str] | None = None,
+    cell: Mapping[str, float | str] | None = None,
 ) -> Figure:
     """Plot an output against each parameter in turn, with the 95% interval of a new run.
 
@@ -60,49 +77,65 @@ def slices(
         The position along the output's axes, such as `{"time": 2000}`. The nearest is taken.
         By default it is where the output varies most.
     """
-    if not is_emulator(emulator):
+    if not isinstance(emulator, Emulator):
         raise InputError(f"This is a {type(emulator).__name__}. Give an emulator from fit or load.")
-    sheet, space, name = Sheet(), emulator.space, chosen("output", output, emulator.outputs)[0]
-    middle = space.coordinates(np.sort(emulator.design, axis=0)[[len(emulator.design) // 2]])
-    at = {key: value.item() for key, value in middle.items()} | dict(at or {})
-    some = emulator.predict(space.coordinates(emulator.design[:: 1 + len(emulator.design) // 30]))
-    title, index = next(largest(_within(some[name].var("run"), cell or {})))
+    space = emulator.space
+    output = chosen("output", output, emulator.outputs)[0]
+
+    medians = np.sort(emulator.design, axis=0)[[len(emulator.design) // 2]]
+    middle = {name: value.item() for name, value in space.coordinates(medians).items()}
+    others = middle | dict(at or {})
+
+    some_runs = emulator.predict(space.coordinates(evenly(emulator.design, SPREAD_RUNS)))
+    title, index = next(largest(_nearest(some_runs[output].var("run"), cell or {})))
+
+    grid = PanelGrid()
     varying = [parameter.name for parameter in space.parameters if parameter.varies]
-    for p in (space[key] for key in chosen("parameter", parameters, space.names, varying)):
-        grid = list(p.levels) or np.linspace(p.smallest, p.largest, 30)
-        ends = emulator.quantiles(at | {p.name: grid})[name].isel(index, drop=True)
-        x = {p.name: (p.name, list(map(str, p.levels)) or grid, p.attrs)}
-        lower, median, upper = (xr.DataArray(end.data, x, [p.name]) for end in ends)
-        axes = sheet.panel(y=label(ends), title=title)
-        sheet.key |= {"95% interval": band(axes, lower, upper), "median": line(axes, median)}
-    return sheet.same_heights().finish()
+    for name in chosen("parameter", parameters, space.names, varying):
+        values = _across(space[name])
+        ends = emulator.quantiles(others | {name: values.data})[output].isel(index, drop=True)
+        axis = values.astype(str) if space[name].levels else values
+        lower, median, upper = (xr.DataArray(end.data, {name: axis}) for end in ends)
+        axes = grid.panel(y=label(ends), title=title)
+        grid.key["95% interval"] = band(axes, lower, upper)
+        grid.key["median"] = line(axes, median)
+    return grid.same_heights().finish()
 
 
-def _within(field: xr.DataArray, cell: Mapping[str, Any]) -> xr.DataArray:
+def _across(parameter: Parameter) -> xr.Variable:
+    """Return a parameter's levels, or even steps over its runs on its own scale."""
+    spaced = np.geomspace if parameter.attrs.get("scale") == "log" else np.linspace
+    values = list(parameter.levels) or spaced(parameter.smallest, parameter.largest, SLICE_POINTS)
+    return xr.Variable(parameter.name, values, parameter.attrs)
+
+
+def _nearest(field: xr.DataArray, cell: Mapping[str, float | str]) -> xr.DataArray:
     """Blank all of a field but the places nearest to `cell`."""
     for dim, wanted in cell.items():
         axis = field[chosen("axis", dim, field.dims)[0]]
         if is_numeric(axis):
-            field = field.where(axis == axis[abs(positions(axis) - wanted).argmin()])
+            field = field.where(axis == axis[abs(positions(axis) - float(wanted)).argmin()])
         else:
-            field = field.where(axis.astype(str) == chosen(dim, wanted, axis.to_numpy())[0])
+            field = field.where(axis.astype(str) == chosen(dim, str(wanted), axis.to_numpy())[0])
     return field
 
 
 def validation(scores: xr.Dataset, outputs: Names = None) -> Figure:
     """Plot held-out runs against their predictions, their errors, and coverage along each axis."""
     require(scores, "validate", "crps")
-    sheet = Sheet()
+    grid = PanelGrid()
     for name in chosen("output", outputs, scores["output"].to_numpy()):
         actual = scores[f"{name}_actual"]
-        axes = sheet.panel(label(actual, "held-out run"), label(actual, "emulator"), name)
+        axes = grid.panel(label(actual, "held-out run"), label(actual, "emulator"), name)
         agreement(axes, actual, scores[f"{name}_predicted"])
-        errors = scores[f"{name}_standardised_error"]
-        normality(sheet.panel(y="standardised error", title=name), errors)
+
+        axes = grid.panel(y="standardised error", title=name)
+        normal_quantiles(axes, scores[f"{name}_standardised_error"])
+
         for dim in scores.dims:
             if dim != "run" and (key := f"{name}_coverage_by_{dim}") in scores:
-                axes = sheet.panel(y="share in the 95% interval", title=name)
+                axes = grid.panel(y="share in the 95% interval", title=name)
                 line(axes, scores[key])
-                axes.axhline(0.95, color=GREY, lw=0.8, ls="--")
+                reference_line(axes, 0.95)
                 axes.set_ylim(min(0.7, axes.get_ylim()[0]), 1.01)
-    return sheet.finish()
+    return grid.finish()

@@ -1,34 +1,57 @@
 """Plots of the parameters' posterior."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from emulant.arrays import Array
 from emulant.errors import InputError, LimitError
-from emulant.report import reading
-from emulant.report.plot.sheet import BLUE, GREY, PALE, RED, Sheet, along, dots, look, points
-from emulant.report.reading import Names, Truth, chosen, codes, draws, label, levels, prior, require
+from emulant.report import results
+from emulant.report.plot.densities import Bins, density, pair_density, prior_density
+from emulant.report.plot.grid import PanelGrid
+from emulant.report.plot.marks import interval_rows, points, reference_line
+from emulant.report.plot.style import BLUE, GREY, PALE_BLUE, RED, look
+from emulant.report.plot.ticks import along
+from emulant.report.results import (
+    Names,
+    Posteriors,
+    Truth,
+    chosen,
+    draws,
+    label,
+    levels,
+    prior,
+    require,
+)
 
-BINS, MAX_CORNER = 80, 12
+USUAL_CORNER, LARGEST_CORNER = 6, 12  # Parameters: 21 panels fit a screen, and 78 a poster.
+TRACE_CHAINS, TRACE_DRAWS = 4, 300  # More would hide each other.
+SCATTERED_DRAWS = 600  # Shown for a pair in which one parameter is a category.
+PROFILE_DROP = 1.92  # Half the 95% point of chi-square with one degree of freedom.
 
 
-def marginals(result: Any, parameters: Names = None, truth: Truth = None) -> Figure:
+def marginals(result: Posteriors, parameters: Names = None, truth: Truth = None) -> Figure:
     """Plot each parameter's posterior over its prior, and any `truth`.
 
     A comparison, or a dict of results by label, is drawn with a curve for each case.
     """
-    sheet, cases = Sheet(), reading.cases_of(result)
-    found = {case: draws(each, parameters) for case, each in cases.items()}
-    for name, values in {k: v for each in found.values() for k, v in each.items()}.items():
-        axes = sheet.panel(label(values), title=values.attrs.get("long_name", ""))
-        own = {case: each[name] for case, each in found.items() if name in each}
-        _marginal(sheet, axes, own, [prior(cases[case], name) for case in own], truth)
-        axes.set_ylabel("probability" if levels(values) else "density")
-    return sheet.finish()
+    cases = results.cases_of(result)
+    by_parameter: dict[str, dict[str, xr.DataArray]] = {}
+    for case, posterior in cases.items():
+        for name, values in draws(posterior, parameters).items():
+            by_parameter.setdefault(name, {})[case] = values
+
+    grid = PanelGrid()
+    for name, by_case in by_parameter.items():
+        first = next(iter(by_case.values()))
+        priors = [prior(cases[case], name) for case in by_case]
+        bins = Bins.spanning(list(by_case.values()), priors)
+        height = "density per decade" if bins.logarithmic else "density"
+        height = "probability" if bins.categorical else height
+        axes = grid.panel(label(first), height, first.attrs.get("long_name", ""))
+        _marginal(grid, axes, by_case, priors, bins)
+        _mark_truth(grid, axes, first, truth)
+    return grid.finish()
 
 
 def corner(result: xr.DataTree, parameters: Names = None, truth: Truth = None) -> Figure:
@@ -36,35 +59,41 @@ def corner(result: xr.DataTree, parameters: Names = None, truth: Truth = None) -
 
     The default is the six parameters that narrowed most.
     """
-    sheet, found = Sheet(), draws(result, parameters or reading.leading(result, 6))
-    if len(found) > MAX_CORNER:
-        raise LimitError(f"{len(found)} parameters are more than {MAX_CORNER}. Name fewer.")
-    names, edges = list(found), {k: _edges([v], [prior(result, k)]) for k, v in found.items()}
-    for row, column in zip(*np.tril_indices(len(names)), strict=True):
-        x, y, last = names[column], names[row], row == len(names) - 1
-        axes = sheet.panel(label(found[x]) if last else "")
-        if x == y:
-            _marginal(sheet, axes, {"posterior": found[x]}, [prior(result, x)], truth)
-            axes.set_yticks([])
-        else:
-            axes.set_ylabel(label(found[y]) if column == 0 else "")
-            _pair(sheet, axes, [found[x], found[y]], [edges[x], edges[y]])
-            if truth and x in truth and y in truth:
-                true = (_position(found[key], truth[key]) for key in (x, y))
-                axes.plot(*true, "+", color="black", ms=9)
-        axes.tick_params(labelbottom=last, labelleft=column == 0)
-    return sheet.finish(triangle=len(names))
+    found = draws(result, parameters or results.most_narrowed(result, USUAL_CORNER))
+    if len(found) > LARGEST_CORNER:
+        raise LimitError(f"{len(found)} parameters are more than {LARGEST_CORNER}. Name fewer.")
+    names = list(found)
+    bins = {name: Bins.spanning([found[name]], [prior(result, name)]) for name in names}
+
+    grid = PanelGrid()
+    for row, y in enumerate(names):
+        for column, x in enumerate(names[: row + 1]):
+            at_bottom, at_left = y == names[-1], column == 0
+            axes = grid.panel(label(found[x]) if at_bottom else "")
+            if x == y:
+                _marginal(grid, axes, {"posterior": found[x]}, [prior(result, x)], bins[x])
+                _mark_truth(grid, axes, found[x], truth)
+                axes.set_yticks([])
+            else:
+                axes.set_ylabel(label(found[y]) if at_left else "")
+                _pair(grid, axes, found[x], found[y], bins[x], bins[y])
+                if truth and x in truth and y in truth:
+                    true = (_position(found[name], truth[name]) for name in (x, y))
+                    axes.plot(*true, "+", color="black", markersize=9)
+            axes.tick_params(labelbottom=at_bottom, labelleft=at_left)
+    return grid.finish_triangle(len(names))
 
 
 def traces(result: xr.DataTree, parameters: Names = None) -> Figure:
     """Plot four of the chains. Chains that have mixed cover the same band throughout."""
-    sheet = Sheet()
+    grid = PanelGrid()
     for values in draws(result, parameters).values():
-        axes = sheet.panel("draw", label(values))
-        shown = values[:4, :: 1 + values.shape[1] // 300]
+        axes = grid.panel("draw", label(values))
+        thinning = 1 + values.sizes["draw"] // TRACE_DRAWS
+        shown = values[:TRACE_CHAINS, ::thinning]
         for i, chain in enumerate(along(axes.yaxis, shown).reshape(shown.shape)):
-            axes.plot(shown["draw"], chain, color=look(i)[0], lw=0.5, alpha=0.8)
-    return sheet.finish()
+            axes.plot(shown["draw"], chain, color=look(i).colour, linewidth=0.5, alpha=0.8)
+    return grid.finish()
 
 
 def intervals(result: xr.DataTree, parameters: Names = None) -> Figure:
@@ -77,121 +106,109 @@ def intervals(result: xr.DataTree, parameters: Names = None) -> Figure:
             ends[name] = np.mean(before < np.quantile(values.data, [0.025, 0.5, 0.975]), axis=0)
     if not ends:
         raise InputError("These parameters are all categories, with no quantiles. Use marginals.")
-    sheet, cases = Sheet(), {"median and 95% interval": np.transpose(list(ends.values()))}
-    dots(sheet, "quantile of the prior", "", list(ends), cases).set_xlim(0, 1)
-    return sheet.finish()
+
+    grid = PanelGrid()
+    cases = {"median and 95% interval": list(np.transpose(list(ends.values())))}
+    interval_rows(grid, "quantile of the prior", "", list(ends), cases).set_xlim(0, 1)
+    return grid.finish()
 
 
 def recovery(result: xr.Dataset, parameters: Names = None) -> Figure:
     """Plot the interval found for each held-out run against the run's true value."""
     require(result, "recover", "truth", "rank")
-    sheet = Sheet()
+    grid = PanelGrid()
     for name in chosen("parameter", parameters, result["parameter"].to_numpy()):
         own = result.sel(parameter=name)
         truth, median, lower, upper = (own[k].data for k in ("truth", "median", "lower", "upper"))
-        axes = sheet.panel("true value", "posterior", name)
         held = (lower <= truth) & (truth <= upper)
+        ends = truth.min(), truth.max()
+
+        axes = grid.panel("true value", "posterior", name)
         axes.vlines(truth, lower, upper, np.where(held, BLUE, RED).tolist(), lw=1, alpha=0.5)
-        axes.plot([truth.min(), truth.max()], [truth.min(), truth.max()], color="black", lw=0.7)
+        axes.plot(ends, ends, color="black", linewidth=0.7)
         text = f"{result.attrs['probability']:.0%} interval holds the truth"
-        sheet.key[text] = points(axes, truth[held], median[held])
-        sheet.key["misses it"] = points(axes, truth[~held], median[~held], RED, "x")
-    return sheet.finish()
+        grid.key[text] = points(axes, truth[held], median[held])
+        grid.key["misses it"] = points(axes, truth[~held], median[~held], RED, "x")
+    return grid.finish()
 
 
 def profiles(result: xr.Dataset) -> Figure:
     """Plot each profile log likelihood. The 95% interval is where it lies above the line."""
     require(result, "maximising an inferred likelihood", "profile", "value")
-    sheet = Sheet()
+    grid = PanelGrid()
     for row in result["profile"].assign_coords(value=result["value"]):
         name = label(xr.DataArray(attrs={"units": row["units"].item()}), row["parameter"].item())
-        axes = sheet.panel(name, "log likelihood less its maximum")
+        axes = grid.panel(name, "log likelihood less its maximum")
         axes.plot(row["value"], row, color=BLUE)
-        axes.axhline(-1.92, color=GREY, lw=0.8, ls="--")
-        axes.set_ylim(-8, 0.3)
-    return sheet.finish()
+        reference_line(axes, -PROFILE_DROP)
+        axes.set_ylim(-8, 0.3)  # Four standard errors on each side.
+    return grid.finish()
 
 
-def _edges(posteriors: list[xr.DataArray], priors: list[Any]) -> Array:
-    """Return bins that span the posteriors, and some of the priors on either side."""
-    if names := levels(posteriors[0]):
-        return np.arange(len(names) + 1) - 0.5
-    ends = np.array([np.quantile(values.data, [0.002, 0.998]) for values in posteriors])
-    low, high = ends.min(), ends.max()
-    pad, stated = (high - low) / 3, [p.data for p in priors if p is not None]
-    if stated:
-        low = min(low, max(low - pad, np.min(stated)))
-        high = max(high, min(high + pad, np.max(stated)))
-    return np.histogram_bin_edges([low, high], BINS)
+def _marginal(
+    grid: PanelGrid,
+    axes: Axes,
+    cases: dict[str, xr.DataArray],
+    priors: list[xr.DataArray | None],
+    bins: Bins,
+) -> None:
+    x = bins.centres
+    for i, ((case, values), before) in enumerate(zip(cases.items(), priors, strict=True)):
+        along(axes.xaxis, values)
+        heights = density(values, bins)
+        colour, dashes, _ = look(i)
+        if bins.categorical:
+            width = 0.8 / len(cases)
+            offset = width * (i + 0.5) - 0.4
+            grid.key.setdefault(case, axes.bar(x + offset, heights, width, color=colour, alpha=0.6))
+        else:
+            (grid.key[case],) = axes.plot(x, heights, color=colour, ls=dashes, linewidth=1.5)
+            axes.fill_between(x, heights, color=colour, alpha=0.2 / len(cases), linewidth=0)
+
+        if before is not None:
+            shared = all(other is not None and before.equals(other) for other in priors)
+            (grid.key["prior"],) = axes.plot(
+                x,
+                prior_density(before, bins),
+                ":",
+                color=GREY if shared else colour,
+                drawstyle="steps-mid" if bins.categorical else "default",
+            )
+    axes.set(xlim=bins.limits, ylim=(0, None))
 
 
-def _smoother(values: xr.DataArray, edges: Array, power: float) -> Array:
-    """Return a Gaussian filter for a histogram, whose rows sum to one even at a bound."""
-    if levels(values):
-        return np.eye(len(edges) - 1)
-    spread = np.ptp(np.quantile(values.data, [0.16, 0.84])) / 2 / (edges[1] - edges[0])
-    width = max(spread * (values.size / 4) ** -power, 0.5)
-    weights = np.exp(-0.5 * ((np.arange(BINS) - np.arange(BINS)[:, None]) / width) ** 2)
-    return np.asarray(weights / weights.sum(1, keepdims=True))
+def _mark_truth(grid: PanelGrid, axes: Axes, values: xr.DataArray, truth: Truth) -> None:
+    if truth and values.name in truth:
+        true = _position(values, truth[str(values.name)])
+        grid.key["truth"] = axes.axvline(true, color="black", linewidth=1, clip_on=False)
+        low, high = axes.get_xlim()
+        axes.set_xlim(min(low, true), max(high, true))
 
 
-def _prior(values: xr.DataArray, edges: Array) -> Array:
-    """Return a density from evenly spaced quantiles, and NaN beyond them."""
-    if levels(values):
-        return np.asarray(np.histogram(codes(values), edges)[0] / values.size)
-    ordered = np.sort(codes(values))
-    cuts = edges.clip(ordered[0], ordered[-1])
-    mass = np.diff(np.interp(cuts, ordered, np.linspace(0, 1, len(ordered))))
-    return np.asarray(mass / np.where(np.diff(cuts) > 0, np.diff(cuts), np.nan))
-
-
-def _position(values: xr.DataArray, value: Any) -> float:
+def _position(values: xr.DataArray, value: float | str) -> float:
     if not (names := levels(values)):
         return float(value)
     text = value if isinstance(value, str) else str(float(value))
     return names.index(chosen("level", text, names)[0])
 
 
-def _marginal(
-    sheet: Sheet, axes: Axes, cases: dict[str, xr.DataArray], priors: list[Any], truth: Any
+def _pair(
+    grid: PanelGrid, axes: Axes, x: xr.DataArray, y: xr.DataArray, x_bins: Bins, y_bins: Bins
 ) -> None:
-    edges, first = _edges(list(cases.values()), priors), next(iter(cases.values()))
-    x, step, names = (edges[1:] + edges[:-1]) / 2, edges[1] - edges[0], levels(first)
-    for i, ((case, values), before) in enumerate(zip(cases.items(), priors, strict=True)):
-        counts = np.histogram(along(axes.xaxis, values), edges)[0]
-        density = _smoother(values, edges, 0.2) @ counts / values.size / step
-        colour, dashes, _ = look(i)
-        if names:
-            width = 0.8 / len(cases)
-            bars = axes.bar(x - 0.4 + width * (i + 0.5), density, width, color=colour, alpha=0.6)
-            sheet.key.setdefault(case, bars)
-        else:
-            (sheet.key[case],) = axes.plot(x, density, color=colour, ls=dashes, lw=1.5)
-            axes.fill_between(x, density, color=colour, alpha=0.2 / len(cases), lw=0)
-        if before is not None:
-            shade = GREY if all(before.equals(other) for other in priors) else colour
-            style = "steps-mid" if names else "default"
-            (sheet.key["prior"],) = axes.plot(x, _prior(before, edges), ":", c=shade, ds=style)
-    axes.set(xlim=edges[[0, -1]], ylim=(0, None))
-    if truth and first.name in truth:
-        true = _position(first, truth[first.name])
-        sheet.key["truth"] = axes.axvline(true, color="black", lw=1)
-        axes.set_xlim(min(edges[0], true - step / 2), max(edges[-1], true + step / 2))
-
-
-def _pair(sheet: Sheet, axes: Axes, pair: list[xr.DataArray], edges: list[Array]) -> None:
-    x, y = along(axes.xaxis, pair[0]), along(axes.yaxis, pair[1])
-    if any(map(levels, pair)):
+    places = np.array([along(axes.xaxis, x), along(axes.yaxis, y)])
+    categorical = np.array([[x_bins.categorical], [y_bins.categorical]])
+    if categorical.any():
         rng = np.random.default_rng(0)
-        some, jitter = rng.integers(len(x), size=600), rng.uniform(-0.3, 0.3, (2, 600))
-        jitter[[not levels(values) for values in pair]] = 0
-        points(axes, x[some] + jitter[0], y[some] + jitter[1])
+        some = rng.integers(x.size, size=SCATTERED_DRAWS)
+        jitter = categorical * rng.uniform(-0.3, 0.3, (2, SCATTERED_DRAWS))
+        across, up = places[:, some] + jitter
+        points(axes, across, up)
     else:
-        left, right = (_smoother(*each, 1 / 6) for each in zip(pair, edges, strict=True))
-        density = left @ np.histogram2d(x, y, edges)[0] @ right.T
-        ordered = np.sort(density, axis=None)
-        cuts = np.interp([0.05, 0.5, 1], ordered.cumsum() / ordered.sum(), ordered) * [1, 1.001, 2]
-        grids = (np.linspace(each[0], each[-1], BINS) for each in edges)
-        regions = axes.contourf(*grids, density.T, cuts, colors=[PALE, BLUE]).legend_elements()[0]
-        sheet.key |= dict(zip(("95% region", "50% region"), regions, strict=True))
-    axes.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+        heights = pair_density(x, y, x_bins, y_bins)
+        ordered = np.sort(heights, axis=None)
+        outer, inner = np.interp([0.05, 0.5], ordered.cumsum() / ordered.sum(), ordered)
+        contours = [outer, 1.001 * inner, 2 * ordered[-1]]  # They must rise, even on a plateau.
+        across, up = x_bins.edge_to_edge, y_bins.edge_to_edge
+        regions = axes.contourf(across, up, heights.T, contours, colors=[PALE_BLUE, BLUE])
+        grid.key["95% region"], grid.key["50% region"] = regions.legend_elements()[0]
+    axes.set(xlim=x_bins.limits, ylim=y_bins.limits)

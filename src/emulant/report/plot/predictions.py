@@ -1,79 +1,106 @@
 """Plots of the calibrated model: against each stream, and beyond the observations."""
 
-from collections.abc import Iterator
-
 import xarray as xr
 from matplotlib.figure import Figure
 
-from emulant.report.plot import fields
-from emulant.report.plot.fields import band, is_map, joined, line, paint, series, views
-from emulant.report.plot.sheet import GREY, MID, Sheet, agreement, dots, normality, points
-from emulant.report.reading import Names, chosen, label, require
+from emulant.report.plot.fields import banded
+from emulant.report.plot.grid import PanelGrid
+from emulant.report.plot.maps import central, paint, symmetric
+from emulant.report.plot.marks import (
+    agreement,
+    interval_rows,
+    normal_quantiles,
+    points,
+    reference_line,
+)
+from emulant.report.plot.series import band, in_order, line
+from emulant.report.plot.style import MID_BLUE, joined
+from emulant.report.plot.views import is_map, views
+from emulant.report.results import Names, chosen, label, require, streams_of
+
+FEWEST_FOR_QUANTILES = 10  # A quantile plot of fewer values shows nothing.
+MOST_RESIDUAL_SERIES = 2  # With more, a map shows their pattern better.
 
 
 def fit(result: xr.DataTree, streams: Names = None) -> Figure:
     """Plot each stream's observations with the calibrated model: as series with bands, or maps."""
-    sheet = Sheet()
-    for name, stream in _streams(result, streams):
+    grid = PanelGrid()
+    for name, stream in _streams(result, streams).items():
         for where, part in views(stream.drop_dims("term")):
-            observed, fitted, title = part["observed"], part["fitted"], joined(name, where)
+            observed, fitted = part["observed"], part["fitted"]
+            title = joined(name, where)
             if is_map(observed):
-                limits = fields.central(observed)
-                paint(sheet, observed, f"{title}\n{label(observed)}", limits)
-                paint(sheet, fitted, f"{title}\n{label(fitted, 'model')}", limits)
-                axes = sheet.panel(label(observed), label(fitted, "model"), name)
+                limits = central(observed)
+                paint(grid, observed, f"{title}\n{label(observed)}", limits)
+                paint(grid, fitted, f"{title}\n{label(fitted, 'model')}", limits)
+                axes = grid.panel(label(observed), label(fitted, "model"), name)
                 agreement(axes, stream["observed"], stream["fitted"])
                 continue
-            axes = sheet.panel(y=label(observed, stream.attrs["output"]), title=title)
+            axes = grid.panel(y=label(observed, stream.attrs["output"]), title=title)
             wide = band(axes, part["predictive_lower"], part["predictive_upper"])
-            narrow = band(axes, part["fitted_lower"], part["fitted_upper"], MID)
-            sheet.key |= {"95% of observations": wide, "95% of the model": narrow}
-            sheet.key["model"] = line(axes, fitted)
-            sheet.key["observed"] = points(axes, *series(axes, observed), "black")
-    return sheet.finish()
+            narrow = band(axes, part["fitted_lower"], part["fitted_upper"], MID_BLUE)
+            grid.key |= {"95% of observations": wide, "95% of the model": narrow}
+            grid.key["model"] = line(axes, fitted)
+            grid.key["observed"] = points(axes, *in_order(axes, observed), "black")
+    return grid.finish()
 
 
 def residuals(result: xr.DataTree, streams: Names = None) -> Figure:
-    """Plot each stream's residuals, and beside them a normal quantile plot of the whitened ones."""
-    sheet = Sheet()
-    for name, stream in _streams(result, streams):
+    """Plot each stream's residuals, and beside them a normal quantile plot of the whitened ones.
+
+    Streams of a single value share one panel, which shows their whitened residuals.
+    """
+    grid = PanelGrid()
+    single = {}
+    for name, stream in _streams(result, streams).items():
+        if stream["observed"].count() <= 1:
+            single[name] = float(stream["whitened"].sum())
+            continue
         text = label(stream["observed"], "observed − model")
         misfit = (stream["observed"] - stream["fitted"]).to_dataset(name="misfit")
-        for where, part in views(misfit, fields.FACETS // 4):
+        for where, part in views(misfit, MOST_RESIDUAL_SERIES):
             values, title = part["misfit"], joined(name, where)
             if is_map(values):
-                paint(sheet, values, f"{title}\n{text}", fields.symmetric(values))
+                paint(grid, values, f"{title}\n{text}", symmetric(values))
             else:
-                axes = sheet.panel(y=text, title=title)
-                points(axes, *series(axes, values))
-                axes.axhline(0, color=GREY, lw=0.8)
-        if stream["whitened"].count() >= 10:
-            normality(sheet.panel(y="whitened residual", title=name), stream["whitened"])
-    return sheet.finish()
+                axes = grid.panel(y=text, title=title)
+                points(axes, *in_order(axes, values))
+                reference_line(axes, 0)
+        if stream["whitened"].count() >= FEWEST_FOR_QUANTILES:
+            normal_quantiles(grid.panel(y="whitened residual", title=name), stream["whitened"])
+
+    if len(single) > 1 or not grid.axes:  # One dot alone adds nothing to the plot of the fit.
+        axes = grid.panel(y="whitened residual", title="streams of one value")
+        axes.axhspan(-2, 2, color="#EEEEEE", linewidth=0)
+        line(axes, xr.DataArray(list(single.values()), {"stream": list(single)}))
+        reference_line(axes, 0)
+    return grid.finish()
 
 
 def budget(result: xr.DataTree, streams: Names = None) -> Figure:
     """Plot the size of each error term of each stream."""
-    sheet = Sheet()
-    for name, stream in _streams(result, streams):
+    grid = PanelGrid()
+    for name, stream in _streams(result, streams).items():
         sizes = stream["budget"]
-        text, cases = label(sizes, "root mean square error"), {"": (0 * sizes, sizes, sizes)}
-        dots(sheet, text, name, sizes["term"].data, cases).set_xlim(0)
-    return sheet.finish()
+        text = label(sizes, "root mean square error")
+        from_zero = {"": (0 * sizes, sizes, sizes)}
+        interval_rows(grid, text, name, sizes["term"].data, from_zero).set_xlim(0)
+    return grid.finish()
 
 
 def projection(result: xr.Dataset) -> Figure:
     """Plot a projection's mean, with bands between its outer and its inner quantiles."""
     require(result, "project", "mean", "sd", "quantiles")
-    ends, bands = result["quantiles"].sortby("quantile"), {}
-    for i in range(min(len(ends) // 2, 2)):
-        pair = ends[[i, -1 - i]]
-        bands["{:.4g}% to {:.4g}%".format(*100 * pair["quantile"].data)] = pair
-    text = label(result["mean"], result.attrs["output"])
-    return fields.spread(result[["mean", "sd"]], text, bands)
+    quantiles = result["quantiles"].sortby("quantile")
+    bands = {}
+    for i in range(min(len(quantiles) // 2, 2)):
+        lower, upper = quantiles[i], quantiles[-1 - i]
+        percents = (100 * end["quantile"].item() for end in (lower, upper))
+        bands["{:.4g}% to {:.4g}%".format(*percents)] = (lower, upper)
+    return banded(result[["mean", "sd"]], label(result["mean"], result.attrs["output"]), bands)
 
 
-def _streams(result: xr.DataTree, names: Names) -> Iterator[tuple[str, xr.Dataset]]:
+def _streams(result: xr.DataTree, names: Names) -> dict[str, xr.Dataset]:
     require(result, "calibrate", "streams")
-    children = result["streams"].children
-    return ((name, children[name].to_dataset()) for name in chosen("stream", names, children))
+    streams = streams_of(result)
+    return {name: streams[name] for name in chosen("stream", names, streams)}

@@ -1,0 +1,129 @@
+"""A posterior: the answer, its checks, and the model that gave it."""
+
+import pandas as pd
+import xarray as xr
+
+from emulant.draws import summary
+from emulant.report.results import (
+    Truth,
+    as_text,
+    draws,
+    label,
+    levels,
+    most_narrowed,
+    prior,
+    streams_of,
+)
+from emulant.report.sections.section import MOST_PANELS, Check, Plot, Section
+from emulant.report.sections.tables import median_and_interval, table
+
+CORNER_PARAMETERS = 4  # A larger triangle cannot be read on a phone.
+TRACE_PARAMETERS = 3  # One row.
+
+
+def posterior(result: xr.DataTree, truth: Truth) -> Section:
+    categories = [name for name, values in draws(result).items() if levels(values)]
+    estimates = summary(result).drop(categories, errors="ignore")
+    return Section(
+        "The posterior",
+        tables=[_answer(result, truth), estimates],
+        plots=_plots(result, truth),
+        methods=_methods(result),
+        checks=_checks(result),
+        kind="posterior",
+    )
+
+
+def marginals_plot(result: object, names: list[str], truth: Truth) -> Plot:
+    return Plot("marginals", (result, names, truth), "The posterior, parameter by parameter.")
+
+
+def _answer(result: xr.DataTree, truth: Truth) -> pd.DataFrame:
+    probability = result["summary"].attrs["probability"]
+    rows = {}
+    for name, values in draws(result).items():
+        median, interval = median_and_interval(values, probability)
+        row: dict[str, object] = {"median": median, f"{probability:.0%} interval": interval}
+        if truth:
+            row["truth"] = truth.get(name, "")
+        if (before := prior(result, name)) is not None:
+            row[f"prior's {probability:.0%}"] = median_and_interval(before, probability)[1]
+        rows[label(values)] = row
+    return table(rows, "parameter")
+
+
+def _plots(result: xr.DataTree, truth: Truth) -> list[Plot]:
+    parameters = draws(result)
+    plots = [marginals_plot(result, most_narrowed(result, MOST_PANELS), truth)]
+
+    n_numerical = sum(not levels(values) for values in parameters.values())
+    if n_numerical > MOST_PANELS and "prior" in result:
+        caption = (
+            "Every parameter, not only the nine that narrowed most. "
+            "One whose bar spans the axis has kept its prior."
+        )
+        plots.append(Plot("intervals", (result,), caption))
+    if len(parameters) > 1:
+        arguments = (result, most_narrowed(result, CORNER_PARAMETERS), truth)
+        plots.append(Plot("corner", arguments, "Tilted regions mark parameters that trade off."))
+
+    if streams := streams_of(result):
+        plots.append(Plot("fit", (result,), "The calibrated model and the observations."))
+        if sum(stream["observed"].count() for stream in streams.values()) > 1:
+            caption = "What the model misses. Whitened, it is standard normal if the errors are right."
+            plots.append(Plot("residuals", (result,), caption))
+        caption = "The error budget: the size of each term in the likelihood."
+        plots.append(Plot("budget", (result,), caption))
+
+    caption = "Four chains, for the parameters that narrowed most. They should overlap, with no drift."
+    plots.append(Plot("traces", (result, most_narrowed(result, TRACE_PARAMETERS)), caption))
+    return plots
+
+
+def _checks(result: xr.DataTree) -> list[Check]:
+    if result.attrs["converged"]:
+        ess = float(result["summary"]["ess"].min())
+        text = f"with at least {ess:,.0f} effective draws of each quantity"
+        checks = [Check(True, f"The sampler reached its precision, {text}.")]
+    else:
+        checks = [Check(False, "The sampler did not converge.")]
+    for stream in streams_of(result).values():
+        checks.append(Check(bool(stream.attrs["matches"]), stream.attrs["verdict"]))
+    return checks
+
+
+def _methods(result: xr.DataTree) -> str:
+    sentences = []
+    priors = {name: getattr(prior(result, name), "attrs", {}) for name in draws(result)}
+    stated = [f"{name} ~ {attrs['prior']}" for name, attrs in priors.items() if "prior" in attrs]
+    if stated:
+        sentences.append(f"The priors were independent: {'; '.join(stated)}.")
+    sentences += [_likelihood(name, stream) for name, stream in streams_of(result).items()]
+    sizes = result["posterior"].sizes
+    sentences.append(
+        f"We ran {sizes['chain']} Metropolis-Hastings chains and kept {sizes['draw']:,} draws from "
+        "each. Monte Carlo errors (±) are standard errors by batch means."
+    )
+    return " ".join(sentences)
+
+
+def _likelihood(name: str, stream: xr.Dataset) -> str:
+    attrs = stream.attrs
+    left_out = f"; left out: {attrs['left_out']}" if attrs["left_out"] else ""
+    through = "" if attrs["operator"] in ("", "None") else f" through {attrs['operator']}"
+    terms = ", ".join(as_text(stream["term"]))
+    return (
+        f"Stream {name!r} (n = {attrs['observations']:,}{left_out}) was taken as normal about the "
+        f"emulated {attrs['output']}{through}, with these errors: {terms}."
+    )
+
+
+def recovery(result: xr.Dataset) -> Section:
+    scores = result[["coverage", "width"]].rename(width="width over the prior's").to_dataframe()
+    text = (
+        "With {runs} held-out runs as observations, {probability:.0%} intervals held the true "
+        "parameters in {coverage:.0%} ± {coverage_error:.0%} of cases."
+    ).format(runs=result.sizes["run"], **result.attrs)
+    names = as_text(result["parameter"])[:MOST_PANELS]
+    plot = Plot("recovery", (result, names), "Each bar is the calibration of one held-out run.")
+    return Section("Recovery", [scores], [plot], checks=[Check(not result.attrs["warnings"], text)])
