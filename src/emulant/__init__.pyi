@@ -13,10 +13,6 @@ from .calibration.alternatives import compare_priors as compare_priors
 from .calibration.alternatives import compare_streams as compare_streams
 from .calibration.alternatives import interpolate_posterior as interpolate_posterior
 from .calibration.projections import project as project
-from .draws import diagnose as diagnose
-from .draws import sample as sample
-from .draws import sample_posterior as sample_posterior
-from .draws import summary as summary
 from .data.ensemble import open_ensemble as open_ensemble
 from .data.observations import read_observations as read_observations
 from .data.operators import AnnualMean as AnnualMean
@@ -32,6 +28,10 @@ from .data.operators import Stations as Stations
 from .data.operators import Trend as Trend
 from .data.tables import read_table as read_table
 from .data.tables import write_table as write_table
+from .draws import diagnose as diagnose
+from .draws import sample as sample
+from .draws import sample_posterior as sample_posterior
+from .draws import summary as summary
 from .emulation.emulator import Emulator as Emulator
 from .emulation.fitting import fit as fit
 from .emulation.kriging import Kriging as Kriging

@@ -83,7 +83,7 @@ def slices(
     output = chosen("output", output, emulator.outputs)[0]
 
     medians = np.sort(emulator.design, axis=0)[[len(emulator.design) // 2]]
-    middle = {name: value.item() for name, value in space.coordinates(medians).items()}
+    middle = {name: value.data.item() for name, value in space.coordinates(medians).items()}
     others = middle | dict(at or {})
 
     some_runs = emulator.predict(space.coordinates(evenly(emulator.design, SPREAD_RUNS)))

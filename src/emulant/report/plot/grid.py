@@ -48,7 +48,7 @@ class PanelGrid(Figure):
     def __init__(self) -> None:
         super().__init__(facecolor="white", dpi=130)
         self.set_layout_engine("none")
-        self.key: dict[str, object] = {}
+        self.key: dict[str, Artist] = {}
         self.tiles: list[tuple[Artist, Bbox]] = []
         self.text_rows = 0.0
 

@@ -160,7 +160,8 @@ def _marginal(
         if bins.categorical:
             width = 0.8 / len(cases)
             offset = width * (i + 0.5) - 0.4
-            grid.key.setdefault(case, axes.bar(x + offset, heights, width, color=colour, alpha=0.6))
+            bars = axes.bar(x + offset, heights, width, color=colour, alpha=0.6)
+            grid.key.setdefault(case, bars[0])
         else:
             (grid.key[case],) = axes.plot(x, heights, color=colour, ls=dashes, linewidth=1.5)
             axes.fill_between(x, heights, color=colour, alpha=0.2 / len(cases), linewidth=0)

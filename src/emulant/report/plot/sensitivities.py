@@ -69,7 +69,9 @@ def effects(result: xr.Dataset, output: str | None = None, parameters: Names = N
     for name in chosen("parameter", parameters, values["parameter"].data):
         own = values.sel(parameter=name).dropna("point")
         steps = own["level" if own["level"][0].item() else "value"].data
-        axis = xr.Variable(name, steps, {"scale": own["scale"].item()} if "scale" in own.coords else {})
+        axis = xr.Variable(
+            name, steps, {"scale": own["scale"].item()} if "scale" in own.coords else {}
+        )
         line(grid.panel(y=text, title=where), xr.DataArray(own.data, {name: axis}))
     return grid.same_heights().finish()
 

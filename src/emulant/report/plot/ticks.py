@@ -70,7 +70,7 @@ def _letter(axis: Axis) -> str:
     return "x" if isinstance(axis, XAxis) else "y"
 
 
-def _in_full(value: float, _position: int | None) -> str:
+def _in_full(value: float, _position: object) -> str:
     """Write a number in full, with no offset or factor to be looked for elsewhere."""
     plain = f"{value + 0.0:.9g}"  # Adding zero removes the sign of -0.0.
     scientific = np.format_float_scientific(value, 8, trim="-", exp_digits=1).replace("+", "")

@@ -106,6 +106,6 @@ def is_global(longitudes: Array) -> bool:
 def centred(longitudes: Array) -> Array:
     """Shift longitudes by whole turns: the globe runs from -180 to 180, and a region is uncut."""
     if is_global(longitudes):
-        return (longitudes + 180) % 360 - 180
+        return np.asarray((longitudes + 180) % 360 - 180)
     uncut = unwrapped(longitudes)
     return uncut - 360 if uncut.min() >= 180 else uncut

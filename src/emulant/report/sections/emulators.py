@@ -22,7 +22,9 @@ def emulator(result: Emulator) -> Section:
 
     varying = [parameter.name for parameter in result.space.parameters if parameter.varies]
     names = varying[:SLICED_PARAMETERS]
-    caption = "The first output along one parameter at a time, with the rest at the design's middle."
+    caption = (
+        "The first output along one parameter at a time, with the rest at the design's middle."
+    )
     return Section(
         "The emulator",
         tables=[table(rows, "output").T.rename_axis("output")],

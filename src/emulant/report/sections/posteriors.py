@@ -70,12 +70,16 @@ def _plots(result: xr.DataTree, truth: Truth) -> list[Plot]:
     if streams := streams_of(result):
         plots.append(Plot("fit", (result,), "The calibrated model and the observations."))
         if sum(stream["observed"].count() for stream in streams.values()) > 1:
-            caption = "What the model misses. Whitened, it is standard normal if the errors are right."
+            caption = (
+                "What the model misses. Whitened, it is standard normal if the errors are right."
+            )
             plots.append(Plot("residuals", (result,), caption))
         caption = "The error budget: the size of each term in the likelihood."
         plots.append(Plot("budget", (result,), caption))
 
-    caption = "Four chains, for the parameters that narrowed most. They should overlap, with no drift."
+    caption = (
+        "Four chains, for the parameters that narrowed most. They should overlap, with no drift."
+    )
     plots.append(Plot("traces", (result, most_narrowed(result, TRACE_PARAMETERS)), caption))
     return plots
 
