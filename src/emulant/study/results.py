@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import xarray as xr
-
 import emulant as em
 from emulant.data import storage
-from emulant.data.storage import FilePath
+from emulant.data.overwriting import kind_of
 from emulant.errors import InputError
+from emulant.files import FilePath, existing
 from emulant.study.folder import refuse_overwriting
 
 TABLES = (".csv", ".xlsx")
@@ -42,14 +41,7 @@ def save(result: Any, path: Path, kind: str) -> None:
 
 def load(path: FilePath) -> Any:
     """Read a result of any kind, or one that xarray's `to_netcdf` wrote."""
-    with (
-        storage.reading(path) as file,
-        xr.open_datatree(file, engine="netcdf4", **storage.version(file)) as tree,
-    ):
-        kind = tree.attrs.get("emulant_kind")
-        if kind is None:
-            return tree.load() if tree.children else tree.to_dataset().load()
-    return em.load(path) if kind == "emulator" else storage.read(path, kind)
+    return em.load(path) if kind_of(existing(path)) == "emulator" else storage.read(path, None)
 
 
 def headed(results: Mapping[str, Any]) -> dict[str, Any]:
