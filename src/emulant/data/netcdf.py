@@ -55,14 +55,16 @@ def read_groups(path: FilePath) -> dict[str, xr.Dataset]:
             return {group.path: _group(group).compute() for group in _descendants(root)}
 
 
-def root_attributes(path: FilePath) -> dict[str, Any]:
-    """Return a file's own attributes."""
+def mark(path: FilePath, name: str) -> str | None:
+    """Return a text attribute of a netCDF-4 file's root, at no cost for the rest of the file."""
+    import h5py
+
     with _reading(path) as file:
-        if file.stat().st_size <= _SMALL and _signature(file) == _HDF5:
-            with _in_memory(file) as root:
-                return dict(root.__dict__)
-        with _on_disk(file) as dataset:
-            return dict(dataset.attrs)
+        if _signature(file) != _HDF5:
+            return None
+        with file.open("rb") as stream, h5py.File(stream) as root:
+            text = root.attrs.get(name)
+    return text.decode() if isinstance(text, bytes) else None
 
 
 def write_groups(groups: Mapping[str, xr.Dataset], file: Path) -> None:
