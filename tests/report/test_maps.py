@@ -57,3 +57,10 @@ def test_cartopy_projects_the_globe_and_a_polar_cap(south, plane):
     back = crs.PlateCarree().transform_points(getattr(crs, plane)(), *corners[2, 2:-2].T)
     assert_allclose(back[:, 1], south + 7.5, atol=0.01)
     assert_allclose(mesh.get_array()[2, 2:-1], np.sin(np.radians(back[:, 0] + 5)), atol=1e-3)
+
+
+def test_one_map_leaves_the_coasts_of_the_next_as_they_were():
+    globe = field(np.arange(-85, 90, 10), np.arange(0, 360, 10))
+    first, second = (mesh_and_coasts(globe)[1][0].get_xydata() for _ in range(2))
+    assert np.isnan(second).any()
+    assert_allclose(first, second)

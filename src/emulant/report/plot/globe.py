@@ -21,6 +21,7 @@ from emulant.report.plot.views import is_global
 Projection: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 
 POLAR_CAP = 30  # Degrees. A ring that comes no nearer to the equator is seen from above its pole.
+RIM = 5  # Degrees shown around a polar cap.
 SMALLEST_COASTED = 10  # Degrees across. The coastlines are too coarse for a smaller map.
 
 
@@ -35,14 +36,15 @@ def prepare(axes: Axes, longitudes: Array, latitudes: Array) -> Projection:
     from cartopy import crs
 
     if latitudes.min() > POLAR_CAP:
-        plane, south, north = crs.NorthPolarStereo(), POLAR_CAP, 90
+        plane, south, north = crs.NorthPolarStereo(), latitudes.min() - RIM, 90
     elif latitudes.max() < -POLAR_CAP:
-        plane, south, north = crs.SouthPolarStereo(), -90, -POLAR_CAP
+        plane, south, north = crs.SouthPolarStereo(), -90, latitudes.max() + RIM
     else:
         plane, south, north = crs.Robinson(), -90, 90
 
     def project(longitudes: Array, latitudes: Array) -> tuple[Array, Array]:
-        places = plane.transform_points(crs.PlateCarree(), longitudes, latitudes)
+        # Cartopy overwrites any NaN in the arrays that it is given.
+        places = plane.transform_points(crs.PlateCarree(), longitudes.copy(), latitudes.copy())
         return places[..., 0], places[..., 1]
 
     # The outline runs east along the southern edge, north, west, and south again.
