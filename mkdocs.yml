@@ -42,6 +42,7 @@ nav:
       - how-to/sampling.md
   - Methods:
       - methods/index.md
+      - methods/notation.md
       - methods/emulator.md
       - methods/separable.md
       - methods/kriging.md

@@ -154,7 +154,8 @@ def test_a_notebook_gets_a_fragment_with_plots(study):
 
 def test_bad_input_leaves_the_old_report(study, tmp_path):
     path = tmp_path / "report.html"
-    path.write_text("old")
+    em.write_report(path, [pd.DataFrame()])
+    old = path.read_bytes()
     for results, options, message in [
         ([None], {}, "no results"),
         ([3.0], {}, "float is not a result"),
@@ -164,7 +165,7 @@ def test_bad_input_leaves_the_old_report(study, tmp_path):
     ]:
         with pytest.raises(em.InputError, match=message):
             em.write_report(path, results, **options)
-    assert path.read_text() == "old"
+    assert path.read_bytes() == old
 
 
 def test_a_comparison_shows_the_intervals_of_all_its_draws(study):
@@ -193,3 +194,17 @@ def test_a_report_cannot_replace_a_result(study, tmp_path):
 def test_a_small_rate_is_not_rounded_to_zero():
     runs = xr.Dataset(coords={"rate": ("run", [0.002, 0.04, 0.9])})
     assert em.describe(runs).tables[0].loc["rate", "range"] == "0.002 to 0.90"
+
+
+def test_a_report_cannot_replace_the_users_own_page(study, tmp_path):
+    (tmp_path / "index.html").write_text("mine")
+    with pytest.raises(em.InputError, match="will not replace"):
+        em.write_report(tmp_path / "index.html", [study.screening])
+    assert (tmp_path / "index.html").read_text() == "mine"
+
+
+def test_what_was_read_is_shown_once_and_as_text(study, tmp_path):
+    runs = study.design.assign_attrs(read="runs.csv: 10 runs; left out: <script>")
+    em.write_report(tmp_path / "report.html", [runs, runs])
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count("runs.csv: 10 runs; left out: &lt;script&gt;") == 1

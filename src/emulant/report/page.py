@@ -1,6 +1,5 @@
 """One HTML file that holds a whole study, and loads nothing."""
 
-import hashlib
 import platform
 import re
 from collections.abc import Mapping, Sequence
@@ -10,8 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TypeAlias
 
-from emulant.data.storage import FilePath, existing, replacing
+from emulant.data.overwriting import check_output
 from emulant.errors import InputError
+from emulant.files import FilePath, existing, file_hash, replacing
 from emulant.report.headline import headline
 from emulant.report.html import render
 from emulant.report.results import Result, Truth
@@ -37,7 +37,8 @@ def write_report(
     Parameters
     ----------
     path : path
-        The HTML file. It is replaced whole or not at all.
+        The HTML file. An earlier report there is replaced, whole or not at all. Any other file is
+        left as it is, and refused.
     results : list, or dict by heading
         Anything that `describe` takes; None is skipped. The first posterior is the answer, and
         the rest follow in this order.
@@ -58,6 +59,9 @@ def write_report(
     """
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is a web page, which {path} is not. End its name in .html.")
+    inputs = inputs or {}
+    check_output(path, "report", [source for source in inputs.values() if not _is_hash(source)])
+
     sections = _sections(results, truth)
     first, *others = sections
 
@@ -81,10 +85,11 @@ def write_report(
         warnings=warnings,
         validated=validated,
         sections=sections,
+        read=list(dict.fromkeys(line for section in sections for line in section.read)),
         methods=_methods(sections),
         seeds=seeds,
         versions={"Python": platform.python_version()} | {k: version(k) for k in PACKAGES},
-        hashes={name: _hash(source, path) for name, source in (inputs or {}).items()},
+        hashes={name: _hash(source) for name, source in inputs.items()},
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )
     with replacing(path) as scratch:
@@ -126,16 +131,13 @@ def _methods(sections: list[Section]) -> str:
     return " ".join(dict.fromkeys(section.methods for section in ordered))
 
 
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _is_hash(source: FilePath) -> bool:
+    return re.fullmatch("[0-9a-f]{64}", str(source)) is not None
 
 
-def _hash(source: FilePath, report: FilePath) -> str:
-    if re.fullmatch("[0-9a-f]{64}", str(source)):
+def _hash(source: FilePath) -> str:
+    if _is_hash(source):
         return str(source)
     if not (found := existing(source)).is_file():
         raise InputError(f"The input {source} is a folder. Give each of its files, or a hash.")
-    if found == Path(report).expanduser().resolve():
-        raise InputError(f"The report would replace the input {source}. Choose another path.")
     return file_hash(found)

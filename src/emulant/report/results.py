@@ -47,6 +47,17 @@ def warnings_of(result: Result | None) -> list[str]:
     return str(result.attrs.get("warnings", "")).splitlines()
 
 
+def files_read(result: Result | None) -> list[str]:
+    """Return the readers' line on each file of runs or observations behind a result."""
+    if isinstance(result, Emulator):
+        return files_read(result.ensemble)
+    if isinstance(result, xr.DataTree):
+        return [line for stream in streams_of(result).values() for line in files_read(stream)]
+    if isinstance(result, xr.Dataset):
+        return str(result.attrs.get("read", "")).splitlines()
+    return []
+
+
 def chosen(kind: str, names: Names, valid: Iterable[object], default: Names = None) -> list[str]:
     """Return the checked `names`, or else the `default`, or else all that are valid."""
     choices = [str(name) for name in valid]

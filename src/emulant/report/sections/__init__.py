@@ -9,7 +9,7 @@ import xarray as xr
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
 from emulant.experiments import HistoryMatch
-from emulant.report.results import Result, Truth, has_parts, warnings_of
+from emulant.report.results import Result, Truth, files_read, has_parts, warnings_of
 from emulant.report.sections import (
     comparisons,
     emulators,
@@ -62,7 +62,8 @@ def describe(result: Result, *, truth: Truth = None) -> Section:
     if isinstance(result, HistoryMatch):
         result = result.result
     section = _section(result, truth)
-    return replace(section, warnings=list(dict.fromkeys(warnings_of(result))))
+    warnings = list(dict.fromkeys(warnings_of(result)))
+    return replace(section, warnings=warnings, read=files_read(result))
 
 
 def _section(result: Result, truth: Truth) -> Section:

@@ -41,6 +41,7 @@ class Section:
     checks: Sequence[Check] = ()
     text: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    read: Sequence[str] = ()  # A line on each file behind the result.
     kind: str = ""
 
     def __repr__(self) -> str:
