@@ -42,12 +42,12 @@ def test_survives_json(prior, oracle):
 def test_scores_carry_the_prior(prior, oracle):
     joint, z, h = pr.Joint([prior]), np.linspace(-3, 3, 13)[:, None], 1e-5
     x, ahead, behind = joint.values(z), joint.values(z + h), joint.values(z - h)
-    terms = joint.score_logpdf(z, x)
+    terms = joint.score_logpdf(z, x)[:, None]
     assert_allclose(joint.scores(x), z, atol=1e-9)
     assert_allclose(joint.slopes(z, x), (ahead - behind) / (2 * h), rtol=1e-6)
     assert_allclose(np.exp(terms), (oracle.cdf(ahead) - oracle.cdf(behind)) / (2 * h), atol=1e-8)
     slope = (joint.score_logpdf(z + h, ahead) - joint.score_logpdf(z - h, behind)) / (2 * h)
-    assert_allclose(joint.score_gradient(z, terms), slope, rtol=1e-3, atol=1e-4)
+    assert_allclose(joint.score_gradient(z, x)[:, 0], slope, rtol=1e-3, atol=1e-4)
 
 
 def test_prints_six_digits():

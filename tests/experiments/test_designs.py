@@ -42,7 +42,7 @@ def test_every_kind_of_parameter(tmp_path):
     }
     table = design(parameters, 40, rng=0)
     assert np.histogram(np.log10(table["rate"]), range(-3, 2))[0].tolist() == [10] * 4
-    assert table["rate"].attrs == {"units": "s-1", "lower": 1e-3, "upper": 10}
+    assert table["rate"].attrs == {"units": "s-1", "lower": 1e-3, "upper": 10, "scale": "log"}
     assert kstest(table["mass"], norm(5, 2).cdf).statistic <= 1 / 40
     assert (table["scheme"] == "upwind").sum() == 20 and (table["layers"] == 80).sum() == 10
     assert (table["g"] == 9.81).all() and table["layers"].dtype.kind == "i"

@@ -92,7 +92,7 @@ class Parameters:
 
     @cached_property
     def joint(self) -> Joint:
-        return Joint(self.priors.values())
+        return Joint(self.priors)
 
     def log_prior(self, x: Array) -> Array:
         """Return the log prior density of the leading columns."""
@@ -160,7 +160,10 @@ def _merged(emulators: Sequence[Emulator]) -> Space:
         if low >= high:
             raise InputError(f"The emulators' designs share no range of {new.name}. Rename one.")
         lower, upper = max(old.lower, new.lower), min(old.upper, new.upper)
-        merged[new.name] = replace(old, smallest=low, largest=high, lower=lower, upper=upper)
+        distribution = old.distribution if old.distribution == new.distribution else ""
+        merged[new.name] = replace(
+            old, smallest=low, largest=high, lower=lower, upper=upper, distribution=distribution
+        )
     return Space(tuple(merged.values()))
 
 
@@ -179,7 +182,7 @@ def _prior(parameter: Parameter, stated: Any) -> Prior:
             f"The prior of {parameter.name} is the number {stated}. To hold it there, use "
             f"fixed={{{parameter.name!r}: {stated}}}."
         )
-    return Uniform(parameter.lower, parameter.upper) if stated is None else as_prior(stated)
+    return parameter.prior if stated is None else as_prior(stated)
 
 
 def _odds(parameter: Parameter, stated: Any) -> Array:

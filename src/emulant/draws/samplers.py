@@ -79,7 +79,7 @@ def sample(
 
 def sample_posterior(
     log_likelihood: LogDensity,
-    priors: Mapping[str, object],
+    priors: Mapping[str, object] | Mapping[str | tuple[str, ...], object] | Joint,
     *,
     gradient: Gradient | None = None,
     nuisance: Collection[str] = (),
@@ -116,9 +116,11 @@ def sample_posterior(
         As from `sample`, with one variable over (chain, draw) for each parameter, and the
         `log_likelihood` of each draw in `sample_stats`.
     """
-    began, stopping, names = time.monotonic(), stopping or Stopping(), list(priors)
-    if not names:
+    began, stopping = time.monotonic(), stopping or Stopping()
+    if not priors:
         raise InputError("There is nothing to sample. Give one or more priors.")
+    prior = priors if isinstance(priors, Joint) else Joint.of(dict(priors.items()))
+    names = prior.names
     if unfit := [name for name in names if name in ("chain", "draw") or "/" in name]:
         raise InputError(
             f"A posterior cannot store the name {unfit[0]!r}. Rename that parameter, so that it "
@@ -126,7 +128,6 @@ def sample_posterior(
         )
     for name in set(nuisance) - set(names):
         raise unknown("parameter", name, names)
-    prior = Joint(priors.values())
     columns = [i for i, name in enumerate(names) if name in nuisance]
     target = Target.posterior(log_likelihood, gradient, prior, columns, approximation)
     if near is not None:

@@ -1,5 +1,6 @@
 """An ensemble's parameters: their names, bounds and levels, and inputs as plain arrays."""
 
+import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,8 +15,12 @@ from emulant.arrays import Array
 from emulant.data.tables.columns import column_like, split_units
 from emulant.data.units import factor, zero_point
 from emulant.errors import InputError, unknown
+from emulant.priors import Prior
+from emulant.priors.designs import design_prior, design_scale
 
 Inputs: TypeAlias = Mapping[str, Any] | pd.DataFrame | xr.Dataset
+
+LOG_FLOOR = 1e-12  # On a log scale, values below this share of the smallest run count as equal.
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,9 @@ class Parameter:
     The runs span `smallest` to `largest`; `lower` and `upper` are the bounds that the ensemble
     states, or else that span. A categorical parameter has `levels`, and stands in arrays as the
     index of its level.
+
+    `scale`, `distribution` and `constraint` say how the design drew it, as `priors.designs`
+    explains. If `scale_guessed`, nothing stated the scale and the runs showed it.
     """
 
     name: str
@@ -35,17 +43,48 @@ class Parameter:
     levels: tuple[str | float, ...] = ()
     units: str = ""
     long_name: str = ""
+    scale: str = "linear"
+    scale_guessed: bool = False
+    distribution: str = ""
+    constraint: str = ""
 
     @classmethod
-    def of(cls, name: str, variable: xr.Variable, categorical: bool) -> "Parameter":
+    def of(
+        cls, name: str, variable: xr.Variable, categorical: bool, linear: bool = True
+    ) -> "Parameter":
+        """Describe a coordinate of the runs. If `linear`, only its prior can be on a log scale."""
         values, attrs = variable.to_numpy(), variable.attrs
-        units, long_name = str(attrs.get("units", "")), str(attrs.get("long_name", ""))
+        keys = ("units", "long_name", "distribution", "constraint")
+        texts: dict[str, Any] = {key: str(attrs.get(key, "")) for key in keys}
         if categorical or values.dtype.kind not in "iufb":
             levels = tuple(sorted(set(_labels(values))))
-            return cls(name, 0, len(levels) - 1, 0, len(levels) - 1, levels, units, long_name)
+            return cls(name, 0, len(levels) - 1, 0, len(levels) - 1, levels, **texts)
         smallest, largest = float(values.min()), float(values.max())
         lower, upper = float(attrs.get("lower", smallest)), float(attrs.get("upper", largest))
-        return cls(name, smallest, largest, lower, upper, (), units, long_name)
+        scale, guessed = design_scale(name, values, attrs)
+        if linear and scale == "log" and upper > lower:
+            prior = design_prior(lower, upper, scale, texts["distribution"])
+            scale, texts["distribution"] = "linear", json.dumps(prior.to_dict())
+        return cls(
+            name, smallest, largest, lower, upper, scale=scale, scale_guessed=guessed, **texts
+        )
+
+    @property
+    def log(self) -> bool:
+        """Whether it is emulated, and drawn by default, on a log scale."""
+        return self.scale == "log"
+
+    @property
+    def prior(self) -> Prior:
+        """The default prior of a number: the one that the design was drawn from."""
+        return design_prior(self.lower, self.upper, self.scale, self.distribution)
+
+    def position(self, values: Array) -> Array:
+        """Return where numbers lie on this parameter's scale: 0 to 1 over the span of the runs."""
+        if not self.log:
+            return (values - self.smallest) / (self.largest - self.smallest or 1)
+        ratios = np.maximum(values / self.smallest, LOG_FLOOR)
+        return np.asarray(np.log(ratios) / (np.log(self.largest / self.smallest) or 1))
 
     @property
     def varies(self) -> bool:
@@ -53,7 +92,8 @@ class Parameter:
 
     @property
     def attrs(self) -> dict[str, str]:
-        return {k: v for k, v in (("units", self.units), ("long_name", self.long_name)) if v}
+        attrs = {"units": self.units, "long_name": self.long_name, "scale": "log" * self.log}
+        return {key: text for key, text in attrs.items() if text}
 
     def encode(self, values: Any, units: object = None) -> Array:
         """Return values as floats: the indices of levels, or numbers in the parameter's units."""
@@ -116,6 +156,23 @@ class Space:
         """Which columns of the unit box are numbers, and not levels of a category."""
         return ~self._columns[3]
 
+    @property
+    def constraints(self) -> list[str]:
+        """The conditions that the design states, as text."""
+        texts = (text for p in self.parameters for text in p.constraint.splitlines())
+        return list(dict.fromkeys(texts))
+
+    @property
+    def notes(self) -> list[str]:
+        """What was guessed about the parameters, to tell the user."""
+        return [
+            f"The runs are spaced evenly in the logarithm of {p.name}, so it is taken on a log "
+            "scale: its default prior is log-uniform. To settle it, set its attribute 'scale' to "
+            "'log' or 'linear'."
+            for p in self.parameters
+            if p.scale_guessed
+        ]
+
     def __getitem__(self, name: str) -> Parameter:
         if name not in self.names:
             raise unknown("parameter", name, self.names)
@@ -168,14 +225,24 @@ class Space:
         """Map inputs to the unit box: a column for each varying number, and one for each level."""
         column, origin, width, is_level = self._columns
         unit = (inputs.take(column, axis=1) - origin) / width
+        for i in self._logged:
+            unit[:, i] = self.parameters[column[i]].position(inputs[:, column[i]])
         return np.where(is_level, unit == 0, unit) if is_level.any() else np.asarray(unit)
 
-    def scale_pullback(self, gradient: Array) -> Array:
+    def scale_pullback(self, gradient: Array, inputs: Any = None) -> Array:
         """Carry a gradient in the unit box back to the inputs. It is zero for categories."""
         column, _, width, is_level = self._columns
         result = np.zeros((len(gradient), len(self.parameters)))
         result[:, column] = gradient / width * ~is_level
+        for i in self._logged:
+            p, values = self.parameters[column[i]], inputs[:, column[i]]
+            above_floor = np.where(values > LOG_FLOOR * p.smallest, values, np.inf)
+            result[:, column[i]] = gradient[:, i] / (above_floor * np.log(p.largest / p.smallest))
         return result
+
+    @cached_property
+    def _logged(self) -> list[int]:
+        return [i for i, column in enumerate(self._columns[0]) if self.parameters[column].log]
 
     @cached_property
     def _columns(self) -> tuple[Array, ...]:
@@ -192,7 +259,8 @@ class Space:
         low = np.array([min(p.smallest, p.lower) for p in self.parameters])
         high = np.array([max(p.largest, p.upper) for p in self.parameters])
         rounding = 1e-6 * np.where(high > low, high - low, np.abs(high))
-        return low - rounding, high + rounding
+        logged = [p.log for p in self.parameters]
+        return low - np.where(logged, 1e-6 * low, rounding), high + rounding
 
 
 def _labels(values: Array) -> list[Any]:

@@ -10,10 +10,11 @@ import pandas as pd
 import xarray as xr
 
 from emulant.arrays import Array, Seed
+from emulant.emulation.constraints import Constraint, meets, recorded
 from emulant.errors import InputError, unknown
-from emulant.experiments.constraints import Constraint, meets
 from emulant.experiments.tables import as_design, check_count, new_ids, stacked
 from emulant.priors import LogUniform, Prior, Uniform, as_prior
+from emulant.priors.designs import record
 
 MAX_RUNS, MAX_PARAMETERS = 20_000, 200
 MAX_TRIALS = 2**25  # Values drawn in search of points that meet a constraint.
@@ -81,7 +82,10 @@ def design(
         size = runs if plain else pool_size(runs, len(taken), len(axes))
         pool = _feasible(lambda u: meets(constraint, table(u)), len(axes), runs, size, generator)
         unit = pool[spread(pool, runs, taken)]
-    columns = {k: ("run", np.array(v.tolist()), axes[str(k)].attrs) for k, v in table(unit).items()}
+    columns = {
+        name: ("run", np.array(column.tolist()), axis.attrs | recorded(constraint, name))
+        for (name, axis), (_, column) in zip(axes.items(), table(unit).items(), strict=True)
+    }
     ids = np.arange(runs) if old is None else new_ids(old["run"].to_numpy(), runs)
     new = xr.Dataset(coords=columns).assign_coords(run=ids)
     return new if old is None else stacked(old, new)
@@ -117,8 +121,7 @@ class _Axis:
                 )
             case _:
                 prior = as_prior(stated)
-        bounds = zip(("lower", "upper"), prior.support, strict=True)
-        return cls(prior, (), attrs | (dict(bounds) if np.isfinite(prior.support).all() else {}))
+        return cls(prior, (), attrs | record(prior))
 
     def values(self, unit: Array) -> Array:
         if self.prior:

@@ -16,6 +16,7 @@ from emulant.data.runs.tabular import parameter_table
 from emulant.data.storage import is_netcdf, open_netcdf
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError, LimitError
+from emulant.priors.designs import RECORDED
 
 
 def as_design(source: Any) -> xr.Dataset:
@@ -61,10 +62,12 @@ def batch(emulator: Emulator, inputs: Array) -> xr.Dataset:
 
 
 def stacked(old: xr.Dataset, new: xr.Dataset) -> xr.Dataset:
-    """Return the runs of both. The parameters keep their attributes, and take `new`'s bounds."""
+    """Return the runs of both. The parameters keep their attributes, and take `new`'s prior."""
     both = xr.concat([old, new], "run", "minimal", "minimal", compat="override", join="exact")
     for name in parameter_names(new):
-        both[name].attrs = old[name].attrs | new[name].attrs
+        restated = new[name].attrs.keys() & {"lower", "upper", "distribution"}
+        kept = {k: v for k, v in old[name].attrs.items() if not (restated and k in RECORDED)}
+        both[name].attrs = kept | new[name].attrs
     return both
 
 

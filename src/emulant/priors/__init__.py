@@ -14,6 +14,7 @@ from emulant.priors.distributions import (
     from_dict,
 )
 from emulant.priors.joint import Joint
+from emulant.priors.multivariate import MultivariateNormal
 
 __all__ = [
     "Beta",
@@ -21,6 +22,7 @@ __all__ = [
     "Joint",
     "LogNormal",
     "LogUniform",
+    "MultivariateNormal",
     "Normal",
     "Prior",
     "SciPy",

@@ -27,6 +27,16 @@ class Prior(ABC):
     def support(self) -> tuple[float, float]:
         """The lowest and highest possible values, which may be infinite."""
 
+    @property
+    def scale(self) -> str:
+        """The scale on which to show and emulate the parameter: "linear" or "log"."""
+        return "linear"
+
+    @property
+    def is_storable(self) -> bool:
+        """Whether `from_dict` can rebuild this prior from `to_dict`."""
+        return True
+
     @abstractmethod
     def _logpdf(self, x: Array) -> Any: ...
 
@@ -132,6 +142,10 @@ class LogUniform(Prior):
         self._check("lower", "upper")
 
     @property
+    def scale(self) -> str:
+        return "log"
+
+    @property
     def support(self) -> tuple[float, float]:
         return self.lower, self.upper
 
@@ -178,6 +192,10 @@ class LogNormal(Prior):
 
     def __post_init__(self) -> None:
         self._check("log_sd")
+
+    @property
+    def scale(self) -> str:
+        return "log"
 
     @property
     def support(self) -> tuple[float, float]:
@@ -270,6 +288,14 @@ class Truncated(Prior):
     def support(self) -> tuple[float, float]:
         return self.lower, self.upper
 
+    @property
+    def scale(self) -> str:
+        return self.prior.scale
+
+    @property
+    def is_storable(self) -> bool:
+        return self.prior.is_storable
+
     @cached_property
     def _mass(self) -> float:
         return float(self.prior.cdf(self.upper) - self.prior.cdf(self.lower))
@@ -305,6 +331,16 @@ class SciPy(Prior):
     def support(self) -> tuple[float, float]:
         lower, upper = self.distribution.support()
         return float(lower), float(upper)
+
+    @property
+    def scale(self) -> str:
+        return "log" if self.to_dict()["name"] in ("loguniform", "lognorm") else "linear"
+
+    @property
+    def is_storable(self) -> bool:
+        from scipy import stats
+
+        return isinstance(getattr(stats, self.to_dict()["name"], None), stats.rv_continuous)
 
     def _logpdf(self, x: Array) -> Any:
         return self.distribution.logpdf(x)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from emulant.errors import InputError
+from emulant.files import replacing
 from emulant.sampling.kernels import Kernel
 from emulant.sampling.moves import Trace
 from emulant.sampling.target import Target
@@ -29,14 +30,12 @@ class Run:
 
     def save(self, path: Path, target: Target, rng: np.random.Generator) -> None:
         """Write plain arrays, in such a way that an interruption leaves the earlier file whole."""
-        trace, partial = Trace.join(self.traces), path.with_name(f"{path.name}.partial")
+        trace = Trace.join(self.traces)
         counts = [self.goal, self.spent, self.discarded]
         state = json.dumps([counts, rng.bit_generator.state], default=np.ndarray.tolist)
         own = {"state": state, "last": target.values(trace.z[-1]), **trace._asdict()}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with replacing(path) as scratch, scratch.open("wb") as file:
             np.savez(file, **own, **self.kernel.arrays())
-        partial.replace(path)
 
     @classmethod
     def load(cls, path: Path, kernel: Kernel, target: Target, rng: np.random.Generator) -> "Run":

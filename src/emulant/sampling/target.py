@@ -93,18 +93,26 @@ class Target:
             return prior.values(z[..., back])
 
         def offset(z: Array) -> Array:
-            return np.asarray(prior.score_logpdf(z[:, back], values(z)).sum(1))
+            return prior.score_logpdf(z[:, back], values(z))
 
         def log_density(z: Array) -> Array:
             x = values(z)
-            own = prior.score_logpdf(z[:, back], x).sum(1)
-            return np.asarray(own + tally.values(likelihood, x))
+            total = prior.score_logpdf(z[:, back], x)
+            possible = total > -np.inf  # A simulator may fail where a constraint is broken.
+            if possible.any():
+                total[possible] += tally.values(likelihood, x[possible])
+            return total
 
         def slope(z: Array) -> Array:
             assert gradient
             z, x = z[:, back], values(z)
-            own, slopes = prior.score_gradient(z, prior.score_logpdf(z, x)), prior.slopes(z, x)
-            return np.asarray(own + slopes * tally.slopes(gradient, x))[:, order]
+            total = prior.score_gradient(z, x)
+            possible = prior.allowed(x) if prior.allowed else slice(None)
+            if len(inside := x[possible]):
+                total[possible] += prior.slopes(z[possible], inside) * tally.slopes(
+                    gradient, inside
+                )
+            return total[:, order]
 
         known = slope if gradient and len(nuisance) < p else None
         return cls(p, log_density, known, values, offset, 20 + 4 * p, tally, nuisance, approximate)
