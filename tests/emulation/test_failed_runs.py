@@ -26,7 +26,9 @@ def test_a_failed_run_is_listed_and_equals_a_removed_one(cells, value, fault):
     with pytest.warns(em.EmulantWarning, match=f"{fault}.*107, 120"):
         emulator = em.fit(ensemble)
     assert fault in emulator.warnings[0]
-    xr.testing.assert_allclose(emulator.predict(TRUTH), expected, atol=1e-6)
+    xr.testing.assert_allclose(
+        emulator.predict(TRUTH).drop_vars("failure_probability"), expected, atol=1e-6
+    )
 
 
 def test_clustered_failures_are_located():

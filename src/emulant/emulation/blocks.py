@@ -10,8 +10,7 @@ from emulant.arrays import Array
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import Dense, LowRank
 from emulant.emulation.space import Space
-from emulant.gp.process import GaussianProcess, Pullback
-from emulant.gp.sketch import Sketch
+from emulant.gp.base import Process, Pullback
 
 MANY_RUNS = 700  # From here on, the variances take most of the time of a prediction.
 
@@ -23,7 +22,7 @@ class Block:
     With no `covariance`, T = LᵀL for the block's own rows L of the model's loadings.
     """
 
-    process: GaussianProcess
+    process: Process
     covariance: Covariance | None = None
 
 
@@ -56,12 +55,44 @@ class BlockModel:
         """Share an array with a row for each weight among the blocks."""
         return np.split(rows, self._ends)[:-1]
 
-    @cached_property
+    @property
+    def spanned(self) -> bool:
+        """Whether the errors lie in the span of the loadings: T_b = LᵀL for every block."""
+        return all(block.covariance is None for block in self.blocks)
+
+    @property
+    def run_weights(self) -> Array:
+        """The weights (runs, rank) of the runs that the model was fitted to."""
+        outputs = [block.process.outputs for block in self.blocks]
+        return self._mix(outputs, len(outputs[0]) if outputs else 0)
+
+    def weights_without(self, inputs: Array, runs: Array) -> Array:
+        """Return w (copies, n, rank) at inputs (copies, n, p), each without one of n `runs`."""
+        unit = self.space.scale(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:2], -1)
+        means = [block.process.means_without(unit, runs) for block in self.blocks]
+        return np.asarray(np.concatenate([unit[..., :0], *means], axis=-1) @ self.mixing)
+
+    def input_covariances(self, inputs: Array, forced_mean: bool = False) -> list[Array]:
+        """Return each block's covariance (n, n) between the inputs. Its diagonal is v_b."""
+        unit = self.space.scale(inputs)
+        return [block.process.covariance(unit, forced_mean) for block in self.blocks]
+
+    def by_weight(self, variances: Array) -> Array:
+        """Repeat each block's variance (n, blocks) for each of its weights."""
+        return np.repeat(variances, np.diff(self._ends, prepend=0), axis=1)
+
+    @property
     def sketch(self) -> "BlockModel":
-        """A cheaper model with the same mean and rough variances, or itself if the runs are few."""
+        return self.approximation
+
+    @cached_property
+    def approximation(self) -> "BlockModel":
+        """A cheaper model, with variances from a subset of the runs. Itself if they are few."""
         if all(len(block.process.inputs) < MANY_RUNS for block in self.blocks):
             return self
-        blocks = tuple(replace(block, process=Sketch(block.process)) for block in self.blocks)
+        blocks = tuple(
+            replace(block, process=block.process.approximation()) for block in self.blocks
+        )
         return replace(self, blocks=blocks)
 
     def weights(self, inputs: Array) -> Array:
@@ -92,7 +123,8 @@ class BlockModel:
         def pullback(d_weights: Array, d_variances: Array) -> Array:
             d_means = np.split(d_weights @ self.mixing.T, self._ends, axis=1)
             terms = zip(parts, d_means, d_variances.T, strict=False)
-            return self.space.scale_pullback(sum((p[2](m, v) for p, m, v in terms), 0 * unit))
+            d_unit = sum((part[2](d_mean, d_v) for part, d_mean, d_v in terms), 0 * unit)
+            return self.space.scale_pullback(d_unit, inputs)
 
         variances = np.array([part[1] for part in parts]).reshape(-1, len(unit)).T
         return self._mix([part[0] for part in parts], len(unit)), variances, pullback
@@ -114,10 +146,11 @@ class BlockModel:
         self, inputs: Array, count: int, rng: np.random.Generator, forced_mean: bool = False
     ) -> Array:
         """Return draws (count, n, cells) that are joint over the inputs and the cells."""
-        unit, shape = self.space.scale(inputs), (count, len(inputs), len(self.mean))
+        shape = (count, len(inputs), len(self.mean))
         draws: Array = np.zeros(shape) + self.mean + self.weights(inputs) @ self.loadings
-        for block, covariance in zip(self.blocks, self.covariances, strict=True):
-            root = Dense(block.process.covariance(unit, forced_mean)).root
+        between = self.input_covariances(inputs, forced_mean)
+        for over_inputs, covariance in zip(between, self.covariances, strict=True):
+            root = Dense(over_inputs).root
             white = covariance.draw(count * len(root), rng)
             draws += root.T @ white.reshape(count, len(root), len(self.mean))
         if not forced_mean:

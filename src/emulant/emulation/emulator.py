@@ -1,24 +1,39 @@
 """The fitted emulator: block models, with the labels of their inputs and outputs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
+from numpy.typing import ArrayLike
 
 from emulant.arrays import Array, Seed
 from emulant.data.layout import Layout
 from emulant.data.tables import find_column
 from emulant.emulation.blocks import BlockModel
+from emulant.emulation.classifier import Boundary, Classifier, fit_boundary
+from emulant.emulation.constraints import meets
+from emulant.emulation.correlation import error_correlation
+from emulant.emulation.predictive import LatentNormal, Predictive
 from emulant.emulation.space import Inputs, Space
-from emulant.emulation.transforms import Transform
+from emulant.emulation.support import Support
+from emulant.emulation.transforms import UNBOUNDED, Bounds, Transform
 from emulant.errors import InputError, LimitError, warn
 
 MAX_VALUES = 10**9
 MAX_JOINT_INPUTS = 10_000
+OWN_AXIS = "<own axis>"  # Stands for a result's own axis, until `name_own_axis` names it.
+
+
+def name_own_axis(result: xr.Dataset, name: str) -> xr.Dataset:
+    """Name a result's own axis. Whatever the ensemble calls by that name gets an underscore."""
+    if name in result.variables or name in result.dims:
+        result = result.rename({name: f"{name}_"})
+    return result.rename({OWN_AXIS: name})
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +42,11 @@ class Output:
 
     `used` marks the ensemble's runs that it was fitted to; the rest `failed`, or repeat others.
     `held_out` has the weights and variances of each used run, predicted from the others. `choices`
-    says what was chosen.
+    says what was chosen. Predictions keep to `bounds`. Bounds that the runs come near are in the
+    transform as well, so an output with no transform is linear in its weights within the design.
+
+    Where the runs fall into regimes, each has its own emulator in `branches`, and the `classifier`
+    gives their probabilities. `model` is then the fit to all runs together, which they beat.
     """
 
     layout: Layout
@@ -37,6 +56,50 @@ class Output:
     failed: Array
     held_out: tuple[Array, Array]
     choices: dict[str, Any]
+    bounds: Bounds = UNBOUNDED
+    branches: tuple["Output", ...] = ()
+    classifier: Classifier | None = None
+
+    @property
+    def regimes(self) -> tuple["Output", ...]:
+        """The emulator of each regime, or just this one."""
+        return self.branches or (self,)
+
+    @property
+    def linear(self) -> bool:
+        """Whether the prediction is `model`'s own: there is no transform, and one regime."""
+        return self.transform is None and not self.branches
+
+    @property
+    def link(self) -> Transform:
+        """The map from the values of `model` to the output's own."""
+        return self.transform or Transform.clipping(self.bounds)
+
+    def probabilities(self, inputs: Array) -> Array:
+        """Return the probability (n, regimes) of each regime."""
+        if self.classifier is None:
+            return np.ones((len(inputs), 1))
+        return self.classifier.probabilities(self.model.space.scale(inputs))
+
+    def predictive(self, inputs: Array, forced_mean: bool = False) -> Predictive:
+        """Return the distribution of each cell at each input."""
+        regimes = [
+            LatentNormal(*regime.model.predict(inputs, forced_mean), regime.link)
+            for regime in self.regimes
+        ]
+        return Predictive(regimes, self.probabilities(inputs))
+
+    def draw(
+        self, inputs: Array, regimes: Array, rng: np.random.Generator, forced_mean: bool = False
+    ) -> Array:
+        """Return joint draws (count, n, cells), given the regime (count, n) of each."""
+        first, *others = (
+            regime.natural(regime.model.draw(inputs, len(regimes), rng, forced_mean))
+            for regime in self.regimes
+        )
+        for number, draws in enumerate(others, 1):
+            first[regimes == number] = draws[regimes == number]
+        return first
 
     def label(self, values: Array, *leading: str) -> xr.Variable:
         """Label values (..., cells), overwriting the cells that have none with NaN."""
@@ -48,8 +111,7 @@ class Output:
 
     def moments(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array]:
         """Return the mean and the standard deviation (n, cells) in the output's own units."""
-        mean, sd = self.model.predict(inputs, forced_mean)
-        return self.transform.moments(mean, sd) if self.transform else (mean, sd)
+        return self.predictive(inputs, forced_mean).moments()
 
     def lazy_moments(self, inputs: Array, forced_mean: bool, chunks: int) -> Any:
         """Return `moments` as a Dask array (2, n, cells), with `chunks` inputs in each task."""
@@ -63,8 +125,8 @@ class Output:
         return da.concatenate(parts, axis=1)
 
     def natural(self, latent: Array) -> Array:
-        """Undo the transform, if there is one."""
-        return self.transform.inverse(latent) if self.transform else latent
+        """Undo the transform, if there is one, and keep to the bounds."""
+        return self.link.inverse(latent)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,6 +168,56 @@ class Emulator:
             )
         return self.ensemble
 
+    def outside_design(self, inputs: Array) -> Array:
+        """Mark the inputs (n, p) that lie beyond the runs' box, or in a void within it."""
+        unit = self.space.scale(inputs)[:, self.space.continuous]
+        outside = self.space.outside(inputs).any(1) | self._support.excludes(unit)
+        return np.asarray(outside | ~meets(self._constraints, self._columns(inputs)))
+
+    def failure_probability(self, inputs: Array) -> Array:
+        """Return the probability that a run fails, in any output, at each of the inputs (n, p)."""
+        if self._failures is None:
+            return np.zeros(len(inputs))
+        return self._failures.probability(self.space.scale(inputs))
+
+    def error_correlation(self, names: Sequence[str]) -> Array | None:
+        """Return the correlation of the errors in these outputs' weights, or None if none shows.
+
+        The weights stand side by side, and each has the variance of its block.
+        """
+        errors = []
+        for output in map(self.__getitem__, names):
+            (weights, variances), model = output.held_out, output.model
+            errors.append(np.full((len(self.design), weights.shape[1]), np.nan))
+            if weights.size:
+                sd = np.sqrt(model.by_weight(variances))
+                errors[-1][output.used] = (model.run_weights - weights) / sd
+        return error_correlation(errors)
+
+    @cached_property
+    def failed(self) -> Array:
+        """Which runs failed, in any output."""
+        return np.array([output.failed for output in self.outputs.values()]).any(0)
+
+    @cached_property
+    def _support(self) -> Support:
+        return Support.of(self.space.scale(self.design)[:, self.space.continuous])
+
+    @cached_property
+    def _constraints(self) -> list[str]:
+        """The design's stated constraints, but for any that later runs went beyond."""
+        return [
+            each for each in self.space.constraints if meets(each, self._columns(self.design)).all()
+        ]
+
+    def _columns(self, inputs: Array) -> dict[str, Array]:
+        return {p.name: p.decode(x) for p, x in zip(self.space.parameters, inputs.T, strict=True)}
+
+    @cached_property
+    def _failures(self) -> Boundary | None:
+        unit = self.space.scale(self.design)
+        return fit_boundary(unit, self.failed)[0] if self.failed.any() else None
+
     def predict(
         self, inputs: Inputs, *, forced_mean: bool = False, chunks: int | None = None
     ) -> xr.Dataset:
@@ -135,11 +247,18 @@ class Emulator:
                 mean, sd = output.lazy_moments(points, forced_mean, chunks)
             else:
                 mean, sd = output.moments(points, forced_mean)
-            fields |= {name: output.label(mean, "run"), f"{name}_sd": output.label(sd, "run")}
+            fields[name], fields[f"{name}_sd"] = output.label(mean, "run"), output.label(sd, "run")
+            for key in ("valid_min", "valid_max", "valid_range"):  # Readers would mask the sd.
+                fields[f"{name}_sd"].attrs.pop(key, None)
+            if output.branches:
+                dims = ("run", f"{name}_regime")
+                fields[f"{name}_regime_probability"] = xr.Variable(
+                    dims, output.probabilities(points)
+                )
         return self._dataset(fields, inputs, points)
 
     def quantiles(
-        self, inputs: Inputs, levels: Any = (0.025, 0.5, 0.975), *, forced_mean: bool = False
+        self, inputs: Inputs, levels: ArrayLike = (0.025, 0.5, 0.975), *, forced_mean: bool = False
     ) -> xr.Dataset:
         """Return quantiles over (quantile, run, ...), skewed where there is a transform."""
         levels = np.atleast_1d(np.asarray(levels, float))
@@ -147,11 +266,10 @@ class Emulator:
             raise InputError(f"The levels are {levels}, but each must lie between 0 and 1.")
         points, fields = self._points(inputs, len(levels)), {}
         for name, output in self.outputs.items():
-            mean, sd = output.model.predict(points, forced_mean)
-            latent = ndtri(levels)[:, None, None] * sd
-            latent += mean
-            fields[name] = output.label(output.natural(latent), "quantile", "run")
-        return self._dataset(fields, inputs, points).assign_coords(quantile=levels)
+            quantiles = output.predictive(points, forced_mean).quantiles(levels)
+            fields[name] = output.label(quantiles, OWN_AXIS, "run")
+        result = name_own_axis(self._dataset(fields, inputs, points), "quantile")
+        return result.assign_coords(quantile=levels)
 
     def draw(
         self, inputs: Inputs, count: int = 1, *, forced_mean: bool = False, rng: Seed = None
@@ -163,10 +281,14 @@ class Emulator:
                 f"Joint draws take at most {MAX_JOINT_INPUTS:,} inputs, not {len(points):,}. "
                 "Split the inputs."
             )
+        regimes: dict[Classifier | None, Array] = {None: np.zeros((count, len(points)), int)}
         for name, output in self.outputs.items():
-            latent = output.model.draw(points, count, generator, forced_mean)
-            fields[name] = output.label(output.natural(latent), "draw", "run")
-        return self._dataset(fields, inputs, points)
+            if output.classifier and output.classifier not in regimes:
+                unit = self.space.scale(points)
+                regimes[output.classifier] = output.classifier.draw(unit, count, generator)
+            draws = output.draw(points, regimes[output.classifier], generator, forced_mean)
+            fields[name] = output.label(draws, OWN_AXIS, "run")
+        return name_own_axis(self._dataset(fields, inputs, points), "draw")
 
     def save(self, path: str | Path) -> None:
         """Write the emulator as versioned netCDF, which `load` reads."""
@@ -196,16 +318,21 @@ class Emulator:
         return points
 
     def _dataset(self, fields: dict[str, Any], inputs: Inputs, points: Array) -> xr.Dataset:
-        outside, attrs = self.space.outside(points), {}
+        outside, attrs = self.outside_design(points), {}
         if outside.any():
-            names = ", ".join(np.array(self.space.names)[outside.any(0)])
+            beyond = np.array(self.space.names)[self.space.outside(points).any(0)]
+            where = (
+                f"in {', '.join(beyond)}" if len(beyond) else "in a part of its box with no runs"
+            )
             warning = (
-                f"{outside.any(1).sum()} of {len(points)} inputs lie outside the design in "
-                f"{names}, where the emulator extrapolates. Run the simulator there."
+                f"{outside.sum()} of {len(points)} inputs lie outside the design {where}, where "
+                "the emulator extrapolates. Run the simulator there."
             )
             attrs["warnings"] = warn([warning])
         variables = fields | self.space.coordinates(points)
-        variables["outside_design"] = xr.Variable("run", outside.any(1))
+        variables["outside_design"] = xr.Variable("run", outside)
+        if self.failed.any():
+            variables["failure_probability"] = xr.Variable("run", self.failure_probability(points))
         if isinstance(inputs, xr.Dataset) and "run" in inputs.indexes:
             variables["run"] = inputs["run"].variable
         elif isinstance(inputs, pd.DataFrame):

@@ -105,7 +105,7 @@ def fit(
     }
     if components is not None and not (isinstance(components, int | np.integer) and components > 0):
         raise InputError(f"components is {components!r}, but must be a whole number above zero.")
-    space = _space(ensemble, categorical)
+    space = _space(ensemble, categorical, linear=method == "separable")
     warn(unstorable(space.names))  # Before the fit, which may take long.
     emulator = fit_quietly(ensemble, options | separable, space, client)
     warn(emulator.warnings)
@@ -131,7 +131,7 @@ def fit_quietly(
             )
             outputs[name] = _fit_output(space, design, found, failed, layout, options)
     warnings = fit_warnings(space, design, ensemble["run"].to_numpy(), outputs, faults)
-    return Emulator(space, outputs, design, options, tuple(warnings), ensemble)
+    return Emulator(space, outputs, design, options, (*space.notes, *warnings), ensemble)
 
 
 def unstorable(parameters: Sequence[str]) -> list[str]:
@@ -188,9 +188,13 @@ def _fit_output(
     )
 
 
-def _space(ensemble: xr.Dataset, categorical: list[str]) -> Space:
+def _space(ensemble: xr.Dataset, categorical: list[str], linear: bool) -> Space:
     names = parameter_names(ensemble)
-    space = Space(tuple(Parameter.of(n, ensemble.variables[n], n in categorical) for n in names))
+    space = Space(
+        tuple(
+            Parameter.of(n, ensemble.variables[n], n in categorical, linear=linear) for n in names
+        )
+    )
     if not any(parameter.varies for parameter in space.parameters):
         raise InputError(f"None of the parameters {names} varies between runs. At least one must.")
     return space

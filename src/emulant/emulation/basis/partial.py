@@ -32,7 +32,7 @@ def completed(
     values, loadings = found.runs.columns(cells) - model.mean[cells], model.loadings[:, cells]
     noise = model.diagonals[-1, cells] + 1e-3 * model.diagonals[:-1, cells].sum(0)
     weights, variances = model.evaluate(design[found.runs.used])
-    variances = np.repeat(variances, [b.process.outputs.shape[1] for b in model.blocks], axis=1)
+    variances = model.by_weight(variances)
     for run in np.flatnonzero(np.isnan(values).any(1)):
         seen = np.isfinite(values[run])
         scaled, guess = loadings[:, seen] / noise[seen], weights[run] @ loadings
