@@ -13,7 +13,7 @@ import numpy as np
 import emulant as em
 from benchmarks import common
 from benchmarks.recovery import load
-from emulant.calibration.likelihoods.inflation import inside_first
+from emulant.calibration.adjustments.inflation import inside_first
 
 DATA = ("uvic", "sicopolis", "field", "waves")
 STOPPING = em.Stopping(0.3, probability=0.9, max_draws=300_000)

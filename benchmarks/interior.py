@@ -10,7 +10,7 @@ from scipy.stats import qmc
 
 import emulant as em
 from benchmarks.recovery import load
-from emulant.calibration.likelihoods.inflation import inside_first
+from emulant.calibration.adjustments.inflation import inside_first
 
 REPEATS, GRID = 5, 2**16
 
@@ -27,7 +27,7 @@ def main():
         drawn = emulator.draw(dict(zip(names, truth, strict=True)), rng=rng)[run.name]
         observed = run.copy(data=rng.normal(drawn.squeeze(), sd))
         stream = em.Stream(run.name, observed, sd=sd, discrepancy=None, inflation=1)
-        (likelihood,) = em.Problem.of(emulator, stream).likelihoods
+        (likelihood,) = em.Problem.of(emulator, stream).solvers
         ranks.append(softmax(likelihood(*moments, grid[:, :0])) @ (grid < truth))
     held = abs(np.array(ranks) - 0.5) < 0.45
     print(f"90% intervals hold {held.mean():.1%} of the truths, in {len(held)} calibrations.")

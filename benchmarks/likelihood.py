@@ -57,7 +57,7 @@ def rates():
             "sampled, and the default": {"errors": em.Correlated(), "discrepancy": "auto"},
         }
         truth = em.Stream(name, observed, sd=0, discrepancy=None, **terms["fixed"])
-        (part, _) = em.Problem.of(emulator, truth).groups[0].noise["correlated"]
+        (part, _) = em.Problem.of(emulator, truth).groups[0].fixed["correlated"]
         observed += part.draw(1, np.random.default_rng(1)).reshape(observed.shape)
         for label, term in terms.items():
             stream = em.Stream(name, observed, sd=sd, **{"discrepancy": None} | term)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from scipy.stats import qmc
 
 import emulant as em
-from emulant.calibration.model.sites import Axis, interpolation, knots
+from emulant.calibration.errors.sites import Axis, interpolation, knots
 from tests.calibration.toy import observe, toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, spearmanr
 
 from emulant.calibration import Correlated, Discrepancy, JointStreams, Problem, Stream
-from emulant.calibration.likelihoods.normal import Fixed
+from emulant.calibration.solvers.projected import Diagonalised
 from emulant.data.operators import Anomaly
 from emulant.emulation.transforms import Transform
 from emulant.priors import LogUniform
@@ -98,7 +98,7 @@ def test_many_anomalies_are_solved_without_a_matrix():
     observed = anomalies(emulator)
     baseline = np.kron(np.eye(80) - (np.arange(80) < 4) / 4, np.eye(20))
     problem = problem_of(emulator, observed, sd=0.02, operator=ANOMALY)
-    assert not problem.likelihoods[0].reduction.complete
+    assert not problem.solvers[0].statistics.complete
     expected = []
     for mean, covariance in (moments(emulator, point) for point in POINTS[:2]):
         total = baseline @ covariance @ baseline.T + 0.0004 * np.eye(1600)
@@ -259,7 +259,7 @@ def test_gradient(case):
 
 @pytest.mark.parametrize("scale", [0.1, LogUniform(0.01, 1)])
 def test_inflation_weakens_the_determinant_where_it_weakens_the_distance(scale, monkeypatch):
-    monkeypatch.setattr("emulant.calibration.likelihoods.inflation._factor", lambda *_: 3.0)
+    monkeypatch.setattr("emulant.calibration.adjustments.inflation._factor", lambda *_: 3.0)
     monkeypatch.setattr("emulant.calibration.problem.denoised", lambda group: group)
     emulator = toy()
     observed, term = observe(emulator), Correlated(scale, {"time": 3, "lat": 40})
@@ -329,21 +329,23 @@ def test_a_large_separable_stream_is_compressed_with_little_loss():
     fast = problem.tabulated()
     states = np.column_stack([[0.4, 0.6, 0.5] + (POINTS - 0.5) / 20, np.full(4, 0.3)])
     points, weights = fast.natural(states)
-    assert fast.likelihoods[0].reduction.count < 120
+    assert fast.solvers[0].statistics.count < 120
     assert np.ptp(fast.log_likelihood(states) - weights - problem.log_likelihood(points)) < 0.1
 
 
 @pytest.mark.parametrize("sd", [0.003, 0.03, 0.3])
 @pytest.mark.parametrize("separable", [False, True])
 def test_inflation_pulls_neither_to_small_nor_to_large_variances(sd, separable, monkeypatch):
-    monkeypatch.setattr("emulant.calibration.likelihoods.inflation._factor", lambda *_: 10.0)
+    monkeypatch.setattr("emulant.calibration.adjustments.inflation._factor", lambda *_: 10.0)
     emulator = toy(separable=separable)
     problem = problem_of(emulator, observe(emulator), sd=sd, inflation="auto")
     ((_, likelihood, (weights, variances, _)),) = problem.evaluate(np.array([[0.4, 0.6, 0.5]]))
-    seen = likelihood.reduction
+    seen = likelihood.statistics
     root = np.linalg.cholesky(np.eye(seen.count) + np.tensordot(variances[0] / 10, seen.blocks, 1))
     data = weights @ seen.loadings + np.sqrt(seen.count) * root.T  # They have just those moments.
-    slopes = [Fixed(replace(seen, data=z)).gradient(weights, variances, z[None, :0]) for z in data]
+    slopes = [
+        Diagonalised(replace(seen, data=z)).gradient(weights, variances, z[None, :0]) for z in data
+    ]
     pull = np.mean([d_variances * variances for _, d_variances in slopes], axis=0)
     assert seen.power == 0.1 and np.abs(pull).sum() < 0.004 * seen.count
 
@@ -352,5 +354,5 @@ def test_errors_in_very_different_units_are_all_drawn():
     emulators, sd = [toy(2, 1), toy(2, 1, name="z")], np.repeat([1e-3, 1e9], 2)
     streams = [Stream(k, observe(e), **EXACT) for k, e in zip("yz", emulators, strict=True)]
     (group,) = Problem.of(emulators, JointStreams(streams, np.diag(sd**2))).groups
-    (part,) = group.noise["reported"]
+    (part,) = group.fixed["reported"]
     assert_allclose(part.draw(2000, np.random.default_rng(0)).std(0), sd, rtol=0.1)

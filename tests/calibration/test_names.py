@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import emulant as em
-from emulant.calibration.model.comparison import Comparison
+from emulant.calibration.comparison import Comparison
 from emulant.errors import InputError
 
 K, LOAD = (axis.ravel() for axis in np.meshgrid(np.linspace(1, 2, 5), np.linspace(0, 4000, 5)))

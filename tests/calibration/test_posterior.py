@@ -186,7 +186,7 @@ def test_a_long_control_run_is_cut_into_segments_and_shrunk():
     samples = np.cov(pieces.values.reshape(10, 36).T)
     for control in (pieces, long.isel(lat=[2, 0, 1])):
         (group,) = Problem.of(EMULATOR, stream(errors=Variability(control, 0.3))).groups
-        found = group.noise["variability"][0].multiply(np.eye(36))
+        found = group.fixed["variability"][0].multiply(np.eye(36))
         assert_allclose(found, 0.7 * samples + 0.3 * np.diag(np.diag(samples)), atol=1e-12)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.model.comparison import Comparison
+from emulant.calibration.comparison import Comparison
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.space import Parameter, Space
 from emulant.errors import InputError

@@ -17,7 +17,7 @@ from emulant.calibration.checks.doubts import design_doubts
 from emulant.calibration.checks.fit import describe
 from emulant.calibration.problem import Problem
 from emulant.calibration.streams import JointStreams, Stream, storable
-from emulant.data.chains import sample_posterior
+from emulant.draws import sample_posterior
 from emulant.emulation.emulator import Emulator
 from emulant.errors import EmulantWarning, warn
 from emulant.parallel import one_thread
@@ -117,7 +117,7 @@ def sample_problem(
         groups["constant_data"] = xr.Dataset({k: ((), v, attrs[k]) for k, v in held.items()})
     result = xr.DataTree.from_dict(groups)
     result.attrs = tree.attrs | {"parameters": "\n".join(problem.parameters.priors)}
-    if not all(each.reduction.complete for each in problem.likelihoods):
+    if not all(each.statistics.complete for each in problem.solvers):
         result.attrs |= {"log_evidence": np.nan, "log_evidence_error": np.nan}
     return result
 
@@ -155,7 +155,7 @@ def _with_points(tree: xr.DataTree, names: list[str]) -> tuple[xr.DataTree, Arra
 
 def _attributes(problem: Problem) -> dict[str, dict[str, Any]]:
     described: dict[str, dict[str, Any]] = {}
-    for term in (term for group in problem.groups for term in group.fields):
+    for term in (term for group in problem.groups for term in group.terms):
         described |= term.attrs
     for parameter in problem.parameters.space.parameters:
         described[parameter.name] = dict(parameter.attrs)

@@ -9,10 +9,13 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, evenly
-from emulant.calibration.likelihoods.inflation import inflated
-from emulant.calibration.likelihoods.normal import Fixed, Likelihood
-from emulant.calibration.likelihoods.reduction import Reduction
-from emulant.calibration.likelihoods.table import (
+from emulant.calibration.adjustments.inflation import inflated
+from emulant.calibration.adjustments.shrinkage import denoised
+from emulant.calibration.comparison import Comparison
+from emulant.calibration.model import Group
+from emulant.calibration.parameters import Parameters
+from emulant.calibration.solvers.projected import Diagonalised, Projected
+from emulant.calibration.solvers.quadrature import (
     FEWEST_STATES,
     MAX_SUMS,
     ROUGHEST,
@@ -20,11 +23,8 @@ from emulant.calibration.likelihoods.table import (
     Tabulated,
     tabulate,
 )
-from emulant.calibration.likelihoods.unemulated import of_runs
-from emulant.calibration.model.comparison import Comparison
-from emulant.calibration.model.denoising import denoised
-from emulant.calibration.model.group import Group
-from emulant.calibration.parameters import Parameters
+from emulant.calibration.solvers.runs import of_runs
+from emulant.calibration.solvers.statistics import Statistics
 from emulant.calibration.streams import JointStreams, Stream
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
@@ -44,7 +44,7 @@ class Problem:
 
     parameters: Parameters
     groups: list[Group]
-    likelihoods: list[Likelihood]
+    solvers: list[Projected]
 
     @classmethod
     def of(
@@ -82,10 +82,12 @@ class Problem:
                 denoised(Group.of(stream.name, joined, stream.covariance, parameters.space.names))
                 for stream, joined in zip(streams, items, strict=True)
             ]
-            reductions = [Reduction.of(g) for g in groups]
+            reductions = [Statistics.of(g) for g in groups]
             groups = inflated(groups, reductions, parameters)
         likelihoods = [
-            (Likelihood if g.fields else Fixed)(replace(each, power=g.power, typical=g.typical))
+            (Projected if g.terms else Diagonalised)(
+                replace(each, power=g.power, typical=g.typical)
+            )
             for g, each in zip(groups, reductions, strict=True)
         ]
         return cls(parameters, groups, likelihoods)
@@ -94,7 +96,7 @@ class Problem:
     def priors(self) -> dict[str, Prior]:
         """The prior of each column. A category with L levels is a uniform number from 0 to L."""
         priors = dict(self.parameters.priors)
-        for likelihood in self.likelihoods:
+        for likelihood in self.solvers:
             priors |= likelihood.priors
         return priors
 
@@ -142,7 +144,7 @@ class Problem:
                 d_weights, d_variances = d_weights[:, w.shape[1] :], d_variances[:, v.shape[1] :]
         return total, np.pad(slopes[:, self.parameters.free], ((0, 0), (0, len(self.nuisance))))
 
-    def evaluate(self, x: Array) -> Iterator[tuple[Group, Likelihood, tuple[Array, Array, Array]]]:
+    def evaluate(self, x: Array) -> Iterator[tuple[Group, Projected, tuple[Array, Array, Array]]]:
         """Yield each group and its likelihood, with the weights, variances and errors' columns."""
         values, known = self.parameters.values(x), dict[object, tuple[Array, Array]]()
         for group, likelihood, nuisance in self._split(x):
@@ -158,12 +160,12 @@ class Problem:
 
     def distances(self, x: Array) -> dict[str, Array]:
         """Return each stream's squared Mahalanobis distance, which is chi-square with `freedom`."""
-        return {g.name: e.split(*state)[0] + e.reduction.rest for g, e, state in self.evaluate(x)}
+        return {g.name: e.split(*state)[0] + e.statistics.rest for g, e, state in self.evaluate(x)}
 
     @property
     def freedom(self) -> dict[str, int]:
-        pairs = zip(self.groups, self.likelihoods, strict=True)
-        return {group.name: likelihood.reduction.freedom for group, likelihood in pairs}
+        pairs = zip(self.groups, self.solvers, strict=True)
+        return {group.name: likelihood.statistics.freedom for group, likelihood in pairs}
 
     def precisions(self, x: Array) -> dict[str, tuple[Array, Array]]:
         """Return each stream's weights w (n, r), and the precision (n, r, r) of its view of them.
@@ -204,14 +206,14 @@ class Problem:
         with one_thread():
             found = self.evaluate(draws)
             likelihoods = [tabulate(each, *state[:2], most) for _, each, state in found]
-        return replace(self, likelihoods=likelihoods)
+        return replace(self, solvers=likelihoods)
 
     def natural(self, x: Array) -> tuple[Array, Array]:
         """Return points of the untabulated problem, and the log weight in their likelihood here."""
         columns, weight = [x[:, : len(self.parameters.priors)]], np.zeros(len(x))
         for group, likelihood, nuisance in self._split(x):
             values, log_weight = likelihood.natural(nuisance)
-            forms = [name.endswith("_form") for term in group.fields for name in term.priors]
+            forms = [name.endswith("_form") for term in group.terms for name in term.priors]
             columns.append(np.where(forms, np.floor(values), values))
             weight += log_weight
         return np.hstack(columns), weight
@@ -224,7 +226,7 @@ class Problem:
         tables = [(each, own) for _, each, own in fast._split(x) if isinstance(each, Tabulated)]
         if not all(table.visited(own) > FEWEST_STATES for table, own in tables):
             return None
-        if all(table.reduction in (e.reduction for e in self.likelihoods) for table, _ in tables):
+        if all(table.statistics in (e.statistics for e in self.solvers) for table, _ in tables):
             return 0.0
         points, weight = fast.natural(x := evenly(x, 64))
         gaps = self.log_likelihood(points) - fast.log_likelihood(x) + weight
@@ -237,13 +239,13 @@ class Problem:
         groups = [replace(g, sources=[s.sketched() for s in g.sources]) for g in self.groups]
         return replace(self, groups=groups)
 
-    def _split(self, x: Array) -> Iterator[tuple[Group, Likelihood, Array]]:
+    def _split(self, x: Array) -> Iterator[tuple[Group, Projected, Array]]:
         start = len(self.parameters.priors)
         if x.ndim != 2 or x.shape[1] != len(self.priors):
             raise InputError(
                 f"The points have shape {x.shape}. Give a column for each of {self.names}."
             )
-        for group, likelihood in zip(self.groups, self.likelihoods, strict=True):
+        for group, likelihood in zip(self.groups, self.solvers, strict=True):
             yield group, likelihood, x[:, start : start + len(likelihood.priors)]
             start += len(likelihood.priors)
 

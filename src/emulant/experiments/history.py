@@ -69,7 +69,7 @@ class HistoryMatch:
         pool = pool[: pool_size(runs, 0, pool.shape[1])]
         ranks = pool.argsort(0).argsort(0) / len(pool)
         chosen, groups = pool[spread(ranks, runs, ranks[:0])], self.waves[-1].groups
-        emulator = emulator or groups[0].items[0].emulator
+        emulator = emulator or groups[0].comparisons[0].emulator
         return batch(emulator, inputs_of(emulator, self.waves[0].parameters, groups, chosen))
 
     def __repr__(self) -> str:
@@ -139,9 +139,9 @@ def implausibility(waves: tuple[Problem, ...], x: Array) -> Array:
 
 def _unmoved(wave: Problem, group: int) -> tuple[float, int]:
     """Return the squared distance that is the same at every input, and its degrees of freedom."""
-    reduction = wave.likelihoods[group].reduction
-    distance = reduction.rest + np.sum(reduction.data[reduction.count :] ** 2)
-    return float(distance), reduction.freedom - reduction.count
+    statistics = wave.solvers[group].statistics
+    distance = statistics.rest + np.sum(statistics.data[statistics.count :] ** 2)
+    return float(distance), statistics.freedom - statistics.count
 
 
 def _score(distance: Any, freedom: float) -> Array:
@@ -203,7 +203,9 @@ def _result(
 def _assumptions(first: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the first wave's priors and fixed values, as `Problem.of` takes them."""
     parameters, space = first.parameters, first.parameters.space
-    controls = {name for group in first.groups for item in group.items for name in item.controls}
+    controls = {
+        name for group in first.groups for item in group.comparisons for name in item.controls
+    }
     priors = {name: parameters.priors[name] for name in parameters.numbers}
     held = parameters.fixed.items()
     return priors, {k: space[k].decode(np.array(v)) for k, v in held if k not in controls}

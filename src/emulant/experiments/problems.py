@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.likelihoods.normal import Fixed
-from emulant.calibration.likelihoods.reduction import Reduction
-from emulant.calibration.model.group import EMULATOR, Group
+from emulant.calibration.model import EMULATOR, Group
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Problem
+from emulant.calibration.solvers.projected import Diagonalised
+from emulant.calibration.solvers.statistics import Statistics
 from emulant.emulation.emulator import Emulator
 from emulant.errors import EmulantWarning
 from emulant.sampling import Stopping
@@ -30,7 +30,7 @@ def inputs_of(emulator: Emulator, parameters: Parameters, groups: list[Group], x
     """Turn points into an emulator's inputs. Control inputs take the observed settings in turn."""
     names, settings = emulator.space.names, dict[str, list[float]]()
     inputs = parameters.values(x)[:, [parameters.space.names.index(name) for name in names]]
-    for item in (item for group in groups for item in group.items):
+    for item in (item for group in groups for item in group.comparisons):
         for name in item.controls.keys() & set(names) - parameters.priors.keys():
             settings.setdefault(name, []).extend(item.controls[name])
     for name, values in settings.items():
@@ -48,12 +48,12 @@ def settled(problem: Problem, draws: Array, size: float, emulated: bool = True) 
     probes, groups, likelihoods = problem.parameters.joint.sample(PROBES, 0), [], []
     points = np.hstack([np.tile(probes, (len(draws), 1)), draws[:, free:].repeat(PROBES, 0)])
     for group, likelihood, state in problem.evaluate(points):
-        if group.fields:
+        if group.terms:
             misfits = np.log(likelihood.split(*state)[0]).reshape(-1, PROBES).mean(1)
             row = PROBES * np.argsort(-misfits)[round(size * (len(draws) - 1))]
             group = group.holding(likelihood.states(state[2][[row]]))
         noise = group.parts("" if emulated else EMULATOR)
-        reduction = Reduction.of(group, noise)
+        statistics = Statistics.of(group, noise)
         groups.append(group)
-        likelihoods.append(Fixed(replace(reduction, blocks=emulated * reduction.blocks)))
+        likelihoods.append(Diagonalised(replace(statistics, blocks=emulated * statistics.blocks)))
     return Problem(problem.parameters, groups, list(likelihoods))

@@ -11,7 +11,7 @@ from emulant.calibration.parameters import Parameters
 from emulant.calibration.problem import Problem
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
-from emulant.experiments.constraints import Constraint, meets
+from emulant.emulation.constraints import Constraint, meets
 from emulant.experiments.problems import inputs_of, rough_posterior, settled
 from emulant.experiments.tables import batch, check_count
 from emulant.gp.process import GaussianProcess
@@ -121,7 +121,7 @@ def _overall(emulator: Emulator) -> Iterator[tuple[GaussianProcess, float]]:
 def _in_likelihood(problem: Problem, points: Array) -> Iterator[tuple[GaussianProcess, float]]:
     """Yield each block's process, and its variance's worth tr(C⁻¹T) against all the errors C."""
     for group, likelihood, state in problem.evaluate(points):
-        k, blocks = likelihood.reduction.count, likelihood.reduction.blocks
+        k, blocks = likelihood.statistics.count, likelihood.statistics.blocks
         inverse = np.vstack([np.linalg.inv(c)[:, :k, :k] for _, c, _ in likelihood.normals(*state)])
         processes = (block.process for source in group.sources for block in source.model.blocks)
         yield from zip(processes, np.sum(blocks * inverse.mean(0), axis=(1, 2)), strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.calibration.model.comparison import stated_controls
+from emulant.calibration.comparison import stated_controls
 from emulant.calibration.streams import Stream
 from emulant.data import operators
 from emulant.data.geometry import area_weights

@@ -15,7 +15,7 @@ from emulant.calibration.checks.fit import describe
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.posterior import prior_draws, sample_problem
 from emulant.calibration.problem import Problem
-from emulant.data.chains import ESTIMATES
+from emulant.draws import ESTIMATES
 from emulant.errors import InputError, warn
 from emulant.sampling import Stopping
 from emulant.sampling.stopping import Marginal
@@ -65,7 +65,7 @@ def compare_priors(
     if not isinstance(priors, Mapping) or len(priors) < 2:
         raise InputError(f"priors is {priors!r:.60}. Give a dict of two or more experts' priors.")
     base, generator = Problem.of(emulator, streams, None, fixed), np.random.default_rng(rng)
-    items = [item for group in base.groups for item in group.items]
+    items = [item for group in base.groups for item in group.comparisons]
     emulators = emulator if isinstance(emulator, list | tuple) else [emulator]
     problems = {
         name: replace(base, parameters=Parameters.of(items, emulators, stated, fixed))
@@ -109,7 +109,7 @@ def compare_streams(
         case = f"only {names[chosen[0]]}" if len(chosen) == 1 else case
         if case not in results:
             groups = [problem.groups[i] for i in chosen]
-            part = Problem(problem.parameters, groups, [problem.likelihoods[i] for i in chosen])
+            part = Problem(problem.parameters, groups, [problem.solvers[i] for i in chosen])
             results[case] = sample_problem(part, stopping, rng=generator)
         draws = problem.parameters.points(results[case])
         return draws.mean(0), np.atleast_2d(np.cov(draws.T))

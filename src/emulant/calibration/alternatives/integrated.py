@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import softmax
 
 from emulant.arrays import Array, evenly
-from emulant.calibration.likelihoods.normal import Likelihood
-from emulant.calibration.likelihoods.table import Conditioned
 from emulant.calibration.problem import Problem
+from emulant.calibration.solvers.projected import Projected
+from emulant.calibration.solvers.quadrature import Conditioned
 
 ERROR_DRAWS, SWEEPS = 32, 100
 
@@ -17,23 +17,23 @@ def integrated(problem: Problem, draws: Array) -> Problem:
     """Return the problem without its sampled error terms, given its draws under uniform priors."""
     found = problem.evaluate(draws)
     likelihoods = [Integrated(each, *state) if each.priors else each for _, each, state in found]
-    return replace(problem, likelihoods=likelihoods)
+    return replace(problem, solvers=likelihoods)
 
 
-class Integrated(Likelihood):
+class Integrated(Projected):
     """A group's likelihood with its sampled error terms integrated out, up to a constant.
 
     It is a weighted mean, over posterior draws φ of the `errors`, of L(θ, φ) / Z(φ). Dividing by
     the evidence Z(φ) takes out the posterior's preference for φ. The offsets are log(Z / weight).
     """
 
-    def __init__(self, whole: Likelihood, weights: Array, variances: Array, errors: Array) -> None:
-        super().__init__(replace(whole.reduction, fields=[]))
+    def __init__(self, whole: Projected, weights: Array, variances: Array, errors: Array) -> None:
+        super().__init__(replace(whole.statistics, terms=[]))
         # The tails rest on the rare draws that fit worst, so more are kept, at less weight.
         edges = np.linspace(0, 1, 1 + ERROR_DRAWS) ** 2.5
         ranks, shares = ((edges[1:] + edges[:-1]) / 2 * len(errors)).astype(int), np.diff(edges)
         chosen = np.argsort(whole(weights, variances, errors))[ranks]
-        self._table, self._offsets = Conditioned(whole.reduction, errors[chosen]), -np.log(shares)
+        self._table, self._offsets = Conditioned(whole.statistics, errors[chosen]), -np.log(shares)
         logs = self._logs(evenly(weights), evenly(variances)) + self._offsets
         for _ in range(SWEEPS):  # Z(φ) is in proportion to the posterior mean of L(θ, φ) / L(θ).
             evidence = np.logaddexp.reduce(logs - _summed(logs - self._offsets)[:, None])

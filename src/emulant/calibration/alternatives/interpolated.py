@@ -10,10 +10,10 @@ from scipy.spatial.distance import cdist
 
 from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.alternatives.inferred import PILOT
-from emulant.calibration.likelihoods.normal import Fixed
-from emulant.calibration.likelihoods.reduction import Reduction
 from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Problem
+from emulant.calibration.solvers.projected import Diagonalised
+from emulant.calibration.solvers.statistics import Statistics
 from emulant.emulation.emulator import Output
 from emulant.emulation.fitting import fit, fit_quietly
 from emulant.emulation.space import Parameter
@@ -57,7 +57,10 @@ def interpolated(
     """`interpolate_posterior`, with false modes judged by the posterior of Approach 2."""
     if scale not in SCALES:
         raise unknown("scale", scale, SCALES)
-    parameters, items = problem.parameters, [i for group in problem.groups for i in group.items]
+    parameters, items = (
+        problem.parameters,
+        [i for group in problem.groups for i in group.comparisons],
+    )
     designs = [item.emulator.design for item in items]
     if any(
         not np.array_equal(d, designs[0]) or d.shape[1] < len(parameters.space.names)
@@ -188,4 +191,4 @@ def _at_best_errors(problem: Problem, result: xr.DataTree) -> Problem:
     """Return the problem with its error terms held at a result's most likely draw."""
     best = problem.points(result)[result["sample_stats"]["log_likelihood"].to_numpy().argmax()]
     groups = [g.holding(each.states(state[2])) for g, each, state in problem.evaluate(best[None])]
-    return Problem(problem.parameters, groups, [Fixed(Reduction.of(g)) for g in groups])
+    return Problem(problem.parameters, groups, [Diagonalised(Statistics.of(g)) for g in groups])

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from emulant.arrays import Array
-from emulant.calibration.model.comparison import Comparison
+from emulant.calibration.comparison import Comparison
 from emulant.calibration.problem import Problem
 from emulant.emulation.space import Parameter
 from emulant.priors import Prior
@@ -17,7 +17,7 @@ def design_doubts(problem: Problem, points: Array) -> list[str]:
     parameters, doubts = problem.parameters, list[str]()
     values = parameters.values(points)
     outside = parameters.space.outside(values)
-    items = [item for group in problem.groups for item in group.items]
+    items = [item for group in problem.groups for item in group.comparisons]
     runs = {
         k: v
         for i in items

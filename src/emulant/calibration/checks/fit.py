@@ -9,12 +9,12 @@ import xarray as xr
 from scipy.special import chdtri, ndtri
 
 from emulant.arrays import Array
-from emulant.calibration.likelihoods.normal import Fixed, Likelihood
-from emulant.calibration.likelihoods.reduction import Reduction
-from emulant.calibration.model.algebra import Whitener, simplified, times, variances
-from emulant.calibration.model.comparison import Comparison
-from emulant.calibration.model.group import EMULATOR, REPORTED, Group
+from emulant.calibration.algebra import Whitener, simplified, times, variances
+from emulant.calibration.comparison import Comparison
+from emulant.calibration.model import EMULATOR, REPORTED, Group
 from emulant.calibration.problem import Problem
+from emulant.calibration.solvers.projected import Diagonalised, Projected
+from emulant.calibration.solvers.statistics import Statistics
 from emulant.covariance.base import Covariance
 
 LEVEL = 0.005  # A model fails to match if its best distance has less probability than this.
@@ -40,7 +40,7 @@ def describe(problem: Problem, points: Array) -> tuple[dict[str, xr.Dataset], li
     fits, verdicts, doubts = {}, [], []
     for group, likelihood, state in problem.evaluate(points):
         fit = _Fit(group, likelihood, *state)
-        for item, rows in zip(group.items, group.rows, strict=True):
+        for item, rows in zip(group.comparisons, group.rows, strict=True):
             dataset = fit.labelled(item, rows)
             matches, verdict = fit.verdict(item, rows, dataset["budget"])
             fits[item.name] = dataset.assign_attrs(matches=int(matches), verdict=verdict)
@@ -54,7 +54,7 @@ class _Fit:
     """One group, with the weights, variances and errors' columns of some posterior draws."""
 
     group: Group
-    likelihood: Likelihood
+    likelihood: Projected
     weights: Array
     variances: Array
     nuisance: Array
@@ -128,7 +128,9 @@ class _Fit:
             f"it misses by {misfit:.3g}{units}, the fixed errors (with the emulator's) are "
             f"{stated:.3g}{units}, and the runs' spread is {spread:.3g}{units}"
         )
-        unstated = len(self.group.items) == 1 and item.stream.sd is item.stream.covariance is None
+        unstated = (
+            len(self.group.comparisons) == 1 and item.stream.sd is item.stream.covariance is None
+        )
         modest = 2 * spread if unstated else min(spread, LARGE * stated)
         if misfit < max(modest, 1.2 * stated) and np.mean(self.whitened[rows] ** 2) < LARGE:
             return True, f"The model matches {name} with a {terms} term: {sizes}."
@@ -164,7 +166,7 @@ class _Fit:
         """Each sampled term at the typical draw."""
         terms: dict[str, list[Covariance]] = {}
         states = self.likelihood.states(self.nuisance[[self.typical]])
-        for term, (scale, shape) in zip(self.group.fields, states, strict=True):
+        for term, (scale, shape) in zip(self.group.terms, states, strict=True):
             parts = term.parts(float(scale[0]), int(shape[0]))
             terms.setdefault(term.name.rsplit("_")[-1], []).extend(parts)
         return terms
@@ -173,7 +175,7 @@ class _Fit:
     def terms(self) -> dict[str, Array]:
         """The variance that each term gives each value."""
         size, terms = self.group.size, dict[str, Array]()
-        for key, parts in (*self.group.noise.items(), *self.sampled.items()):
+        for key, parts in (*self.group.fixed.items(), *self.sampled.items()):
             terms[key] = terms.get(key, 0) + variances(parts, size)
         for variance, parts in zip(self.variances.mean(0), self.group.blocks, strict=True):
             terms[EMULATOR] += variance * variances(parts, size)
@@ -196,12 +198,12 @@ class _Fit:
         Both all the values and the sums that the parameters move are tested, and the worse counts.
         The emulator's error differs much between runs, so a failure must stand if it is larger.
         """
-        group, stated = replace(self.group, fields=[]), self.likelihood
+        group, stated = replace(self.group, terms=[]), self.likelihood
         for slack in (1, LARGE):
-            if self.group.fields or slack > 1:
-                noise = group.parts(EMULATOR) + times(slack, group.noise[EMULATOR], group.size)
-                stated = Fixed(Reduction.of(group, noise))
-            sums = stated.reduction
+            if self.group.terms or slack > 1:
+                noise = group.parts(EMULATOR) + times(slack, group.fixed[EMULATOR], group.size)
+                stated = Diagonalised(Statistics.of(group, noise))
+            sums = stated.statistics
             state = (self.weights, slack**2 * self.variances, self.nuisance[:, :0])
             whole = float(stated.split(*state)[0].min())
             moved = whole - float(np.sum(sums.data[sums.count :] ** 2))

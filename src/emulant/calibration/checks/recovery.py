@@ -10,8 +10,8 @@ import xarray as xr
 from scipy.special import ndtri
 
 from emulant.arrays import Array, Seed
-from emulant.calibration.likelihoods.inflation import inside_first
-from emulant.calibration.model.group import EMULATOR
+from emulant.calibration.adjustments.inflation import inside_first
+from emulant.calibration.model import EMULATOR
 from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Problem
 from emulant.calibration.streams import JointStreams, Stream
@@ -101,7 +101,7 @@ def _inside(
     template: Problem, truths: Array, runs: int, folds: int, rng: np.random.Generator
 ) -> Array:
     """Choose runs at random, first among those that are at the fewest ends of the design."""
-    used = [item.output.used for group in template.groups for item in group.items]
+    used = [item.output.used for group in template.groups for item in group.comparisons]
     if not truths.size or not 1 <= folds <= runs:
         raise InputError(
             f"Recovery has {runs} runs, {folds} folds and {truths.shape[1]} numerical parameters. "
@@ -150,9 +150,9 @@ def _observed(template: Problem, run: xr.Dataset, rng: np.random.Generator) -> d
     values = {}
     for group in template.groups:
         held = any(source.forced_mean for source in group.sources)
-        keys = [k for k in group.noise if k != EMULATOR and not (held and k.startswith("variab"))]
-        error = sum(part.draw(1, rng)[0] for key in keys for part in group.noise[key])
-        for item, rows in zip(group.items, group.rows, strict=True):
+        keys = [k for k in group.fixed if k != EMULATOR and not (held and k.startswith("variab"))]
+        error = sum(part.draw(1, rng)[0] for key in keys for part in group.fixed[key])
+        for item, rows in zip(group.comparisons, group.rows, strict=True):
             own = np.asarray(error)[rows] / item.slope * item.match.scale
             values[item.name] = item.output.natural(item.view(run[item.stream.output])[0]) + own
     return values

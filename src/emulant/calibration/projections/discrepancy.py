@@ -7,14 +7,14 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.calibration.likelihoods.normal import Likelihood
-from emulant.calibration.likelihoods.reduction import Reduction
-from emulant.calibration.model.comparison import Comparison
-from emulant.calibration.model.covariances import SAMPLED_KNOTS
-from emulant.calibration.model.fields import Field
-from emulant.calibration.model.group import Group
-from emulant.calibration.model.sites import Axis, axes_of, interpolation, knots
+from emulant.calibration.comparison import Comparison
+from emulant.calibration.errors.covariances import SAMPLED_KNOTS
+from emulant.calibration.errors.fields import Field
+from emulant.calibration.errors.sites import Axis, axes_of, interpolation, knots
+from emulant.calibration.model import Group
 from emulant.calibration.problem import Problem
+from emulant.calibration.solvers.projected import Projected
+from emulant.calibration.solvers.statistics import Statistics
 from emulant.covariance.simple import Dense
 from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.data.tables.columns import column_like
@@ -58,14 +58,14 @@ def discrepancy_draws(
         raise InputError(f"The posterior has no {missing}. Give the stream that it was made with.")
     points = problem.points(sample)
     ((group, likelihood, state),) = problem.evaluate(points)
-    if "discrepancy" in group.noise:
+    if "discrepancy" in group.fixed:
         likelihood = _with_fixed_fields(group)
-    item = next(i for i in group.items if i.stream.output == name and i.stream.discrepancy)
-    field = next(f for f in likelihood.reduction.fields if f.name == f"{item.name}_discrepancy")
+    item = next(i for i in group.comparisons if i.stream.output == name and i.stream.discrepancy)
+    field = next(f for f in likelihood.statistics.terms if f.name == f"{item.name}_discrepancy")
     columns = points[:, [problem.names.index(key) for key in field.priors]]
     scales, shapes = field.locate(columns)
     joint, mixing = _extended(field, item, inputs, linear)
-    seen, old = field.map.T @ likelihood.reduction.weights.T, len(field.spread)
+    seen, old = field.map.T @ likelihood.statistics.weights.T, len(field.spread)
     draws = np.empty((len(points), mixing.shape[1]))
     for shape in np.unique(shapes):
         covariance, white = joint.at_knots(shape)
@@ -86,14 +86,14 @@ def discrepancy_draws(
     return item.output, (mixing, np.ascontiguousarray(units * draws.T))
 
 
-def _with_fixed_fields(group: Group) -> Likelihood:
+def _with_fixed_fields(group: Group) -> Projected:
     """Return the likelihood with the sums that measure a discrepancy of fixed scale and ranges."""
-    fields, sampled = list(group.fields), [field.name for field in group.fields]
-    for item in group.items:
+    fields, sampled = list(group.terms), [field.name for field in group.terms]
+    for item in group.comparisons:
         if item.stream.discrepancy and f"{item.name}_discrepancy" not in sampled:
             fields.append(group.field("discrepancy", item.stream.discrepancy, item))
-    noise, group = group.parts("discrepancy"), replace(group, fields=fields)
-    return Likelihood(Reduction.of(group, noise))
+    noise, group = group.parts("discrepancy"), replace(group, terms=fields)
+    return Projected(Statistics.of(group, noise))
 
 
 def _extended(

@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.calibration.model.algebra import Mapped
+from emulant.calibration.algebra import Mapped
 from emulant.calibration.parameters import Parameters
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank

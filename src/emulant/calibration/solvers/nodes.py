@@ -16,8 +16,8 @@ from scipy.linalg import solve_triangular
 from scipy.special import logsumexp, softmax
 
 from emulant.arrays import Array
-from emulant.calibration.likelihoods.normal import Likelihood
-from emulant.calibration.likelihoods.reduction import Reduction
+from emulant.calibration.solvers.projected import Projected
+from emulant.calibration.solvers.statistics import Statistics
 from emulant.priors import Joint, Prior
 from emulant.sampling.mixture import Mixture, fit, folds
 from emulant.sampling.weights import effective, resample, steepest
@@ -36,13 +36,13 @@ class States(NamedTuple):
     evidence: Array
 
 
-def on_grid(reduction: Reduction, weights: Array, variances: Array) -> States:
+def on_grid(statistics: Statistics, weights: Array, variances: Array) -> States:
     """Choose among all the shapes and scales of one term."""
-    (term,) = reduction.fields
+    (term,) = statistics.terms
     scales, masses = scale_grid(term.scale)
-    spread = signal(reduction, weights)
-    evidence = _grid_evidence(reduction, weights.mean(0)[None], spread, variances, scales)
-    direct = _grid_evidence(reduction, weights, spread[:0], variances, scales)
+    spread = signal(statistics, weights)
+    evidence = _grid_evidence(statistics, weights.mean(0)[None], spread, variances, scales)
+    direct = _grid_evidence(statistics, weights, spread[:0], variances, scales)
     log_prior = np.log(masses / len(evidence)) + 0 * evidence
     chosen, log_weights = _placed(log_prior.ravel(), evidence.ravel(), direct.ravel())
     shapes, steps = np.divmod(chosen, len(scales))
@@ -52,15 +52,15 @@ def on_grid(reduction: Reduction, weights: Array, variances: Array) -> States:
     return States(values, log_weights, evidence.ravel()[chosen])
 
 
-def by_search(reduction: Reduction, weights: Array, variances: Array) -> States | None:
+def by_search(statistics: Statistics, weights: Array, variances: Array) -> States | None:
     """Find the states of several terms by adaptive importance sampling, or else return None."""
-    misfits = reduction.data[: reduction.count] - weights @ reduction.loadings
-    spread, nearest = signal(reduction, weights), weights[np.vecdot(misfits, misfits).argmin()]
+    misfits = statistics.data[: statistics.count] - weights @ statistics.loadings
+    spread, nearest = signal(statistics, weights), weights[np.vecdot(misfits, misfits).argmin()]
     judges = [
-        _normal(reduction, weights.mean(0), spread, variances),
-        _normal(reduction, nearest, spread[:0], variances),
+        _normal(statistics, weights.mean(0), spread, variances),
+        _normal(statistics, nearest, spread[:0], variances),
     ]
-    priors = [prior for term in reduction.fields for prior in term.priors.values()]
+    priors = [prior for term in statistics.terms for prior in term.priors.values()]
     prior, rng, count = Joint(priors), np.random.default_rng(0), len(priors)
     proposals, z, logs = [Mixture.standard(count, 100)], np.empty((0, count)), np.empty((2, 0))
     for _ in range(ROUNDS):
@@ -99,43 +99,43 @@ def over_scales(field: Array, scales: Array, residuals: Array) -> Array:
     return np.asarray(-0.5 * (squares + np.log(variance).sum(1)[:, None]))
 
 
-def signal(reduction: Reduction, weights: Array) -> Array:
+def signal(statistics: Statistics, weights: Array) -> Array:
     """Return a factor of the covariance that the parameters give the moved sums."""
-    return np.asarray((weights - weights.mean(0)) @ reduction.loadings / np.sqrt(len(weights)))
+    return np.asarray((weights - weights.mean(0)) @ statistics.loadings / np.sqrt(len(weights)))
 
 
-def whitening(reduction: Reduction, factor: Array, variances: Array) -> Array:
+def whitening(statistics: Statistics, factor: Array, variances: Array) -> Array:
     """Return the (m, m) map that whitens the fixed noise, the blocks and a factor together."""
-    k, result = reduction.count, np.eye(len(reduction.data))
-    root = np.linalg.cholesky(_covariance(reduction, factor, variances))
+    k, result = statistics.count, np.eye(len(statistics.data))
+    root = np.linalg.cholesky(_covariance(statistics, factor, variances))
     result[:k, :k] = solve_triangular(root, np.eye(k), lower=True)
     return result
 
 
-def _covariance(reduction: Reduction, factor: Array, variances: Array) -> Array:
-    unit = np.eye(reduction.count)
-    total = unit + factor.T @ factor + np.tensordot(variances, reduction.blocks, 1)
+def _covariance(statistics: Statistics, factor: Array, variances: Array) -> Array:
+    unit = np.eye(statistics.count)
+    total = unit + factor.T @ factor + np.tensordot(variances, statistics.blocks, 1)
     return np.asarray(total * (1 + 1e-12 * unit))
 
 
 def _normal(
-    reduction: Reduction, weights: Array, factor: Array, variances: Array
+    statistics: Statistics, weights: Array, factor: Array, variances: Array
 ) -> Callable[[Array], Array]:
     """Return the log likelihood of the error terms, for a normal about one row of weights."""
-    block = _covariance(reduction, factor, variances) - np.eye(reduction.count)
-    likelihood = Likelihood(replace(reduction, blocks=block[None], power=1))
+    block = _covariance(statistics, factor, variances) - np.eye(statistics.count)
+    likelihood = Projected(replace(statistics, blocks=block[None], power=1))
     return partial(likelihood, np.tile(weights, (TRIALS, 1)), np.ones((TRIALS, 1)))
 
 
 def _grid_evidence(
-    reduction: Reduction, weights: Array, factor: Array, variances: Array, scales: Array
+    statistics: Statistics, weights: Array, factor: Array, variances: Array, scales: Array
 ) -> Array:
     """Return the log likelihood (shapes, scales), at the best normal about a row of `weights`."""
-    white = whitening(reduction, factor, variances)
-    residuals = np.tile(reduction.data, (len(weights), 1))
-    residuals[:, : reduction.count] -= weights @ reduction.loadings
-    residuals, shapes = residuals @ white.T, range(math.prod(reduction.fields[0].counts))
-    fields = (white @ reduction.shape(0, shape) @ white.T for shape in shapes)
+    white = whitening(statistics, factor, variances)
+    residuals = np.tile(statistics.data, (len(weights), 1))
+    residuals[:, : statistics.count] -= weights @ statistics.loadings
+    residuals, shapes = residuals @ white.T, range(math.prod(statistics.terms[0].counts))
+    fields = (white @ statistics.shape(0, shape) @ white.T for shape in shapes)
     return np.array([over_scales(field, scales, residuals).max(1) for field in fields])
 
 

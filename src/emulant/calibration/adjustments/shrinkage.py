@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.likelihoods.reduction import PATTERNS
-from emulant.calibration.model.algebra import Whitener, apply, independent, variances
-from emulant.calibration.model.group import EMULATOR, REPORTED, Group
-from emulant.calibration.model.sources import Source
+from emulant.calibration.algebra import Whitener, apply, independent, variances
+from emulant.calibration.model import EMULATOR, REPORTED, Group
+from emulant.calibration.solvers.statistics import PATTERNS
+from emulant.calibration.sources import Source
 from emulant.calibration.terms import Correlated
 
 PROBES = 16
@@ -23,20 +23,22 @@ HARMLESS = 0.05  # False information about a component, against that in the desi
 
 def denoised(group: Group) -> Group:
     """Return a group whose loadings keep only the fine structure that stands above their noise."""
-    if not any(item.stream.terms for item in group.items):
+    if not any(item.stream.terms for item in group.comparisons):
         return group
-    errors = group.noise[REPORTED] + group.noise[EMULATOR]
+    errors = group.fixed[REPORTED] + group.fixed[EMULATOR]
     variance = variances(errors, group.size)
     noises = {s: _noise(s) for s in group.sources if s.inflation is None and s.has_components}
     noises = {s: noise for s, noise in noises.items() if np.sum(noise**2 / variance) > HARMLESS}
     if not noises:
         return group
     whitener = Whitener(errors, group.size, group.levels)
-    covered = sum((field.white for field in group.fields), np.zeros(group.size))
+    covered = sum((field.white for field in group.terms), np.zeros(group.size))
     bare = [
-        item for item, own in zip(group.items, group.rows, strict=True) if not covered[own].any()
+        item
+        for item, own in zip(group.comparisons, group.rows, strict=True)
+        if not covered[own].any()
     ]
-    fields = group.fields + [group.field("", Correlated(1.0), item) for item in bare]
+    fields = group.terms + [group.field("", Correlated(1.0), item) for item in bare]
     patterns = [field.patterns(PATTERNS // len(fields)) for field in fields]
 
     def cleaned(source: Source) -> Source:

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.calibration.model.algebra import apply, multiply, variances
-from emulant.calibration.model.comparison import Comparison
-from emulant.calibration.model.fields import Field, Form, range_prior
-from emulant.calibration.model.sites import Axis, axes_of, interpolation, knots
+from emulant.calibration.algebra import apply, multiply, variances
+from emulant.calibration.comparison import Comparison
+from emulant.calibration.errors.fields import Field, Form, range_prior
+from emulant.calibration.errors.sites import Axis, axes_of, interpolation, knots
 from emulant.calibration.terms import Correlated, Discrepancy, Variability
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.likelihoods.reduction import Reduction
+from emulant.calibration.solvers.statistics import Statistics
 from emulant.priors import Prior
 
 BATCH = 200_000  # The entries of a stack of matrices that stays in the cache.
@@ -32,16 +32,16 @@ def distance_and_determinant(covariance: Array, residual: Array) -> tuple[Array,
     return np.vecdot(white, white), 2 * np.log(np.einsum("nii->ni", root)).sum(1)
 
 
-class Likelihood:
+class Projected:
     """The likelihood with the error terms at any values of their `priors`, given as `nuisance`."""
 
-    def __init__(self, reduction: Reduction) -> None:
-        self.reduction = reduction
+    def __init__(self, statistics: Statistics) -> None:
+        self.statistics = statistics
         self.priors: dict[str, Prior] = {}
-        for term in reduction.fields:
+        for term in statistics.terms:
             self.priors |= term.priors
-        self._size = len(reduction.data)
-        self._blocks = reduction.blocks * (1 + 1e-13 * np.eye(reduction.count))
+        self._size = len(statistics.data)
+        self._blocks = statistics.blocks * (1 + 1e-13 * np.eye(statistics.count))
 
     def __call__(self, weights: Array, variances: Array, nuisance: Array) -> Array:
         """Return the log likelihood, with shape (n,).
@@ -51,28 +51,28 @@ class Likelihood:
         there it varies with them only by `power`.
         """
         distance, penalty = self.split(weights, variances, nuisance)
-        if self.reduction.power < 1:
+        if self.statistics.power < 1:
             wider = self.split(weights, WIDER * variances, nuisance)[1]
             penalty = penalty + self._relief(penalty, wider) - self.typical_relief(nuisance)
-        return np.asarray(self.reduction.constant - 0.5 * (distance + penalty))
+        return np.asarray(self.statistics.constant - 0.5 * (distance + penalty))
 
     def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
         """Return the gradients of the log likelihood in the weights and in the variances."""
         d_weights, distance, penalty = self.slopes(weights, variances, nuisance)
-        if self.reduction.power < 1:
+        if self.statistics.power < 1:
             wider = WIDER * self.slopes(weights, WIDER * variances, nuisance)[2]
             penalty = penalty + self._relief(penalty, wider)
         return -0.5 * d_weights, -0.5 * (distance + penalty)
 
     def typical_relief(self, nuisance: Array) -> Array:
         """Return `_relief` at the typical variances, where the likelihood is the normal one."""
-        weights = np.zeros((len(nuisance), len(self.reduction.loadings)))
-        typical = np.tile(self.reduction.typical, (len(nuisance), 1))
+        weights = np.zeros((len(nuisance), len(self.statistics.loadings)))
+        typical = np.tile(self.statistics.typical, (len(nuisance), 1))
         return self._relief(*(self.split(weights, by * typical, nuisance)[1] for by in (1, WIDER)))
 
     def _relief(self, penalty: Array, wider: Array) -> Array:
         """Return (1 - power) (tr C⁻¹V - log det C), by a difference. V is the blocks' part."""
-        return np.asarray((1 - self.reduction.power) * ((wider - penalty) / (WIDER - 1) - penalty))
+        return np.asarray((1 - self.statistics.power) * ((wider - penalty) / (WIDER - 1) - penalty))
 
     def split(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
         """Return the sums' squared distance, and the rest of minus twice their log density."""
@@ -84,19 +84,19 @@ class Likelihood:
 
     def slopes(self, weights: Array, variances: Array, nuisance: Array) -> Slopes:
         """Return the gradients of `split`: one in the weights, and both parts' in the variances."""
-        k, parts = self.reduction.count, []
+        k, parts = self.statistics.count, []
         for residual, covariance, _ in self.normals(weights, variances, nuisance):
             inverse = np.linalg.inv(covariance)[:, :k]
             solved = np.vecdot(inverse, residual[:, None])
             distance = -np.vecdot(solved @ self._blocks, solved).T
             penalty = np.tensordot(inverse[..., :k], self._blocks, ((1, 2), (1, 2)))
-            parts.append((-2 * solved @ self.reduction.loadings.T, distance, penalty))
+            parts.append((-2 * solved @ self.statistics.loadings.T, distance, penalty))
         d_weights, distance, penalty = map(np.vstack, zip(*parts, strict=True))
         return d_weights, distance, penalty
 
     def precision(self, weights: Array, variances: Array, nuisance: Array) -> Array:
         """Return the precision (n, rank, rank) that the observations have about the weights."""
-        k, loadings = self.reduction.count, self.reduction.loadings
+        k, loadings = self.statistics.count, self.statistics.loadings
         normals = self.normals(weights, variances, nuisance)
         return np.vstack(
             [loadings @ np.linalg.inv(c)[:, :k, :k] @ loadings.T for _, c, _ in normals]
@@ -106,18 +106,18 @@ class Likelihood:
         self, weights: Array, variances: Array, nuisance: Array
     ) -> Iterator[tuple[Array, Array, Array]]:
         """Yield residuals, their covariances, and what other sums add to the two of `split`."""
-        k, step = self.reduction.count, max(BATCH // max(self._size, 1) ** 2, 8)
+        k, step = self.statistics.count, max(BATCH // max(self._size, 1) ** 2, 8)
         for start in range(0, len(weights), step):
             rows = slice(start, start + step)
             residual, covariance, rest = self.noise(nuisance[rows])
-            residual[:, :k] -= weights[rows] @ self.reduction.loadings
+            residual[:, :k] -= weights[rows] @ self.statistics.loadings
             covariance[:, :k, :k] += np.tensordot(variances[rows], self._blocks, 1)
             yield residual, covariance, rest
 
     def states(self, nuisance: Array) -> Iterator[tuple[Array, Array]]:
         """Yield the scale and the shape of each field."""
-        ends = np.cumsum([len(term.priors) for term in self.reduction.fields], dtype=int)
-        for term, values in zip(self.reduction.fields, np.split(nuisance, ends, 1), strict=False):
+        ends = np.cumsum([len(term.priors) for term in self.statistics.terms], dtype=int)
+        for term, values in zip(self.statistics.terms, np.split(nuisance, ends, 1), strict=False):
             yield term.locate(values)
 
     def natural(self, nuisance: Array) -> tuple[Array, Array]:
@@ -128,20 +128,20 @@ class Likelihood:
         covariance = np.tile(np.eye(self._size), (len(nuisance), 1, 1))
         for term, (scales, shapes) in enumerate(self.states(nuisance)):
             for matrix, scale, shape in zip(covariance, scales, shapes.tolist(), strict=True):
-                matrix += scale**2 * self.reduction.shape(term, shape)
-        return np.tile(self.reduction.data, (len(nuisance), 1)), covariance, np.zeros((2, 1))
+                matrix += scale**2 * self.statistics.shape(term, shape)
+        return np.tile(self.statistics.data, (len(nuisance), 1)), covariance, np.zeros((2, 1))
 
 
-class Fixed(Likelihood):
+class Diagonalised(Projected):
     """The likelihood with no sampled errors, in axes along which the widest block is diagonal.
 
     The other blocks have few columns, so only a small matrix is left to factorise at each point.
     """
 
-    def __init__(self, reduction: Reduction) -> None:
-        super().__init__(reduction)
-        k = reduction.count
-        spectra = [np.linalg.eigh(block) for block in reduction.blocks]
+    def __init__(self, statistics: Statistics) -> None:
+        super().__init__(statistics)
+        k = statistics.count
+        spectra = [np.linalg.eigh(block) for block in statistics.blocks]
         factors = [
             (axes * np.sqrt(v.clip(0)))[:, v > 1e-13 * v.max(initial=0)] for v, axes in spectra
         ]
@@ -153,8 +153,8 @@ class Fixed(Likelihood):
         narrow = self._owner != self._wide
         self._owner = self._owner[narrow]
         self._columns = axes.T @ np.hstack([np.zeros((k, 0)), *factors])[:, narrow]
-        self._loadings, self._data = reduction.loadings @ axes, reduction.data[:k] @ axes
-        self._others = float(np.sum(reduction.data[k:] ** 2))
+        self._loadings, self._data = statistics.loadings @ axes, statistics.data[:k] @ axes
+        self._others = float(np.sum(statistics.data[k:] ** 2))
 
     def split(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
         if len(self._owner) >= max(len(self._data), 1):

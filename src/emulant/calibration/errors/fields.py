@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.calibration.model.algebra import Mapped, independent
-from emulant.calibration.model.sites import Axis
+from emulant.calibration.algebra import Mapped, independent
+from emulant.calibration.errors.sites import Axis
 from emulant.calibration.streams import storable
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import Dense

@@ -9,9 +9,9 @@ from scipy import linalg
 from scipy.special import chdtri
 
 from emulant.arrays import Array
-from emulant.calibration.model.algebra import DENSE, Whitener, independent, multiply
-from emulant.calibration.model.fields import Field
-from emulant.calibration.model.group import Group
+from emulant.calibration.algebra import DENSE, Whitener, independent, multiply
+from emulant.calibration.errors.fields import Field
+from emulant.calibration.model import Group
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 
@@ -21,7 +21,7 @@ PATTERNS = 96  # Beyond that, this many sums measure the errors.
 
 
 @dataclass(frozen=True, eq=False)
-class Reduction:
+class Statistics:
     """The m sums `weights @ (values - mean)`, called `data`, in which the fixed noise is white.
 
     Only the first k sums depend on the parameters, through `loadings` (rank, k) and `blocks`
@@ -35,7 +35,7 @@ class Reduction:
     data: Array
     loadings: Array
     blocks: Array
-    fields: Sequence[Field]
+    terms: Sequence[Field]
     complete: bool
     freedom: int
     rest: float
@@ -47,7 +47,7 @@ class Reduction:
     @classmethod
     def of(
         cls, group: Group, noise: Sequence[Covariance] | None = None, runs: Array | None = None
-    ) -> "Reduction":
+    ) -> "Statistics":
         """Reduce a group, with its own fixed noise or this one.
 
         The predictions are the emulator's, or else sums of the rows of `runs`, which have no error.
@@ -64,9 +64,11 @@ class Reduction:
         residual, seen = group.values - group.mean, weights[:count]
         data, white = weights @ residual, whitener(residual[None])[0]
         everything = len(basis) >= whitener.freedom
-        complete = whitener.exact and (everything or (spanned and not group.fields))
+        complete = whitener.exact and (everything or (spanned and not group.terms))
         rest = float(np.sum((white - data @ basis) ** 2)) if complete else 0.0
-        jacobian = sum(float(np.log(item.slope / item.match.scale).sum()) for item in group.items)
+        jacobian = sum(
+            float(np.log(item.slope / item.match.scale).sum()) for item in group.comparisons
+        )
         constant = -2 * jacobian + whitener.log_determinant + whitener.freedom * LOG_2PI + rest
         return cls(
             weights,
@@ -75,7 +77,7 @@ class Reduction:
             np.array([_between(seen, parts) for parts in blocks]).reshape(
                 len(blocks), count, count
             ),
-            group.fields,
+            group.terms,
             complete,
             whitener.freedom if complete else len(data),
             rest,
@@ -92,7 +94,7 @@ class Reduction:
     def shape(self, term: int, shape: int) -> Array:
         """Return the covariance (m, m) of the sums under one field, at a scale of one."""
         if (term, shape) not in self._shapes:
-            (knots, white), (at_knots, share) = self._seen[term], self.fields[term].at_knots(shape)
+            (knots, white), (at_knots, share) = self._seen[term], self.terms[term].at_knots(shape)
             covariance = knots.T @ (at_knots @ knots) + share * white
             covariance[np.diag_indices_from(covariance)] += 1e-14 * np.trace(covariance)
             self._shapes[term, shape] = covariance
@@ -101,7 +103,7 @@ class Reduction:
     @cached_property
     def _seen(self) -> list[tuple[Array, Array]]:
         sums = self.weights
-        return [(term.map.T @ sums.T, (sums * term.white) @ sums.T) for term in self.fields]
+        return [(term.map.T @ sums.T, (sums * term.white) @ sums.T) for term in self.terms]
 
 
 def _between(weights: Array, parts: Sequence[Covariance]) -> Array:
@@ -122,10 +124,10 @@ def _directions(
     """Return a whitener, orthonormal directions after it, and how many the loadings span."""
     whitener = Whitener(noise, group.size, group.levels)
     moved = _orthonormal(whitener(loadings))
-    if whitener.exact and group.size <= (WHOLE if group.fields else 0 if spanned else DENSE):
+    if whitener.exact and group.size <= (WHOLE if group.terms else 0 if spanned else DENSE):
         return whitener, np.linalg.qr(moved.T, "complete")[0].T, len(moved)
     patterns = np.vstack(
-        [moved[:0], *(f.patterns(PATTERNS // len(group.fields)) for f in group.fields)]
+        [moved[:0], *(f.patterns(PATTERNS // len(group.terms)) for f in group.terms)]
     )
     others = _orthonormal(whitener(patterns), moved)
     if excess := _excess(
@@ -146,9 +148,9 @@ def _excess(group: Group, whitener: Whitener, basis: Array, vectors: Array) -> l
     """
     residual = group.values - group.mean
     white = whitener(residual[None])[0]
-    if not group.fields or np.sum((white - white @ basis.T @ basis) ** 2) < 2 * whitener.freedom:
+    if not group.terms or np.sum((white - white @ basis.T @ basis) ** 2) < 2 * whitener.freedom:
         return []
-    unit = np.sum([term.white for term in group.fields], axis=0)
+    unit = np.sum([term.white for term in group.terms], axis=0)
     plain = Whitener([independent(np.where(unit > 0, unit, 1e200))], group.size, group.levels)
     span, rough = _orthonormal(plain(vectors)), plain(residual[None])[0]
     rough -= rough @ span.T @ span

@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.calibration.model.algebra import apply
+from emulant.calibration.algebra import apply
 from emulant.calibration.streams import Stream
 from emulant.data.geometry import counterpart
 from emulant.data.missing import as_missing

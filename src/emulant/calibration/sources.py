@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.model.algebra import Across, apply, mapped
+from emulant.calibration.algebra import Across, apply, mapped
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 from emulant.data.operators import LinearMap

@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from emulant.arrays import Array, evenly
-from emulant.calibration.likelihoods.normal import Fixed
-from emulant.calibration.likelihoods.reduction import Reduction
-from emulant.calibration.model.group import Group
-from emulant.calibration.model.sources import Source
+from emulant.calibration.model import Group
 from emulant.calibration.parameters import Parameters
+from emulant.calibration.solvers.projected import Diagonalised
+from emulant.calibration.solvers.statistics import Statistics
+from emulant.calibration.sources import Source
 from emulant.emulation.emulator import Emulator
 
 RUNS, MOST = 160, 10.0
@@ -23,18 +23,18 @@ STEP = 0.02  # For slopes, in standard deviations of the design.
 
 
 def inflated(
-    groups: Sequence[Group], reductions: Sequence[Reduction], parameters: Parameters
+    groups: Sequence[Group], reductions: Sequence[Statistics], parameters: Parameters
 ) -> list[Group]:
     """Return the groups with a factor for each source that has none. An emulator has one factor."""
-    views: dict[Emulator, list[tuple[Source, Fixed]]] = {}
-    for group, reduction in zip(groups, reductions, strict=True):
-        loadings, blocks = reduction.loadings, reduction.blocks
+    views: dict[Emulator, list[tuple[Source, Diagonalised]]] = {}
+    for group, statistics in zip(groups, reductions, strict=True):
+        loadings, blocks = statistics.loadings, statistics.blocks
         for source in group.sources:
             rank, count = len(source.loadings), len(source.blocks)
-            own = replace(reduction, loadings=loadings[:rank], blocks=blocks[:count], fields=[])
+            own = replace(statistics, loadings=loadings[:rank], blocks=blocks[:count], terms=[])
             loadings, blocks = loadings[rank:], blocks[count:]
             if source.inflation is None and count and np.isnan(source.controls).all():
-                views.setdefault(source.emulator, []).append((source, Fixed(own)))
+                views.setdefault(source.emulator, []).append((source, Diagonalised(own)))
     factors = {emulator: _factor(emulator, seen, parameters) for emulator, seen in views.items()}
 
     def settled(source: Source) -> Source:
@@ -58,7 +58,7 @@ def inside_first(design: Array, runs: Array) -> tuple[Array, Array]:
 
 
 def _factor(
-    emulator: Emulator, views: Sequence[tuple[Source, Fixed]], parameters: Parameters
+    emulator: Emulator, views: Sequence[tuple[Source, Diagonalised]], parameters: Parameters
 ) -> float:
     """Return the factor at which left-out runs miss their parameters by as much as claimed."""
     design, space = emulator.design, emulator.space
@@ -71,7 +71,7 @@ def _factor(
     sd = design.std(0)
     offsets = ((design[runs] - design.mean(0))[:, free] / sd[free])[:, :, None]
     steps = STEP * np.diag(sd)[free]
-    left_out = [(fixed, *_left_out(s, fixed.reduction, runs, steps)) for s, fixed in views]
+    left_out = [(fixed, *_left_out(s, fixed.statistics, runs, steps)) for s, fixed in views]
     factor, p = len(views) / len({source.output for source, _ in views}), sum(free)
     for _ in range(3):
         gram, wider = (
@@ -89,7 +89,7 @@ def _factor(
     return factor
 
 
-def _left_out(source: Source, seen: Reduction, runs: Array, steps: Array) -> tuple[Array, Array]:
+def _left_out(source: Source, seen: Statistics, runs: Array, steps: Array) -> tuple[Array, Array]:
     """Return the weights' slopes and errors (runs, p + 1, rank) without each run, and variances."""
     model, variances = source.model, source.output.held_out[1]
     rows = (np.cumsum(source.used) - 1)[runs]
@@ -104,7 +104,7 @@ def _left_out(source: Source, seen: Reduction, runs: Array, steps: Array) -> tup
     return vectors.swapaxes(0, 1) @ model.mixing, variances[rows]
 
 
-def _optimism(seen: Reduction, variances: Array, parameters: int) -> float:
+def _optimism(seen: Statistics, variances: Array, parameters: int) -> float:
     """Return how much larger a new run's errors are than those of the runs left out in turn.
 
     The ranges and the errors' covariance were fitted to those runs. Each direction of that

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from emulant.arrays import Array
-from emulant.calibration.model.algebra import (
+from emulant.calibration.algebra import (
     apply,
     independent,
     mapped,
@@ -15,10 +15,10 @@ from emulant.calibration.model.algebra import (
     times,
     variances,
 )
-from emulant.calibration.model.comparison import Comparison
-from emulant.calibration.model.covariances import correlated_field, internal_variability
-from emulant.calibration.model.fields import Field
-from emulant.calibration.model.sources import Source
+from emulant.calibration.comparison import Comparison
+from emulant.calibration.errors.covariances import correlated_field, internal_variability
+from emulant.calibration.errors.fields import Field
+from emulant.calibration.sources import Source
 from emulant.calibration.terms import Correlated, Discrepancy, Variability
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import Dense, LowRank
@@ -41,14 +41,14 @@ class Group:
     """
 
     name: str
-    items: list[Comparison]
+    comparisons: list[Comparison]
     rows: list[slice]
     values: Array
     mean: Array
     spread: Array
     sources: list[Source]
-    noise: dict[str, list[Covariance]]
-    fields: list[Field]
+    fixed: dict[str, list[Covariance]]
+    terms: list[Field]
     levels: Sparse | None
 
     @classmethod
@@ -66,13 +66,13 @@ class Group:
         group = cls(
             name, items, rows, values, mean, spread, sources, {}, [], _levels(items, places)
         )
-        group.noise[REPORTED] = group._reported(covariance)
+        group.fixed[REPORTED] = group._reported(covariance)
         for item, place in zip(items, places, strict=True):
             for key, term in item.stream.terms.items():
                 if isinstance(term, Variability):
                     part = internal_variability(term, item)
-                    group.noise.setdefault(key, []).extend(mapped(LinearMap((place,)), part))
-        group.noise[EMULATOR] = [part for source in sources for part in group._remainder(source)]
+                    group.fixed.setdefault(key, []).extend(mapped(LinearMap((place,)), part))
+        group.fixed[EMULATOR] = [part for source in sources for part in group._remainder(source)]
         for item in items:
             group._add_fields(item)
         return group
@@ -100,17 +100,17 @@ class Group:
 
     def holding(self, states: Iterable[tuple[Array, Array]]) -> "Group":
         """Return this group with each sampled term fixed at the first of its scales and shapes."""
-        pairs = zip(self.fields, states, strict=True)
+        pairs = zip(self.terms, states, strict=True)
         held = {term.name: term.parts(float(s[0]), int(k[0])) for term, (s, k) in pairs}
-        return replace(self, fields=[], noise=self.noise | held)
+        return replace(self, terms=[], fixed=self.fixed | held)
 
     def parts(self, without: str = "") -> list[Covariance]:
         """Return the fixed terms as one sum."""
-        return [part for key, parts in self.noise.items() if key != without for part in parts]
+        return [part for key, parts in self.fixed.items() if key != without for part in parts]
 
     def field(self, name: str, term: Correlated | Discrepancy, item: Comparison) -> Field:
         """Lay a correlated term over one of the streams."""
-        place = _place(self.rows[self.items.index(item)], self.size)
+        place = _place(self.rows[self.comparisons.index(item)], self.size)
         errors = self.parts() + self.emulated(self.typical)
         return correlated_field(name, term, item, place, errors)
 
@@ -125,16 +125,16 @@ class Group:
         A value that has no error and that no run moves, such as the year of a baseline, says
         nothing about the parameters. It gets a wide error, and so does such a combination.
         """
-        pairs = zip(self.items, self.rows, strict=True)
+        pairs = zip(self.comparisons, self.rows, strict=True)
         sizes = [self._size(item, row) + 0 * item.sd for item, row in pairs]
         size = np.concatenate(sizes)
-        variance = np.concatenate([item.sd for item in self.items]) ** 2
+        variance = np.concatenate([item.sd for item in self.comparisons]) ** 2
         if covariance is None:
-            floor = 100 * FLOOR if any(item.stream.terms for item in self.items) else FLOOR
+            floor = 100 * FLOOR if any(item.stream.terms for item in self.comparisons) else FLOOR
             unstated = np.where(self.spread <= FLOOR**2 * size, size, floor**2 * size)
             stated = np.maximum(variance, floor**2 * self.spread)
             return [independent(np.where(variance > 0, stated, unstated))]
-        matrix = _picked(self.name, self.items, covariance)
+        matrix = _picked(self.name, self.comparisons, covariance)
         sd = np.sqrt(np.maximum(np.diag(matrix), FLOOR**2 * size))
         unit = matrix / np.outer(sd, sd)
         root, info = linalg.lapack.dpotrf(unit, lower=1)
@@ -162,7 +162,7 @@ class Group:
         if not source.forced_mean:
             return source.seen(source.model.remainder)
         natural = [
-            part for key in self.noise if key.startswith("variability") for part in self.noise[key]
+            part for key in self.fixed if key.startswith("variability") for part in self.fixed[key]
         ]
         kept: list[Covariance] = []
         remainder, cells = source.model.remainder, len(source.model.mean)
@@ -183,9 +183,9 @@ class Group:
             if not isinstance(term, Variability):
                 field = self.field(key, term, item)
                 if isinstance(field.scale, float) and not field.priors:
-                    self.noise.setdefault(key, []).extend(field.parts(field.scale, 0))
+                    self.fixed.setdefault(key, []).extend(field.parts(field.scale, 0))
                 else:
-                    self.fields.append(field)
+                    self.terms.append(field)
 
 
 def _place(rows: slice, size: int) -> Sparse:

@@ -6,9 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.likelihoods.normal import WIDER, Likelihood, bordered_root
-from emulant.calibration.likelihoods.reduction import Reduction
-from emulant.calibration.likelihoods.states import (
+from emulant.calibration.solvers.nodes import (
     STATES,
     States,
     by_search,
@@ -16,6 +14,8 @@ from emulant.calibration.likelihoods.states import (
     signal,
     whitening,
 )
+from emulant.calibration.solvers.projected import WIDER, Projected, bordered_root
+from emulant.calibration.solvers.statistics import Statistics
 from emulant.priors import Uniform
 
 MAX_SUMS, KEPT_SUMS = 64, 32
@@ -25,36 +25,36 @@ ROUGHEST = 0.3  # The most scatter in the log likelihood that leaving sums unmov
 UNLIKELY = 0.05  # The least share of the uniform number, against a likely state's.
 
 
-def tabulate(likelihood: Likelihood, weights: Array, variances: Array, most: int) -> Likelihood:
+def tabulate(likelihood: Projected, weights: Array, variances: Array, most: int) -> Projected:
     """Return a likelihood as a table, given the emulator's moments at some draws.
 
     It stays as it is if it has no sampled term, or if no table does them justice. Beyond the
     `most` sums, only some are moved.
     """
-    reduction, typical = likelihood.reduction, np.median(variances, axis=0)
-    if not reduction.fields:
+    statistics, typical = likelihood.statistics, np.median(variances, axis=0)
+    if not statistics.terms:
         return likelihood
-    folded = typical * (reduction.count > most)
-    if reduction.count > most:
-        reduction = _compressed(reduction, weights, folded)
-    place = on_grid if len(reduction.fields) == 1 else by_search
-    states = place(reduction, weights, typical - folded)
+    folded = typical * (statistics.count > most)
+    if statistics.count > most:
+        statistics = _compressed(statistics, weights, folded)
+    place = on_grid if len(statistics.terms) == 1 else by_search
+    states = place(statistics, weights, typical - folded)
     if states is None:
         return likelihood
-    return Tabulated(reduction, states, signal(reduction, weights), typical, folded)
+    return Tabulated(statistics, states, signal(statistics, weights), typical, folded)
 
 
-class Conditioned(Likelihood):
+class Conditioned(Projected):
     """The likelihood at a list of the error terms' `values`, of which the nuisance picks a row.
 
     At each, the sums that the parameters move are conditioned on the others once and for all.
     """
 
-    def __init__(self, reduction: Reduction, values: Array) -> None:
-        super().__init__(reduction)
+    def __init__(self, statistics: Statistics, values: Array) -> None:
+        super().__init__(statistics)
         tables = [self._condition(some) for some in np.array_split(values, -(-len(values) // 8))]
         self._data, self._covariance, self._rest = map(np.concatenate, zip(*tables, strict=True))
-        self._size, self._values = reduction.count, values
+        self._size, self._values = statistics.count, values
 
     def typical_relief(self, nuisance: Array) -> Array:
         return np.asarray(self._reliefs[self._state(nuisance)])
@@ -72,13 +72,13 @@ class Conditioned(Likelihood):
 
     @cached_property
     def _reliefs(self) -> Array:
-        both = (self._at(by * self.reduction.typical) for by in (1, WIDER))
+        both = (self._at(by * self.statistics.typical) for by in (1, WIDER))
         return self._relief(*(np.linalg.slogdet(each)[1] + self._rest[:, 1] for each in both))
 
     def _condition(self, values: Array) -> tuple[Array, Array, Array]:
         """Return the moved sums and their covariance given the others, and those others' terms."""
         data, covariance, _ = super().noise(values)
-        others = self._size - self.reduction.count
+        others = self._size - self.statistics.count
         root, white = bordered_root(covariance[:, ::-1, ::-1], data[:, ::-1])
         moved, diagonal = root[:, others:, others:][:, ::-1], np.einsum("nii->ni", root)
         rest = np.stack([white**2, 2 * np.log(diagonal)], axis=1)[..., :others].sum(-1)
@@ -90,16 +90,16 @@ class Tabulated(Conditioned):
 
     The states are in order of how well they let the sums see the parameters' `signal` at `typical`
     variances, and have shares by their support, so that the sampler meets a gentle slope. The
-    unlikely ones are squeezed in at the ends. The reduction's noise holds the blocks at the
+    unlikely ones are squeezed in at the ends. The statistics's noise holds the blocks at the
     variances `folded`.
     """
 
     def __init__(
-        self, reduction: Reduction, states: States, signal: Array, typical: Array, folded: Array
+        self, statistics: Statistics, states: States, signal: Array, typical: Array, folded: Array
     ) -> None:
-        super().__init__(reduction, states.values)
-        self.priors = {f"{reduction.fields[0].name}_state": Uniform(0, 1)}
-        self._covariance -= np.tensordot(folded, reduction.blocks, 1)
+        super().__init__(statistics, states.values)
+        self.priors = {f"{statistics.terms[0].name}_state": Uniform(0, 1)}
+        self._covariance -= np.tensordot(folded, statistics.blocks, 1)
         blur = -np.tensordot(np.linalg.inv(self._at(typical)), signal.T @ signal, 2)
         support = states.log_weights + states.evidence
         shares = np.exp(np.clip(support - np.quantile(support, 0.9), np.log(UNLIKELY), 0))
@@ -122,25 +122,25 @@ class Tabulated(Conditioned):
         return np.asarray(self._order[self._edges.searchsorted(nuisance[:, 0])])
 
 
-def _compressed(reduction: Reduction, weights: Array, variances: Array) -> Reduction:
+def _compressed(statistics: Statistics, weights: Array, variances: Array) -> Statistics:
     """Let the parameters move only the sums with most signal. The others keep typical moments.
 
     The blocks at their typical `variances` become part of the white noise.
     """
-    k, spread = reduction.count, signal(reduction, weights)
-    turn = whitening(reduction, spread[:0], variances)
-    constant = reduction.constant + float(np.log(np.diag(turn)).sum())
+    k, spread = statistics.count, signal(statistics, weights)
+    turn = whitening(statistics, spread[:0], variances)
+    constant = statistics.constant + float(np.log(np.diag(turn)).sum())
     white = spread @ turn[:k, :k].T
     turn[:k, :k] = np.linalg.eigh(white.T @ white)[1].T[::-1] @ turn[:k, :k]
-    loadings, data = reduction.loadings @ turn[:k, :k].T, turn @ reduction.data
+    loadings, data = statistics.loadings @ turn[:k, :k].T, turn @ statistics.data
     data[KEPT_SUMS:k] -= weights.mean(0) @ loadings[:, KEPT_SUMS:]
     kept = turn[:KEPT_SUMS, :k]
     return replace(
-        reduction,
-        weights=turn @ reduction.weights,
+        statistics,
+        weights=turn @ statistics.weights,
         data=data,
         loadings=loadings[:, :KEPT_SUMS],
-        blocks=kept @ reduction.blocks @ kept.T,
+        blocks=kept @ statistics.blocks @ kept.T,
         constant=constant,
         _shapes={},
     )

@@ -1,1 +1,0 @@
-"""Streams as a linear normal model: what each sees of the emulator, and its errors."""
