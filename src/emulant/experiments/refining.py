@@ -13,10 +13,10 @@ from emulant.arrays import Seed
 from emulant.data import storage
 from emulant.data.ensemble import output_names
 from emulant.data.runs.joining import joined
+from emulant.emulation.constraints import Constraint
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.fitting import MAX_RUNS, fit
 from emulant.errors import InputError, unknown, warn
-from emulant.emulation.constraints import Constraint
 from emulant.experiments.running.campaign import NoRunFinished, simulate
 from emulant.experiments.sequential import MAX_BATCH, next_runs
 from emulant.experiments.tables import as_design, check_count, stacked

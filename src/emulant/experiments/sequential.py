@@ -9,9 +9,9 @@ import xarray as xr
 from emulant.arrays import Array, Seed
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.problem import Problem
+from emulant.emulation.constraints import Constraint, meets
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
-from emulant.emulation.constraints import Constraint, meets
 from emulant.experiments.problems import inputs_of, rough_posterior, settled
 from emulant.experiments.tables import batch, check_count
 from emulant.gp.process import GaussianProcess

@@ -68,7 +68,7 @@ def by_search(statistics: Statistics, weights: Array, variances: Array) -> State
         values = prior.values(z)
         logs = np.hstack([logs, [judge(values[-TRIALS:]) for judge in judges]])
         proposed = logsumexp([proposal.logpdf(z) for proposal in proposals], axis=0)
-        log_prior = prior.score_logpdf(z, values).sum(1) - proposed - np.log(TRIALS)
+        log_prior = prior.score_logpdf(z, values) - proposed - np.log(TRIALS)
         found = [effective(log_prior + each) for each in logs]
         if found[0] > ENOUGH and found[1] > TOO_FEW:
             break
