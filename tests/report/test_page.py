@@ -137,8 +137,8 @@ def test_text_gives_the_interval_and_survives_a_file(study, tmp_path):
     assert "scheme" in section.tables[0].index and "scheme" not in section.tables[1].index
     assert study.odd in str(section) and "The model matches 'total'" in str(section)
     for name in study.results.keys() - {"emulator", "comparison"}:
-        storage.write(study.results[name], tmp_path / "result.nc", name)
-        loaded = storage.read(tmp_path / "result.nc", name)
+        storage.write(study.results[name], tmp_path / f"{name}.nc", name)
+        loaded = storage.read(tmp_path / f"{name}.nc", name)
         assert str(em.describe(loaded)) == str(em.describe(study.results[name]))
 
 
