@@ -1,4 +1,4 @@
-"""Run a campaign on a real one-node Slurm, and cancel one of its jobs half way.
+"""Run a campaign on a real one-node Slurm, with a job that is cancelled, rejected or out of time.
 
 It needs root, and Debian's slurmd, slurmctld, slurm-client, munge and iproute2. The daemons get
 network, host name and process namespaces of their own, so they reach nothing and end with it.
@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 
 from benchmarks.common import table
+from emulant import EmulantError
 from emulant.experiments import design, simulate
 
 CONFIGURATION = """
@@ -36,9 +37,10 @@ SlurmdPidFile={folder}/slurmd.pid
 NodeName=localhost CPUs=2 RealMemory=4000 State=UNKNOWN
 PartitionName=main Nodes=localhost Default=YES State=UP
 """
+JOB = {"kind": "slurm", "cores": 1, "memory": "1GB", "walltime": "00:05:00"}
 MODEL = """#!/bin/sh
-sleep 1
-printf 'echo,job\\n%s,%s\\n' "$1" "$SLURM_JOB_ID" > out.csv
+sleep "${PAUSE:-1}"
+printf 'echo,job,threads\\n%s,%s,%s\\n' "$1" "$SLURM_JOB_ID" "$OMP_NUM_THREADS" > out.csv
 """
 
 
@@ -88,7 +90,7 @@ def campaign():
         "campaign",
         output="out.csv",
         workers=2,
-        cluster={"kind": "slurm", "cores": 1, "memory": "1GB", "walltime": "00:05:00"},
+        cluster=JOB,
         progress=progress,
     )
     seconds, jobs = time.monotonic() - began, np.unique(ensemble["job"])
@@ -98,6 +100,32 @@ def campaign():
     header = ["Slurm", "Runs finished", "Jobs", "Jobs cancelled", "Listening on", "Seconds"]
     row = [output("sinfo", "--version"), int(ensemble["echo"].count()), len(jobs), len(cancelled)]
     table(header, [[*row, ", ".join(sorted(addresses)), seconds]])
+
+
+def refusal(inputs, folder, **settings):
+    """Return the message with which a campaign stops, and the seconds until it does."""
+    began = time.monotonic()
+    try:
+        simulate("./model.sh {{a}}", inputs, folder, output="out.csv", cluster=JOB | settings)
+    except EmulantError as error:
+        return str(error).splitlines()[0], time.monotonic() - began
+    raise SystemExit(f"The campaign with {settings} should have stopped.")
+
+
+def failures():
+    inputs, slow = design({"a": (0, 1)}, 5, rng=0), ["export PAUSE=25"]
+    rows = [
+        ["No such partition", *refusal(inputs, "rejected", queue="absent")],
+        ["No such Python", *refusal(inputs, "broken", python="/absent/python")],
+        ["Out of time", *refusal(inputs, "late", walltime="00:01:00", job_script_prologue=slow)],
+    ]
+    stored = len(list(Path("late/results").glob("*.nc")))
+    whole_node = JOB | {"job_cpu": 2}
+    resumed = simulate("./model.sh {{a}}", inputs, "late", output="out.csv", cluster=whole_node)
+    assert np.array_equal(resumed["echo"], inputs["a"])
+    assert sorted(resumed["threads"].values) == [1] * stored + [2] * (5 - stored)
+    table(["Job", "Message", "Seconds"], rows)
+    print(f"{stored} runs were stored in time. The rest resumed, with the job's 2 processors each.")
 
 
 def main():
@@ -111,6 +139,7 @@ def main():
         os.chdir(folder)
         start_slurm(folder)
         campaign()
+        failures()
 
 
 if __name__ == "__main__":

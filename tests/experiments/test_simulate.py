@@ -23,7 +23,7 @@ def test_a_command_gives_an_ensemble_and_no_run_is_repeated(model):
     table, seen = design({"a": (0, 1)}, 4, rng=0), []
     ensemble = simulate(model, table, "c", output="out.csv", progress=lambda _, f: seen.append(f))
     assert np.array_equal(ensemble["height"], np.column_stack([table["a"], range(4)]))
-    assert ensemble["a"].attrs == {"lower": 0, "upper": 1} and seen == [0.25, 0.5, 0.75, 1]
+    assert ensemble["a"].attrs == table["a"].attrs and seen == [0.25, 0.5, 0.75, 1]
     longer = design({"a": (0, 1)}, 2, extend=ensemble, rng=0)
     em.write_table(longer.to_dataframe()[::-1], "design.xlsx")
     again = simulate(" ".join(model), "design.xlsx", "c", output="out.csv")

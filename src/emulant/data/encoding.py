@@ -39,9 +39,8 @@ def encoded(dataset: xr.Dataset) -> xr.Dataset:
 def decoded(dataset: xr.Dataset) -> xr.Dataset:
     """Undo `encoded`."""
     result = _renamed(dataset, unescape)
-    for holder in (result, *result.variables.values()):
-        others = json.loads(holder.attrs.pop(_OTHER_ATTRIBUTES, "{}"))
-        holder.attrs.update(others)
+    for attrs in (result.attrs, *(variable.attrs for variable in result.variables.values())):
+        attrs.update(json.loads(attrs.pop(_OTHER_ATTRIBUTES, "{}")))
     result = decode_times(result)
     for dim, levels in result.attrs.pop(_MULTIINDEXES, {}).items():
         result = result.set_index({dim: levels})
@@ -69,7 +68,7 @@ def _renamed(dataset: xr.Dataset, change: Callable[[str], str]) -> xr.Dataset:
 def _encoded_variable(variable: xr.Variable) -> xr.Variable:
     result = variable.to_base_variable()
     if result.dtype == np.float16:
-        result = result.astype(np.float32)  # type: ignore[no-untyped-call]
+        result = result.astype(np.float32)
     elif result.dtype.kind == "O" and not is_dated(result):  # Categories, intervals or mixtures.
         result = xr.Variable(result.dims, _plain_values(result.to_numpy()))
     attrs = dict(variable.attrs)

@@ -24,6 +24,10 @@ _SMALL = 2**18  # Bytes. Thousands of runs of this size fit in memory, and open 
 _UNDECODED: dict[str, Any] = {"decode_cf": False, "cache": False}
 
 
+class DamagedFile(InputError):
+    """A file cannot be read as netCDF."""
+
+
 def is_netcdf(path: FilePath) -> bool:
     """Whether a path is a netCDF file or a Zarr store, by its name or its first bytes."""
     file = existing(path)
@@ -60,7 +64,7 @@ def mark(path: FilePath, name: str) -> str | None:
     import h5py
 
     with _reading(path) as file:
-        if _signature(file) != _HDF5:
+        if file.is_dir() or _signature(file) in _CLASSIC:
             return None
         with file.open("rb") as stream, h5py.File(stream) as root:
             text = root.attrs.get(name)
@@ -107,7 +111,7 @@ def _reading(path: FilePath) -> Iterator[Path]:
     except (OSError, RuntimeError, ValueError) as error:
         if isinstance(error, PermissionError) and error.filename:
             raise InputError(f"{path} cannot be read: you lack the permission.") from error
-        raise InputError(
+        raise DamagedFile(
             f"{path} cannot be read as netCDF or Zarr ({getattr(error, 'strerror', 0) or error}). "
             "It is truncated, damaged or of another kind: copy or write it again."
         ) from error
@@ -142,7 +146,7 @@ def _on_disk(file: Path) -> xr.Dataset:
         return xr.open_dataset(file, engine="netcdf4", **_UNDECODED)
     # The manager closes the least used of many files, and reopens them when they are needed.
     manager = xr.backends.CachingFileManager(_open_privately, file)
-    store = xr.backends.H5NetCDFStore(manager, mode="r")  # type: ignore[no-untyped-call]
+    store = xr.backends.H5NetCDFStore(manager, mode="r")
     return xr.open_dataset(store, engine="store", **_UNDECODED)
 
 

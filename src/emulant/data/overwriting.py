@@ -44,7 +44,8 @@ def check_not_input(path: FilePath, inputs: Iterable[FilePath]) -> None:
 def kind_of(file: Path) -> str | None:
     """Return the kind of result in a file, or None if emulant did not write it."""
     if netcdf.is_netcdf(file):
-        return netcdf.mark(file, KIND)
+        with suppress(netcdf.DamagedFile):
+            return netcdf.mark(file, KIND)
     with suppress(FileNotFoundError):
         kind, _, noted = _note(file).read_text().partition(" ")
         if noted == file_hash(file):

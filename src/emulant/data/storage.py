@@ -15,7 +15,7 @@ from emulant.files import FilePath as FilePath
 from emulant.files import existing as existing
 from emulant.files import replacing as replacing
 
-FORMAT = 1
+FORMAT = 2
 _FORMAT, _TYPE = "emulant_format", "emulant_type"
 _ANALYSES = ("emulator", "validation", "sensitivity", "screening", "posterior", "comparison")
 

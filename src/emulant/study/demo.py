@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 import emulant as em
-from emulant.data.storage import FilePath, replacing
 from emulant.errors import InputError, unknown
+from emulant.files import FilePath, replacing
 from emulant.study.file import Study, read_study
 from emulant.study.inputs import summarised, zonal_runs
 

@@ -22,9 +22,9 @@ from pydantic import (
 import emulant as em
 from emulant import climate, priors
 from emulant.data import operators
-from emulant.data.storage import FilePath, existing
 from emulant.emulation.separable import fit_separable
 from emulant.errors import InputError
+from emulant.files import FilePath, existing
 from emulant.sampling import Stopping
 from emulant.study.options import check_known, checked, options_of, read_toml
 

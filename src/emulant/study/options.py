@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from emulant.data.storage import FilePath, existing
 from emulant.errors import InputError, unknown
+from emulant.files import FilePath, existing
 
 _PYTHON_ONLY = {"rng", "client", "progress", "checkpoint"}
 

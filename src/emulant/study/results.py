@@ -1,30 +1,60 @@
 """Any result as a file, and a report of several."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+import xarray as xr
+
 import emulant as em
-from emulant.data import storage
-from emulant.data.overwriting import kind_of
+from emulant.data import netcdf, overwriting, storage
 from emulant.errors import InputError
-from emulant.files import FilePath, existing
-from emulant.study.folder import refuse_overwriting
+from emulant.files import FilePath, replacing
 
 TABLES = (".csv", ".xlsx")
 
 
 def check_output(path: Path | None, kind: str, *inputs: Path | None) -> None:
     """Refuse a file that cannot take this kind of result, before any time goes into it."""
-    if path is None:
-        return
+    if path is not None:
+        check_suffix(path, kind)
+        overwriting.check_output(path, kind, filter(None, inputs))
+
+
+def check_suffix(path: Path, kind: str) -> None:
     suffix, tabular = path.suffix.lower(), kind in ("design", "prediction")
     if suffix in TABLES and not tabular:
         raise InputError(f"This {kind} does not fit in one table. End the file's name in .nc.")
     if suffix in (".txt", ".tsv", ".dat", ".xls", ".html", ".toml") or path.is_dir():
         endings = ".csv, .xlsx or .nc" if tabular else ".nc"
         raise InputError(f"{path} cannot hold this {kind}. End the file's name in {endings}.")
-    refuse_overwriting(path, filter(None, inputs))
+
+
+def extend_in_place(design: xr.Dataset, path: Path) -> None:
+    """Replace a design by a longer one, unless its file holds more, such as outputs or remarks."""
+    if netcdf.is_netcdf(path):
+        root, *others = netcdf.read_groups(path).values()
+        remarks = [key for key in root.attrs if not re.match("emulant_|coordinates$", key)]
+        is_whole = not (others or remarks) and len(root.variables) <= len(design.variables)
+    else:
+        table = em.read_table(path)
+        is_whole = table.shape[1] <= len(design.variables) and _lines(path) == len(table) + 1
+    if not is_whole:
+        raise InputError(
+            f"{path} holds more than a design, which would be lost. Choose another --output."
+        )
+    with replacing(path) as scratch:
+        save(design, scratch, "design")
+
+
+def _lines(path: Path) -> int:
+    """Count the rows that are not empty, in a text file or in all the sheets of a workbook."""
+    if path.suffix.lower() != ".xlsx":
+        return sum(bool(line.strip(b",; \t\0")) for line in path.read_bytes().splitlines())
+    sheets = pd.read_excel(path, sheet_name=None, header=None).values()
+    return sum(len(sheet.dropna(how="all")) for sheet in sheets)
 
 
 def save(result: Any, path: Path, kind: str) -> None:
@@ -37,11 +67,14 @@ def save(result: Any, path: Path, kind: str) -> None:
         raise InputError("Outputs with different axes fit no table. End the file's name in .nc.")
     else:
         em.write_table((result[list(result)] if len(result) else result).to_dataframe(), path)
+        if kind == "prediction":  # A design is never replaced, since runs may rest on it.
+            overwriting.note_table(path, kind)
 
 
 def load(path: FilePath) -> Any:
     """Read a result of any kind, or one that xarray's `to_netcdf` wrote."""
-    return em.load(path) if kind_of(existing(path)) == "emulator" else storage.read(path, None)
+    is_emulator = netcdf.mark(path, overwriting.KIND) == "emulator"
+    return em.load(path) if is_emulator else storage.read(path, None)
 
 
 def headed(results: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,15 +12,18 @@ from typing import Any
 
 import emulant as em
 from emulant.data.ensemble import output_names
-from emulant.data.storage import FilePath, existing
 from emulant.errors import EmulantWarning, warn
+from emulant.files import FilePath, existing
 from emulant.report.page import write_report
-from emulant.report.reading import doubts_of
+from emulant.report.results import warnings_of
 from emulant.sampling import Progress
 from emulant.study.file import Section, Study, Table, read_study
-from emulant.study.folder import Folder, stamps
+from emulant.study.folder import REPORT, Folder, kind_in, stamps
 from emulant.study.inputs import check_names, ensemble_of, files_of, spelt_like, streams_of
 from emulant.study.results import headed, load, save
+
+# Part of every key. Results under keys without it may rest on a stale read of their files.
+KEYS = 2
 
 
 def run_study(
@@ -50,17 +53,17 @@ def run_study(
         Each result under the stem of its file: "emulator", "validation", "posterior" and so on.
     """
     study = read_study(path, data)
-    files = stamps([existing(path), *files_of(study)])
-    folder = Folder(Path(output).expanduser(), files)
-    run = _Run(study, streams_of(study), files, folder, progress or (lambda *_: None))
-    with warnings.catch_warnings():  # Reused results have doubts too, so all are issued below.
-        warnings.simplefilter("ignore", EmulantWarning)
-        run.everything()
-    folder.publish()
+    inputs = [existing(path), *files_of(study)]
+    with Folder(Path(output).expanduser(), inputs[0], inputs) as folder:
+        run = _Run(study, streams_of(study), stamps(inputs), folder, progress or (lambda *_: None))
+        with warnings.catch_warnings():  # Reused results have warnings too: all are issued below.
+            warnings.simplefilter("ignore", EmulantWarning)
+            run.everything()
+        folder.publish()
     doubts: dict[str, str] = {}
     for name, result in run.results.items():
         aside = f"In {name}.nc: " if name.startswith(("comparison_", "posterior_")) else ""
-        doubts |= {text: aside + text for text in doubts_of(result) if text not in doubts}
+        doubts |= {text: aside + text for text in warnings_of(result) if text not in doubts}
     warn(doubts.values())
     return run.results
 
@@ -150,19 +153,19 @@ class _Run:
     def report(self) -> None:
         study, title, hashes = self.study, "Writing the report", dict(self.files.values())
         key = self.key(hashes)
-        if not self.folder.waiting and self.folder.find("report.html", key):
+        if not self.folder.waiting and self.folder.find(REPORT, key):
             title += " (reused)"
         else:
             self.progress(title, 0)
             facts: Table = {"title": study.title, "description": study.description}
             facts |= {"truth": study.truth, "seeds": {"study": study.seed}, "inputs": hashes}
             write = partial(write_report, results=headed(self.results), **facts)
-            self.folder.add("report.html", key, write)
+            self.folder.add(REPORT, key, write)
         self.progress(title, 1)
 
     def step(self, name: str, title: str, inputs: Any, compute: Callable[[], Any]) -> Any:
         """Return the result of a step: an earlier one with the same inputs, or else a new one."""
-        file, kind = f"{name}.nc", name.partition("_")[0]
+        file, kind = f"{name}.nc", kind_in(name)
         self.keys[name] = self.key(inputs)
         if found := self.folder.find(file, self.keys[name]):
             self.results[name] = load(found)
@@ -182,5 +185,5 @@ class _Run:
                 return [self.files[file] for file in files_of(value)]
             return dict(value) if isinstance(value, Section) else str(value)
 
-        text = json.dumps([version("emulant"), inputs], default=plain)
+        text = json.dumps([KEYS, version("emulant"), inputs], default=plain)
         return hashlib.sha256(text.encode()).hexdigest()

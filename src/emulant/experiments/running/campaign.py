@@ -3,30 +3,32 @@
 import math
 import os
 import re
-import sys
 import uuid
-from concurrent.futures import Executor, Future, as_completed
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from numbers import Real
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import xarray as xr
 
 from emulant.data.ensemble import open_ensemble
 from emulant.data.runs.joining import joined, listed
-from emulant.data.storage import FilePath
 from emulant.errors import EmulantError, InputError, warn
 from emulant.experiments.designs import MAX_RUNS
-from emulant.experiments.running.clusters import executor
+from emulant.experiments.running.clusters import Pool, pool_of
 from emulant.experiments.running.commands import Command
 from emulant.experiments.running.functions import Function
 from emulant.experiments.running.runs import RECORD, Run
-from emulant.experiments.running.warden import FINISHED
+from emulant.experiments.running.supervisor import FINISHED
 from emulant.experiments.tables import as_design, check_count
+from emulant.files import FilePath
 from emulant.sampling import Progress
 
 LOST = "lost their worker"
+PATIENCE = 0.5  # Seconds with no news, after which the workers are checked.
 
 
 class NoRunFinished(InputError):
@@ -90,15 +92,12 @@ def simulate(
     model = _simulator(simulator, template, output, rows)
     runs = [Run(root, row.pop("run"), row, model, accept_changes) for row in rows]
     pending = [run for run in runs if not run.is_stored()]
+    for run in pending:
+        run.check_paths()
     outcomes = dict.fromkeys((run.id for run in runs), FINISHED)
     if pending:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        queued = isinstance(cluster, dict) and cluster.get("kind") != "local"
-        workers = min(workers or (1 if queued else cores), len(pending))
-        local = cluster is None and client is None
-        env = {"OMP_NUM_THREADS": str(max(cores // workers, 1))} if local else {}
-        with executor(workers, cluster, client) as pool:
-            limits = float(timeout or math.inf), retries, env
+        with pool_of(len(pending), workers, cluster, client) as pool:
+            limits = float(timeout or math.inf), retries, pool.environment
             outcomes |= _carry_out(pool, pending, limits, len(runs), progress)
     return _ensemble(table, runs, outcomes)
 
@@ -132,7 +131,7 @@ def _simulator(
 
 
 def _carry_out(
-    pool: Executor, runs: list[Run], limits: tuple[Any, ...], total: int, progress: Progress | None
+    pool: Pool, runs: list[Run], limits: tuple[Any, ...], total: int, progress: Progress | None
 ) -> dict[Any, str]:
     """Return each run's outcome. However this ends, removing the token stops the running ones."""
     root, futures, outcomes = runs[0].campaign, dict[Future[str], Run](), dict[Any, str]()
@@ -142,8 +141,8 @@ def _carry_out(
             file.parent.mkdir(parents=True, exist_ok=True)
         token.touch()
         for run in runs:
-            futures[pool.submit(run.complete, token, *limits)] = run
-        for future in as_completed(futures):
+            futures[pool.executor.submit(run.complete, token, *limits)] = run
+        for future in _as_completed(futures, pool):
             lost = type(future.exception()).__name__ == "KilledWorker"
             outcomes[futures[future].id] = LOST if lost else future.result()
             if progress:
@@ -159,6 +158,22 @@ def _carry_out(
         with suppress(OSError):
             token.unlink()
     return outcomes
+
+
+def _as_completed(futures: Collection[Future[str]], pool: Pool) -> Iterator[Future[str]]:
+    """Yield each future as it ends, and meanwhile check that some worker is left."""
+    ended: SimpleQueue[Future[str]] = SimpleQueue()
+    for future in futures:
+        future.add_done_callback(ended.put)
+    waiting = len(futures)
+    while waiting:
+        try:
+            future = ended.get(timeout=PATIENCE)
+        except Empty:
+            pool.check()
+        else:
+            waiting -= 1
+            yield future
 
 
 def _ensemble(table: xr.Dataset, runs: list[Run], outcomes: dict[Any, str]) -> xr.Dataset:

@@ -1,64 +1,139 @@
 """Where the runs go: to this machine's cores, or to a Dask cluster."""
 
-from collections.abc import Iterator, Mapping
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from emulant.errors import InputError, unknown, warn
+from emulant.experiments.running.queues import QUEUES, THREAD_LIMITS, Watch, start_jobs
 
 LOOPBACK = "127.0.0.1"
-QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster"}
+_ANY_PORT = f"{LOOPBACK}:0"
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Workers, defaults for the runs' environment, and a `check` that fails if none can come."""
+
+    executor: Executor
+    environment: dict[str, str] = field(default_factory=dict)
+    check: Callable[[], None] = lambda: None
 
 
 @contextmanager
-def executor(workers: int, cluster: Any, client: Any) -> Iterator[Executor]:
-    """Yield an executor. Threads are enough here, since each task only watches a process."""
-    with ExitStack() as stack:
-        if cluster is not None:
-            started = stack.enter_context(start_cluster(cluster, workers))
-            client = stack.enter_context(_dask()[0].Client(started, set_as_default=False))
-        pool = ThreadPoolExecutor(workers) if client is None else client.get_executor(pure=False)
-        yield stack.enter_context(pool)
+def pool_of(runs: int, workers: int | None, cluster: Any, client: Any) -> Iterator[Pool]:
+    """Yield the workers for some runs, and afterwards stop those that were started for them."""
+    queued = isinstance(cluster, Mapping) and cluster.get("kind") != "local"
+    workers = min(workers or (1 if queued else _cores()), runs)
+    if client is not None:
+        with client.get_executor(pure=False) as executor:
+            yield Pool(executor, check=Watch(client.cluster).check)
+    elif cluster is not None:
+        with (
+            start_cluster(cluster, workers) as started,
+            _dask()[0].Client(started, set_as_default=False) as own,
+            pool_of(runs, workers, None, own) as pool,
+        ):
+            yield pool
+    else:
+        with ThreadPoolExecutor(workers) as threads:  # Each task only watches a process.
+            yield Pool(threads, {"OMP_NUM_THREADS": _share(workers)})
 
 
 def start_cluster(cluster: str | Mapping[str, Any], workers: int = 1) -> Any:
     """Start a Dask cluster that listens on loopback only, unless `interface` names another.
 
-    `cluster` is "local", or a dict whose `kind` is "local", "slurm" or "pbs". A queue gets
-    `workers` jobs. The other keys go to Dask's `LocalCluster` or to dask-jobqueue.
+    Each run's share of the processors is put in `OMP_NUM_THREADS`, where Dask would put 1.
+
+    Parameters
+    ----------
+    cluster : str or dict
+        "local", or a dict whose `kind` is "local", "slurm" or "pbs". The other keys go to Dask's
+        `LocalCluster` or to dask-jobqueue.
+    workers : int
+        The number of local workers, or of jobs in the queue.
+
+    Returns
+    -------
+    distributed.deploy.Cluster
+        The caller closes it. If the queue rejects a job, its message is raised instead.
+
+    Examples
+    --------
+    >>> with start_cluster("local", workers=2) as cluster:  # doctest: +SKIP
+    ...     ensemble = simulate(model, design, "runs", client=cluster.get_client())
     """
     distributed, jobqueue = _dask()
     options: Any = dict(cluster) if isinstance(cluster, Mapping) else {"kind": cluster}
-    kind, quiet = options.pop("kind", None), f"{LOOPBACK}:0"
+    kind = options.pop("kind", None)
     if kind not in ("local", *QUEUES):
         raise unknown("kind of cluster", kind, ("local", *QUEUES))
+    configured = distributed.config.get("jobqueue", {}).get(kind, {})
     private = not {"interface", "host"} & {*options, *options.get("scheduler_options", ())}
-    private &= not distributed.config.get("jobqueue", {}).get(kind, {}).get("interface")
-    host = {"host": LOOPBACK} if private else {}
-    if kind == "local":
-        pages = {"dashboard_address": quiet, "worker_dashboard_address": quiet}
-        sizes = {"n_workers": workers, "threads_per_worker": 1, "memory_limit": 0}
-        make, options = distributed.LocalCluster, host | pages | sizes | options
-    else:
-        scheduler = host | {"dashboard_address": quiet} | options.get("scheduler_options", {})
-        extra = ["--no-dashboard", "--dashboard-address", quiet, *(["--host", LOOPBACK] * private)]
-        extra += options.get("worker_extra_args", [])
-        make, options = getattr(jobqueue, QUEUES[kind]), {"processes": 1} | options
-        options |= {"scheduler_options": scheduler, "worker_extra_args": extra}
-        if private:
-            doubt = (
-                "The cluster listens on loopback, so only jobs on this machine can join it. For "
-                "other nodes, name their network, as in interface='ib0'."
-            )
-            warn([doubt])
+    private &= not configured.get("interface")
+    options = ({} if "security" in options else {"protocol": "tcp"}) | options
     try:
-        started = make(**({} if "security" in options else {"protocol": "tcp"}) | options)
+        if kind == "local":
+            return _start_local(options, workers, private)
+        options = _job_options(kind, options, configured, private)
+        return start_jobs(getattr(jobqueue, QUEUES[kind].cluster), options, workers)
+    except InputError:
+        raise
     except (TypeError, ValueError) as error:
         raise InputError(f"The cluster {cluster!r} cannot be started: {error}") from error
-    if kind != "local":
-        started.scale(jobs=workers)
-    return started
+
+
+def _start_local(options: dict[str, Any], workers: int, private: bool) -> Any:
+    import dask
+
+    pages = {"dashboard_address": _ANY_PORT, "worker_dashboard_address": _ANY_PORT}
+    sizes = {"n_workers": workers, "threads_per_worker": 1, "memory_limit": 0}
+    options = ({"host": LOOPBACK} if private else {}) | pages | sizes | options
+    share = _share((options["n_workers"] or 1) * (options["threads_per_worker"] or 1))
+    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", share)}
+    options["env"] = threads | options.get("env", {})
+    # Dask would set these to 1 in the workers, and in this process too.
+    unset = {f"distributed.nanny.pre-spawn-environ.{name}": None for name in THREAD_LIMITS}
+    with dask.config.set(unset):
+        return _dask()[0].LocalCluster(**options)
+
+
+def _job_options(
+    kind: str, options: dict[str, Any], configured: Mapping[str, Any], private: bool
+) -> dict[str, Any]:
+    scheduler = {"dashboard_address": _ANY_PORT}
+    arguments = ["--no-dashboard", "--dashboard-address", _ANY_PORT]
+    if private:
+        scheduler["host"] = LOOPBACK
+        arguments += ["--host", LOOPBACK]
+        doubt = (
+            "The cluster listens on loopback, so only jobs on this machine can join it. For "
+            "other nodes, name their network, as in interface='ib0'."
+        )
+        warn([doubt])
+
+    def setting(name: str) -> Any:
+        return options.get(name) or configured.get(name.replace("_", "-"))
+
+    threads = QUEUES[kind].share_threads(setting("cores") or 1, setting("job_cpu"))
+    prologue = setting("job_script_prologue") or setting("env_extra") or []
+    return ({"processes": 1} | options) | {
+        "scheduler_options": scheduler | options.get("scheduler_options", {}),
+        "worker_extra_args": [*arguments, *options.get("worker_extra_args", [])],
+        "job_script_prologue": [*threads, *prologue],
+    }
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _share(runs_at_a_time: int) -> str:
+    return str(max(_cores() // runs_at_a_time, 1))
 
 
 def _dask() -> tuple[Any, Any]:

@@ -10,15 +10,17 @@ from typing import Any
 
 import xarray as xr
 
+from emulant.data.netcdf import is_netcdf
 from emulant.data.runs.tabular import from_one_run
-from emulant.data.storage import existing, is_netcdf, open_netcdf
+from emulant.data.storage import open_netcdf
 from emulant.data.tables import read_table
 from emulant.errors import InputError, unknown
-from emulant.experiments.running.functions import digest
+from emulant.experiments.running.identity import Identity, digest
+from emulant.experiments.running.sources import SCRIPTS, loaded_by
+from emulant.files import existing
 
 PLACEHOLDER = re.compile(r"\{\{\s*([^{}:]+?)\s*(?::([^{}]*?))?\s*\}\}")
 TEMPLATE = re.compile(r"\.(template|tmpl|tpl)$")
-SCRIPTS = (".py", ".r", ".jl", ".sh", ".pl", ".m", ".jar")
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
 
 
@@ -29,7 +31,7 @@ class Command:
     arguments: list[str]
     templates: dict[str, str]
     outputs: tuple[str, ...]
-    fingerprint: str
+    identity: Identity
 
     @classmethod
     def of(cls, command: Any, template: Any, output: Any, rows: list[dict[str, Any]]) -> "Command":
@@ -52,8 +54,7 @@ class Command:
         elif not shutil.which(arguments[0]):
             raise InputError(f"There is no program {words[0]!r}. Check its name and permissions.")
         _check_placeholders([*words, *templates.values()], rows)
-        contents = [digest([file.read_bytes()]) for file in programs.values()]
-        return cls(arguments, templates, outputs, digest([words, templates, contents]))
+        return cls(arguments, templates, outputs, _identity(words, templates, [*programs.values()]))
 
     def prepare(self, folder: Path, values: dict[str, Any], run: Any) -> list[str]:
         """Fill a run's folder, and return the command to run there."""
@@ -67,6 +68,13 @@ class Command:
         """Return the outputs of a run that has ended."""
         parts = [_read(folder / name) for name in self.outputs]
         return xr.merge(parts, join="exact", compat="no_conflicts")
+
+
+def _identity(words: list[str], templates: dict[str, str], programs: list[Path]) -> Identity:
+    search_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    folders = [*(program.resolve().parent for program in programs), *map(Path, search_path)]
+    format_1 = digest([words, templates, [digest([file.read_bytes()]) for file in programs]])
+    return Identity.of(digest([words, templates]), loaded_by(programs, folders), format_1)
 
 
 def _read(file: Path) -> xr.Dataset:

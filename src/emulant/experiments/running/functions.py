@@ -1,13 +1,10 @@
 """A simulator that is a Python function."""
 
-import hashlib
-import inspect
 import pickle
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,9 +15,11 @@ import pandas as pd
 import xarray as xr
 
 from emulant.data.runs.tabular import from_one_run
-from emulant.data.storage import existing
 from emulant.errors import InputError, unknown
-from emulant.experiments.running import call
+from emulant.experiments.running import call, format_1
+from emulant.experiments.running.identity import Identity, digest, hash_callable
+from emulant.experiments.running.sources import loaded_by, module_files
+from emulant.files import existing
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Function:
     pickled: bytes
     home: str
     path: list[str]
-    fingerprint: str
+    identity: Identity
     outputs: tuple[str, ...] = ()
 
     @classmethod
@@ -42,14 +41,18 @@ class Function:
             file = _source_file(module)
             if module.endswith(".py") or not find_spec(module.split(".")[0]):
                 path, function = [str(file.parent), *path], f"{file.stem}:{name}"
-            parts: Any = [name, file.read_bytes()]
             _check_defined(name.partition(".")[0], file)
+            folders = list(map(Path, path))
+            packages = module_files(function.rpartition(":")[0], folders)
+            files = loaded_by([file, *packages], folders)
+            identity = Identity.of(name, files, digest([name, file.read_bytes()]))
         else:
-            parts = _ingredients(function, set())
+            definition, files = hash_callable(function, list(map(Path, path)))
+            identity = Identity.of(definition, files, digest(format_1.ingredients(function, set())))
         try:
             if callable(function):
                 call.arguments(function, example, 0)
-            return cls(cloudpickle.dumps(function), str(Path.cwd()), path, digest(parts))
+            return cls(cloudpickle.dumps(function), str(Path.cwd()), path, identity)
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
                 f"The simulator cannot be called in another process: {error}. It must take "
@@ -74,10 +77,6 @@ class Function:
         return xr.Dataset({str(name): _labelled(name, value) for name, value in result.items()})
 
 
-def digest(parts: Any) -> str:
-    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()
-
-
 def _labelled(name: str, value: Any) -> xr.DataArray:
     if isinstance(value, xr.DataArray | pd.Series):
         return xr.DataArray(value)
@@ -98,41 +97,3 @@ def _check_defined(name: str, file: Path) -> None:
     text = file.read_text("utf-8", "replace") if file.suffix == ".py" else name
     if name not in re.findall(r"\w+", text) and not re.search(r"import \*|__getattr__", text):
         raise unknown(f"function in {file.name} called", name, re.findall(r"(?m)^def (\w+)", text))
-
-
-def _ingredients(thing: Any, seen: set[int]) -> Iterator[Any]:
-    """Yield a function's source, the plain values that it uses, and so for its module's helpers."""
-    parts: Any = ()
-    if isinstance(thing, int | float | str | bytes | Path | None):
-        yield thing
-    elif isinstance(thing, np.ndarray | np.generic | xr.DataArray | pd.DataFrame | pd.Series):
-        yield digest(np.ravel(thing).tolist())
-    elif isinstance(thing, Mapping):
-        parts = [*thing.keys(), *thing.values()]
-    elif isinstance(thing, list | tuple):
-        parts = thing
-    elif isinstance(thing, partial):
-        parts = thing.func, thing.args, thing.keywords
-    elif inspect.ismethod(thing):
-        parts = thing.__func__, getattr(thing.__self__, "__dict__", None)
-    elif inspect.isfunction(thing) and id(thing) not in seen:
-        seen.add(id(thing))
-        yield _source(thing)
-        used = inspect.getclosurevars(thing)
-        parts = [thing.__defaults__, thing.__kwdefaults__, used.nonlocals] + [
-            value
-            for _, value in sorted(used.globals.items())
-            if not callable(value) or getattr(value, "__module__", None) == thing.__module__
-        ]
-    elif not seen and inspect.ismethod(method := getattr(thing, "__call__", None)):  # noqa: B004
-        parts = [method]
-    for part in parts:
-        yield from _ingredients(part, seen)
-
-
-def _source(function: Any) -> Any:
-    try:
-        return inspect.getsource(function)
-    except OSError:  # It was typed at a prompt.
-        code = function.__code__
-        return code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)]

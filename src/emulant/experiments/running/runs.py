@@ -9,22 +9,26 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-import xarray as xr
-
-from emulant.data import storage
+from emulant.data import netcdf, storage
+from emulant.data.runs.joining import listed
 from emulant.errors import InputError
-from emulant.experiments.running import call, warden
+from emulant.experiments.running import call, format_1, supervisor
 from emulant.experiments.running.commands import Command
-from emulant.experiments.running.functions import Function, digest
-from emulant.experiments.running.warden import FINISHED
+from emulant.experiments.running.functions import Function
+from emulant.experiments.running.identity import digest
+from emulant.experiments.running.supervisor import FINISHED
+from emulant.files import lock
 
 NO_OUTPUT = "gave no output"
+OUTDATED = "were not started, since the simulator's files changed during the campaign"
 RECORD = "emulant_run"
+_SIGNATURE = "emulant: "  # Begins each of our lines in a log.
 LEAST_SPACE = 2**16  # With fewer bytes free, a failure is put down to the disk.
 _NETCDF = threading.Lock()  # The netCDF library is not safe in threads.
 
@@ -52,23 +56,75 @@ class Run:
         return self.campaign / "results" / f"{self.id}.nc"
 
     @property
-    def record(self) -> str:
-        """What went into the run, as its receipt states it."""
-        return json.dumps([self.values, self.simulator.fingerprint])
+    def receipt(self) -> str:
+        """What went into the run. One that has ended can still be read under other `outputs`."""
+        return json.dumps([self.values, self.simulator.identity.parts])
 
     @property
-    def source(self) -> str:
-        """What made the result. A run that has ended can still be read under other `outputs`."""
-        return digest([self.simulator.fingerprint, self.simulator.outputs])
+    def parts(self) -> dict[str, str]:
+        """What makes the result."""
+        return self.simulator.identity.parts | {"its outputs": digest(self.simulator.outputs)}
 
     def is_stored(self) -> bool:
         """Whether the run has a result. One from other inputs or another simulator is refused."""
         if not self.result.exists():
             return False
-        with _NETCDF, xr.backends.NetCDF4DataStore.open(self.result) as file:  # type: ignore[no-untyped-call]
-            values, source = json.loads(file.get_attrs().get(RECORD, '[{}, ""]'))
-        for name in {**values, **self.values}:
-            old, new = values.get(name), self.values.get(name)
+        if (record := netcdf.mark(self.result, RECORD)) is None:
+            raise self._foreign(self.result)
+        values, parts = json.loads(record)
+        self._check_values(values)
+        if not self.accept_changes:
+            self._check_simulator(parts)
+        return True
+
+    def check_paths(self) -> None:
+        """Refuse a log or a working folder that is not this campaign's own.
+
+        The log's first line is written before the folder is made, and so vouches for both.
+        """
+        opening = b""
+        if self.log.exists():
+            with self.log.open("rb") as log:
+                opening = log.read(len(_SIGNATURE))
+        if opening not in (b"", _SIGNATURE.encode()):
+            raise self._foreign(self.log)
+        if not opening and (self.folder.is_file() or any(self.folder.glob("*"))):
+            raise self._foreign(self.folder)
+
+    def complete(self, token: Path, timeout: float, retries: int, env: dict[str, str]) -> str:
+        """Store the run's result unless it is there, and return the outcome."""
+        if not token.exists():
+            raise InputError(f"A worker cannot see {self.campaign}. Use a shared file system.")
+        with self.log.open("a", encoding="utf-8", buffering=1) as log:
+            while not lock(log):  # An earlier attempt is still going.
+                time.sleep(0.2)
+                if not token.exists():
+                    return supervisor.STOPPED
+            edited = self._is_edited()
+            if self.is_stored() or (self._has_ended() and self._store(log) == FINISHED):
+                return FINISHED
+            if edited:
+                self._set_aside(log)
+            outcome = supervisor.STOPPED
+            for _ in range(retries + 1):
+                if outcome != FINISHED and token.exists():
+                    if not self.simulator.identity.is_current():
+                        return OUTDATED
+                    outcome = self._attempt(log, token, timeout, env)
+                    outcome = self._store(log) if outcome == FINISHED else outcome
+                if outcome != FINISHED and shutil.disk_usage(self.campaign).free < LEAST_SPACE:
+                    raise OSError("the disk is full")
+            return outcome
+
+    def _foreign(self, path: Path) -> InputError:
+        return InputError(
+            f"Run {self.id} needs {path}, which emulant did not write. Choose another folder for "
+            "the campaign, or move it away."
+        )
+
+    def _check_values(self, recorded: dict[str, Any]) -> None:
+        for name in {**recorded, **self.values}:
+            old, new = recorded.get(name), self.values.get(name)
             numbers = isinstance(old, int | float) and isinstance(new, int | float)
             if not (math.isclose(old, new, rel_tol=1e-12) if numbers else old == new):  # type: ignore[arg-type]
                 raise InputError(
@@ -76,43 +132,49 @@ class Run:
                     f"{old!r}, and now has {new!r}. Use the earlier design, extend it, or choose "
                     "another folder."
                 )
-        if source != self.source and not self.accept_changes:
-            raise InputError(
-                f"The simulator has changed since it made run {self.id} in {self.campaign}. Choose "
-                "another folder or, if the finished runs still hold, pass accept_changes=True."
-            )
-        return True
 
-    def complete(self, token: Path, timeout: float, retries: int, env: dict[str, str]) -> str:
-        """Store the run's result unless it is there, and return the outcome."""
-        if not token.exists():
-            raise InputError(f"A worker cannot see {self.campaign}. Use a shared file system.")
-        with self.log.open("a", encoding="utf-8", buffering=1) as log:
-            while not _lock(log):  # An earlier attempt is still going.
-                time.sleep(0.2)
-                if not token.exists():
-                    return warden.STOPPED
-            receipt = self.folder / warden.RECEIPT
-            ended = receipt.exists() and receipt.read_text(encoding="utf-8") == self.record
-            if self.is_stored() or (ended and self._store(log) == FINISHED):
-                return FINISHED
-            outcome = warden.STOPPED
-            for _ in range(retries + 1):
-                if outcome != FINISHED and token.exists():
-                    outcome = self._attempt(log, token, timeout, env)
-                    outcome = self._store(log) if outcome == FINISHED else outcome
-                if outcome != FINISHED and shutil.disk_usage(self.campaign).free < LEAST_SPACE:
-                    raise OSError("the disk is full")
-            return outcome
+    def _check_simulator(self, recorded: dict[str, str] | str) -> None:
+        present = self.parts
+        if not isinstance(recorded, str):
+            earlier = recorded
+        elif recorded == digest([self.simulator.identity.format_1, self.simulator.outputs]):
+            earlier = format_1.adopted(self.campaign, recorded, present)
+        else:
+            earlier = present | {"its definition": recorded}
+        if changed := [
+            name for name in earlier | present if earlier.get(name) != present.get(name)
+        ]:
+            raise InputError(
+                f"The simulator has changed ({listed(changed, 5)}) since it made run {self.id} in "
+                f"{self.campaign}. Choose another folder or, if the finished runs still hold, pass "
+                "accept_changes=True."
+            )
+
+    def _has_ended(self) -> bool:
+        """Whether an attempt succeeded, but was interrupted before its result was stored."""
+        file = self.folder / supervisor.RECEIPT
+        receipts = self.receipt, json.dumps([self.values, self.simulator.identity.format_1])
+        return file.exists() and file.read_text(encoding="utf-8") in receipts
+
+    def _is_edited(self) -> bool:
+        """Whether anything was put in the working folder after its last attempt was logged."""
+        logged = self.log.stat().st_mtime_ns
+        return any(path.lstat().st_ctime_ns > logged for path in self.folder.rglob("*"))
+
+    def _set_aside(self, log: TextIO) -> None:
+        kept = self.campaign / "kept" / f"{self.id}-{uuid.uuid4().hex[:8]}"
+        kept.parent.mkdir(exist_ok=True)
+        shutil.move(self.folder, kept)
+        print(f"{_SIGNATURE}the earlier working folder has changed, and is now {kept}", file=log)
 
     def _attempt(self, log: TextIO, token: Path, timeout: float, env: dict[str, str]) -> str:
+        print(f"{_SIGNATURE}run {self.id} starts on {time.asctime()} with {self.values}", file=log)
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
         command = self.simulator.prepare(self.folder, self.values, self.id)
-        print(f"emulant: run {self.id} starts on {time.asctime()} with {self.values}", file=log)
-        request = json.dumps([self.record, command, timeout, os.getpid(), str(token)])
+        request = json.dumps([self.receipt, command, timeout, os.getpid(), str(token)])
         with subprocess.Popen(
-            [sys.executable, "-P", warden.__file__, request],
+            [sys.executable, "-P", supervisor.__file__, request],
             cwd=self.folder,
             env=env | dict(os.environ),
             stdin=subprocess.DEVNULL,
@@ -121,9 +183,13 @@ class Run:
             start_new_session=True,
         ) as process:
             status = process.wait()
-        with suppress(ProcessLookupError, PermissionError):  # In case the warden was killed.
+        with suppress(ProcessLookupError, PermissionError):  # In case the supervisor was killed.
             os.killpg(process.pid, signal.SIGKILL)
-        return warden.OUTCOMES[status] if status in range(len(warden.OUTCOMES)) else warden.CRASHED
+        return (
+            supervisor.OUTCOMES[status]
+            if status in range(len(supervisor.OUTCOMES))
+            else supervisor.CRASHED
+        )
 
     def _store(self, log: TextIO) -> str:
         with _NETCDF:
@@ -132,27 +198,16 @@ class Run:
                 if not any(output.dtype.kind in "iufb" for output in outputs.values()):
                     raise InputError("It holds no numbers.")
             except Exception as error:  # The output is the simulator's, and may be anything.
-                print(f"emulant: the output cannot be read. {error}", file=log)
+                print(f"{_SIGNATURE}the output cannot be read. {error}", file=log)
                 return NO_OUTPUT
-            outputs.attrs = {RECORD: json.dumps([self.values, self.source])}
+            outputs.attrs = {RECORD: json.dumps([self.values, self.parts])}
             try:
                 storage.write(outputs, self.result, "run")
             except (RuntimeError, InputError) as error:
                 raise OSError(str(error)) from error
             except (TypeError, ValueError) as error:
-                print(f"emulant: netCDF cannot hold the output. {error}", file=log)
+                print(f"{_SIGNATURE}netCDF cannot hold the output. {error}", file=log)
                 return NO_OUTPUT
-        for name in (warden.RECEIPT, call.REQUEST, call.REPLY):
+        for name in (supervisor.RECEIPT, call.REQUEST, call.REPLY):
             (self.folder / name).unlink(missing_ok=True)
         return FINISHED
-
-
-def _lock(file: TextIO) -> bool:
-    """Lock a file until every process that shares it has ended, unless it is locked already."""
-    import fcntl
-
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # Some parallel file systems have no locks.
-        return not isinstance(error, BlockingIOError)
-    return True

@@ -66,6 +66,8 @@ def main(record: str, command: list[str], timeout: float, parent: int, token: st
         outcome = CRASHED
     finally:
         end_descendants()
+        with suppress(OSError):  # Whatever is newer than this line is not the simulator's.
+            print("emulant: the run's processes have ended.", flush=True)
     return OUTCOMES.index(outcome)
 
 
