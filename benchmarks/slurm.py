@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,7 @@ def main():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         Path(folder).chmod(0o711)
         os.chdir(folder)
+        warnings.filterwarnings("ignore", "The cluster listens on loopback")
         start_slurm(folder)
         campaign()
         failures()

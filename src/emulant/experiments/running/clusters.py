@@ -30,8 +30,8 @@ def pool_of(runs: int, workers: int | None, cluster: Any, client: Any) -> Iterat
     queued = isinstance(cluster, Mapping) and cluster.get("kind") != "local"
     workers = min(workers or (1 if queued else _cores()), runs)
     if client is not None:
-        with client.get_executor(pure=False) as executor:
-            yield Pool(executor, check=Watch(client.cluster).check)
+        # It needs no shutting down, which can wait for ever on the tasks of a worker that is gone.
+        yield Pool(client.get_executor(pure=False), check=Watch(client.cluster).check)
     elif cluster is not None:
         with (
             start_cluster(cluster, workers) as started,
