@@ -51,7 +51,7 @@ def test_estimates_and_joint_predictions_match_dense_algebra():
     model, (weights, variances), choices = fit(ensemble)
     found, y, x = choices["estimates"], ensemble.y.values.ravel(), np.tile(terms(), (12, 1))
     assert json.loads(json.dumps(choices))["estimates"]["converged"]
-    assert "β lat^2*time" in choices["table"]
+    assert "beta lat^2*time" in choices["table"]
 
     def dense(logs):
         *rates, variance, noise = np.exp(logs)
@@ -144,7 +144,7 @@ def test_survives_a_file_and_prints_its_table(tmp_path):
     emulator.save(tmp_path / "emulator.nc")
     loaded, new = em.load(tmp_path / "emulator.nc"), {"a": 0.5, "b": [2, 3]}
     xr.testing.assert_allclose(loaded.draw(new, 2, rng=0), emulator.draw(new, 2, rng=0))
-    assert "β a*time" in repr(loaded)
+    assert "beta a*time" in repr(loaded)
 
 
 @pytest.mark.parametrize("name", ["stilt_toy", "sicopolis"])

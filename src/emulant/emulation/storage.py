@@ -56,7 +56,9 @@ RECORDS = {
     "Block": Record.of(Block, "process covariance"),
     "LowRank": Record.of(LowRank, "factor noise"),
     "Kronecker": Record.of(Kronecker, "positions ranges sd"),
-    "GaussianProcess": Record.of(GaussianProcess, "hyper inputs outputs scale levels"),
+    "GaussianProcess": Record.of(
+        GaussianProcess, "hyper inputs outputs scale levels", levels="grid_variances"
+    ),
     "Hyperparameters": Record.of(Hyperparameters, "kernel ranges nugget warp tilt trend"),
     "Levels": Record.of(GridVariance, "column values peaks"),
     # Since format 2.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from emulant.arrays import Array
+from emulant.gp.grids import GridVariance
 from emulant.gp.hyperparameters import Hyperparameters
 
 # From the gradients of some number in the mean (n, k) and the variance (n,), to that in the inputs.
@@ -42,7 +43,13 @@ class Process(Protocol):
         """Return `predict`'s results, and a function from gradients in them to one in inputs."""
 
     def means_without(self, inputs: Array, runs: Array) -> Array:
-        """Return the means (copies, n, k) at inputs (copies, n, d), each without one of n runs."""
+        """Return the means (copies, n, k) at inputs (copies, n, d), each without one of n runs.
+
+        A run's replicates are left out with it.
+        """
+
+    def scaled(self, factor: float, added: tuple[GridVariance, ...] = ()) -> "Process":
+        """Return the process with its variance times `factor`, and then the `added` variances."""
 
     def approximation(self) -> "Process":
         """Return a process with the same mean, whose variance is rougher and costs less."""

@@ -13,7 +13,8 @@ import numpy as np
 from emulant.arrays import Array, evenly
 from emulant.gp.hyperparameters import Hyperparameters
 
-MAX_LEVELS, LINES = 12, 16
+MAX_LEVELS = 12  # With more values than this, held-out runs test the interpolation well enough.
+LINES = 16  # Along which the error is measured.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,23 @@ class GridVariance:
     values: Array
     peaks: Array
 
-    def profile(self, inputs: Array) -> tuple[Array, Array, Array]:
+    def at(self, inputs: Array) -> Array:
+        """Return the variance at inputs (n, d)."""
+        return self._profile(inputs)[1] ** 2
+
+    def covariance(self, inputs: Array) -> Array:
+        """Return the covariance (n, n). Errors within one gap are perfectly correlated."""
+        gap, sd, _ = self._profile(inputs)
+        return np.asarray(np.outer(sd, sd) * (gap[:, None] == gap))
+
+    def pullback(self, inputs: Array, d_variance: Array) -> Array:
+        """Carry a gradient in the variance (n,) back to the inputs."""
+        _, sd, slope = self._profile(inputs)
+        d_inputs = np.zeros(inputs.shape)
+        d_inputs[:, self.column] = 2 * d_variance * sd * slope
+        return d_inputs
+
+    def _profile(self, inputs: Array) -> tuple[Array, Array, Array]:
         """Return the gap that each input lies in, the standard deviation there, and its slope."""
         u, values = inputs[:, self.column], self.values
         gap = (np.searchsorted(values, u) - 1).clip(0, len(values) - 2)
@@ -36,9 +53,14 @@ class GridVariance:
 
 def gridded(inputs: Array) -> Iterator[tuple[int, Array]]:
     """Yield each column that takes only a few values, each in several runs, and those values."""
-    for column, u in enumerate(inputs.T):
-        if 2 <= len(values := np.unique(u)) <= min(MAX_LEVELS, len(u) / 2):
-            yield column, values
+    counts = value_counts(inputs)
+    for column in np.flatnonzero((counts >= 2) & (counts <= min(MAX_LEVELS, len(inputs) / 2))):
+        yield int(column), np.unique(inputs[:, column])
+
+
+def value_counts(inputs: Array) -> Array:
+    """Return the number of distinct values in each column."""
+    return np.asarray(1 + np.count_nonzero(np.diff(np.sort(inputs, axis=0), axis=0), axis=0))
 
 
 def midway_errors(

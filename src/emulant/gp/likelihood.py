@@ -1,6 +1,5 @@
 """The marginal likelihood of hyperparameters, with its gradient and its curvature."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -10,14 +9,15 @@ from emulant.arrays import Array
 from emulant.gp.distances import squared_distances
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.kernels import KERNELS
+from emulant.gp.sites import Sites
 
 # Beyond this the linear step overstates what leaving a run out would change.
 MAX_LEVERAGE = 0.6
 
 
-def factorise(correlation: Array, nugget: float, trend: Array) -> Array:
-    """Return the lower Cholesky factor of correlation + nugget I + trend trendᵀ, in place."""
-    np.fill_diagonal(correlation, 1 + nugget)
+def factorise(correlation: Array, noise: Array, trend: Array) -> Array:
+    """Return the lower Cholesky factor of correlation + diag(noise) + trend trendᵀ, in place."""
+    np.fill_diagonal(correlation, 1 + noise)
     matrix = blas.dsyrk(1.0, trend, 1.0, correlation.T, lower=1, overwrite_c=1)
     np.einsum("ii->i", matrix)[:] *= 1 + 1e-13  # A large trend's rounding can exceed the nugget.
     factor, failed = lapack.dpotrf(matrix, lower=1, overwrite_a=1)
@@ -26,155 +26,215 @@ def factorise(correlation: Array, nugget: float, trend: Array) -> Array:
     return np.asarray(factor)
 
 
-def _replicates(inputs: Array) -> Iterator[Array]:
-    """Yield the runs, as a matrix (groups, size) for each size of group with equal inputs."""
-    order = np.lexsort(inputs.T)
-    starts = np.flatnonzero(np.r_[True, np.diff(inputs[order], axis=0).any(1)])
-    sizes = np.diff(starts, append=len(order))
-    for size in np.unique(sizes):
-        yield order[starts[sizes == size, None] + np.arange(size)]
-
-
 class Likelihood:
     """The log likelihood of independent columns that share `hyper`, each at its best scale.
 
-    Only the value is computed at once, which is all that a rejected step needs. Everything works
-    on outputs divided by the amplitude, whose covariance is K = R + nugget I + F Fᵀ.
+    Everything works on outputs divided by the amplitude. The sites' means then have the covariance
+    K = R + N + F Fᵀ, for the kernel's correlations R, the diagonal noise N and the trend F, and
+    α = K⁻¹ y. The spread of replicates about those means is independent of them.
+
+    With `pooled`, the columns share their scale too. The value leaves out a constant that depends
+    on the replicates' relative noise. Only the value is computed at once, which is all that a
+    rejected step needs.
     """
 
-    def __init__(self, hyper: Hyperparameters, inputs: Array, outputs: Array) -> None:
-        self.hyper, self.inputs, self.outputs = hyper, inputs, outputs
-        runs, columns = outputs.shape
-        self._features = features = hyper.features(inputs)
-        amplitude = features.amplitude[:, None]
-        self._trend = np.asfortranarray(features.trend / amplitude)
+    def __init__(self, hyper: Hyperparameters, sites: Sites, pooled: bool = False) -> None:
+        self.hyper, self.sites = hyper, sites
+        self._features = features = hyper.features(sites.inputs)
+        self._noise = hyper.nugget * sites.noise
+        self._trend = np.asfortranarray(features.trend / features.amplitude[:, None])
         squared = squared_distances(features.points, features.points)
         self._correlation, self._slope = KERNELS[hyper.kernel].value_and_slope(squared)
-        self._factor = factorise(self._correlation.copy(), hyper.nugget, self._trend)
-        white = blas.dtrsm(1.0, self._factor, outputs / amplitude, lower=1)
-        self.scales: Array = np.maximum((white * white).mean(0), 1e-300)
+        self._factor = factorise(self._correlation.copy(), self._noise, self._trend)
+
+        amplitude = features.amplitude
+        white = blas.dtrsm(1.0, self._factor, sites.means / amplitude[:, None], lower=1)
+        half_logdet = np.log(self._factor.diagonal() * amplitude).sum()
+        self._count = len(sites) + sites.degrees.sum()
+        self._replicated = self._count > len(sites)
+        if self._replicated:  # Each site's spread is one more row of whitened values.
+            noise_sd = np.sqrt(self.nuggets)
+            white = np.vstack([white, np.sqrt(sites.squares) / noise_sd[:, None]])
+            half_logdet += sites.degrees @ np.log(noise_sd)
+
+        scales = np.maximum((white * white).sum(0) / self._count, 1e-300)
+        self.scales: Array = np.full_like(scales, scales.mean()) if pooled else scales
         self._white = white / np.sqrt(self.scales)
-        half_logdet = np.log(self._factor.diagonal() * features.amplitude).sum()
-        self.value = float(
-            -runs / 2 * np.log(2 * np.pi * np.e * self.scales).sum() - columns * half_logdet
-        )
+        entropy = np.log(2 * np.pi * np.e * self.scales).sum() / 2
+        self.value = float(-self._count * entropy - len(scales) * half_logdet)
 
     def gradient(self) -> Array:
         """Return the gradient in `hyper.vector()`: ½ tr(W dK), with W = Σ ααᵀ - k K⁻¹."""
-        hyper, features, alpha, trend = self.hyper, self._features, self._alpha, self._trend
-        points, columns = features.points, alpha.shape[1]
-        w = blas.dsyrk(1.0, alpha, -columns, self._precision, lower=1)
-        w_diagonal = w.diagonal().copy()
+        hyper, features, alpha, trend = self.hyper, self._features, self.alpha, self._trend
+        points, amplitude = features.points, features.amplitude[:, None]
+        columns, d = alpha.shape[1], len(hyper.ranges)
+
+        w = blas.dsyrk(1.0, alpha, -columns, self.precision, lower=1)
+        d_log_nugget = self._noise @ w.diagonal() / 2
         d_trend = blas.dsymm(1.0, w, trend, lower=1)
         w *= self._slope.T
         summed = blas.dsymm(1.0, w, np.column_stack([points, np.ones(len(points))]), lower=1)
         d_points = summed[:, :-1] - summed[:, -1:] * points
+
         by_term = d_trend * trend
-        d_log_amplitude = (alpha * self._scaled).sum(1) - columns - by_term.sum(1)
-        d_warped = d_points / hyper.ranges + np.outer(d_log_amplitude, hyper.tilt)
-        d_warped += hyper.trend_pullback(features.warped, d_trend / features.amplitude[:, None])
+        scaled = self.sites.means / amplitude / np.sqrt(self.scales)
+        d_log_amplitude = (alpha * scaled).sum(1) - columns - by_term.sum(1)
+        if self._replicated:
+            excess = (self._white[len(alpha) :] ** 2).sum(1) - columns * self.sites.degrees
+            d_log_amplitude += excess
+            d_log_nugget += excess.sum() / 2
+
+        d_warped = hyper.warped_pullback(features, d_points, d_log_amplitude, d_trend / amplitude)
+        d_stretch = hyper.stretch_pullback((d_points * points).sum(0)[:, None])[:, 0]
         return np.concatenate(
             [
-                -(d_points * points).sum(0),
+                d_stretch[:d],
                 (d_warped * self._warp_change).sum(0),
                 d_log_amplitude @ features.warped,
-                [hyper.nugget * w_diagonal.sum() / 2],
+                [d_log_nugget],
                 by_term[:, 1:].sum(0).reshape(2, -1).sum(1) / 2,
+                d_stretch[d:],
             ]
         )
 
     def information(self) -> Array:
         """Return the average information ½ (dK α)ᵀ K⁻¹ (dK α), with the scales profiled out."""
         directions = self._directions
-        return np.asarray((directions @ directions.mT).mean(0) * self._alpha.shape[1] / 2)
+        return np.asarray((directions @ directions.mT).mean(0) * len(self.scales) / 2)
 
     def leave_one_out(self, curvature: Array, free: Array) -> tuple[Array, Array]:
-        """Return each run's error (runs, k) and variance (runs,) when predicted from the others.
+        """Return the error (sites, k) and variance (sites,) of each site's mean, from the others.
 
-        The run also helped to choose the `free` hyperparameters. One Newton step with their
-        posterior `curvature` takes that help out, as leverage does in a regression. Runs with the
-        same inputs are left out together.
+        The site also helped to choose the `free` hyperparameters. One Newton step with their
+        posterior `curvature` takes that help out, as leverage does in a regression.
         """
-        moves = (self._directions[:, free] @ self._whitener).transpose(2, 0, 1)
-        spread = moves @ np.linalg.inv(curvature) / moves.shape[1]
-        error, variance = np.empty_like(self._alpha), np.empty(len(self.inputs))
-        for runs in _replicates(self.inputs):
-            rows, columns = runs[:, :, None], runs[:, None]
-            inverse = np.linalg.inv(
-                self._precision[np.maximum(rows, columns), np.minimum(rows, columns)]
-            )
-            leverage = np.einsum(
-                "gij,gicq,gjcq->g", inverse, spread[runs], moves[runs], optimize=runs.shape[1] > 4
-            )
-            kept = 1 - leverage.clip(0, MAX_LEVERAGE)[:, None, None]
-            error[runs], variance[runs] = (
-                inverse @ self._alpha[runs] / kept,
-                inverse.diagonal(0, 1, 2),
-            )
+        moves = self._directions[:, free, : len(self.sites)] @ self.whitener
+        variance = 1 / self.precision.diagonal()
+        leverage = variance * (moves * (np.linalg.inv(curvature) @ moves)).sum(1).mean(0)
+        error = self.alpha * (variance / (1 - leverage.clip(0, MAX_LEVERAGE)))[:, None]
         amplitude = self._features.amplitude
         return error * np.sqrt(self.scales) * amplitude[:, None], variance * amplitude**2
 
+    def squared_errors(self) -> tuple[Array, Array]:
+        """Return the squares of the sites' standardised held-out errors, averaged over columns.
+
+        Also return a matrix whose row i holds what they would be if site i had not been run.
+        """
+        products = self.alpha @ self.alpha.T / len(self.scales)
+        own, diagonal = products.diagonal().copy(), self.precision.diagonal()
+        precision = self.precision + self.precision.T
+        np.fill_diagonal(precision, 0)
+        slopes = precision / diagonal[:, None]
+        without = own + slopes * (slopes * own[:, None] - 2 * products)
+        without /= np.maximum(diagonal - slopes * precision, 1e-9 * diagonal)
+        return own / diagonal, without.clip(0)
+
+    @property
+    def replicate_squares(self) -> Array:
+        """Each site's standardised sum of squares about its mean, averaged over the columns."""
+        return np.asarray((self.sites.squares / self.scales).mean(1) / self.nuggets)
+
+    @property
+    def nuggets(self) -> Array:
+        """The nugget at each site, times its squared amplitude."""
+        return np.asarray(self.hyper.nugget * self._features.amplitude**2)
+
+    @property
+    def noise_shares(self) -> Array:
+        """The share of each site's held-out variance that is noise."""
+        return np.asarray(self._noise * self.precision.diagonal())
+
     @cached_property
-    def _whitener(self) -> Array:
+    def whitener(self) -> Array:
+        """L⁻¹, for K = L Lᵀ."""
         return np.asarray(lapack.dtrtri(self._factor, lower=1)[0])
 
     @cached_property
-    def _precision(self) -> Array:
+    def precision(self) -> Array:
         """The lower triangle of K⁻¹."""
-        return np.asarray(lapack.dlauum(self._whitener, lower=1)[0])
+        return np.asarray(lapack.dlauum(self.whitener, lower=1)[0])
 
     @cached_property
-    def _alpha(self) -> Array:
-        return np.asarray(blas.dtrsm(1.0, self._factor, self._white, lower=1, trans_a=1))
-
-    @cached_property
-    def _scaled(self) -> Array:
-        return np.asarray(self.outputs / self._features.amplitude[:, None] / np.sqrt(self.scales))
+    def alpha(self) -> Array:
+        """K⁻¹ y, with each column of y divided by the root of its scale."""
+        white = self._white[: len(self.sites)]
+        return np.asarray(blas.dtrsm(1.0, self._factor, white, lower=1, trans_a=1))
 
     @cached_property
     def _warp_change(self) -> Array:
-        return self.hyper.warp_change(self.inputs)
+        return self.hyper.warp_change(self.sites.inputs)
 
     @cached_property
     def _directions(self) -> Array:
-        """L⁻¹ dK α for each hyperparameter, less its part along the scale: (columns, q, runs).
+        """L⁻¹ dK α for each hyperparameter, less its part along the scale: (columns, q, rows).
 
         The curvature only steers the search, so three columns stand for all.
         """
-        runs, columns = self._alpha.shape
+        count, columns = self.alpha.shape
         chosen = sorted({0, (columns - 1) // 2, columns - 1})
-        change, white = self._change(self._alpha.T[chosen]), self._white.T[chosen, None]
-        flat = change.reshape(-1, runs).T
-        moved = blas.dtrmm(1.0, self._whitener, flat, lower=1, overwrite_b=1).T.reshape(
-            change.shape
-        )
-        return np.asarray(moved - np.vecdot(moved, white)[..., None] * white / runs)
+        change, white = self._change(self.alpha.T[chosen]), self._white.T[chosen, None]
+        flat = change.reshape(-1, count).T
+        moved = blas.dtrmm(1.0, self.whitener, flat, lower=1, overwrite_b=1).T.reshape(change.shape)
+        if self._replicated:
+            spread = self._noise_change(change.shape[1]) * white[..., count:]
+            moved = np.concatenate([moved, spread], axis=-1)
+        along = np.vecdot(moved, white) / np.vecdot(white, white).clip(1e-300)
+        return np.asarray(moved - along[..., None] * white)
+
+    def _noise_change(self, count: int) -> Array:
+        """Return the derivative of each site's log noise in each of `count` hyperparameters."""
+        d, change = len(self.hyper.ranges), np.zeros((count, len(self.sites)))
+        change[d : 2 * d] = 2 * (self._warp_change * self.hyper.tilt).T
+        change[2 * d : 3 * d] = 2 * self._features.warped.T
+        change[3 * d] = 1
+        return change
 
     def _change(self, alpha: Array) -> Array:
-        """Return dK α for each row α and each hyperparameter, with shape (columns, q, runs)."""
+        """Return dK α for each row α and each hyperparameter, with shape (columns, q, sites)."""
         hyper, features, trend = self.hyper, self._features, self._trend.T[1:]
         a, g, bend = alpha[:, None], features.warped.T, self._warp_change.T
-        (d, runs), one = g.shape, np.ones((1, g.shape[1]))
-        z, dz = features.points.T, bend / hyper.ranges[:, None]
+        d, count = g.shape
+        stretch, warp = self._kernel_change(a)
 
-        def through(matrix: Array, *rows: Array) -> Array:
-            weighted = np.concatenate(rows) * a
-            return np.asarray(weighted.reshape(-1, runs) @ matrix).reshape(weighted.shape)
-
-        sums = through(self._slope, z, z * z, dz, z * dz, one)
-        s_z, s_zz, s_dz, s_zdz, s = (sums[:, i * d : (i + 1) * d] for i in range(5))
-        ranges = z * (z * s - 2 * s_z) + s_zz
-        warp = z * (s_dz - dz * s) + dz * s_z - s_zdz
-
+        # The log amplitude moves by g with the tilt, and by tilt × dg with the warp.
         logs = np.concatenate([g, bend * hyper.tilt[:, None]])
-        sums = through(self._correlation, logs, one)
-        tilt = logs * (sums[:, -1:] + 2 * hyper.nugget * a) + sums[:, :-1]
+        moved, plain = _products(self._correlation, a, logs, np.ones((1, count)))
+        amplitude = logs * (plain + 2 * self._noise * a) + moved
 
         weights = (alpha @ trend.T)[..., None]
-        d_terms = (
-            np.concatenate([bend, 2 * g * bend]) * hyper.trend_sd[1:, None] / features.amplitude
-        )
+        d_terms = np.concatenate([bend, 2 * g * bend]) * hyper.trend_sd[1:, None]
+        d_terms /= features.amplitude
         warp_trend = d_terms * weights + trend * (alpha @ d_terms.T)[..., None]
-        warp += tilt[:, d:] + warp_trend[:, :d] + warp_trend[:, d:]
-        variances = (trend * weights).reshape(-1, 2, d, runs).sum(2)
-        return np.concatenate([ranges, warp, tilt[:, :d], hyper.nugget * a, variances], axis=1)
+        warp += amplitude[:, d:] + warp_trend[:, :d] + warp_trend[:, d:]
+        variances = (trend * weights).reshape(-1, 2, d, count).sum(2)
+        parts = [stretch[:, :d], warp, amplitude[:, :d], self._noise * a, variances, stretch[:, d:]]
+        return np.concatenate(parts, axis=1)
+
+    def _kernel_change(self, a: Array) -> tuple[Array, Array]:
+        """Return dR α in the numbers that stretch the coordinates z, and in the warps.
+
+        Moving z by dz changes R_il by -slope_il (z_i - z_l) · (dz_i - dz_l). Multiplying that out
+        leaves only products of the matrix of slopes with vectors.
+        """
+        hyper, features = self.hyper, self._features
+        count, d = features.warped.shape
+        z = features.points.T
+        dz = (hyper.tangents(features) * self._warp_change[..., None]).reshape(count, -1).T
+
+        def by_input(values: Array) -> Array:
+            return (
+                values.reshape(*values.shape[:-2], d, -1, count).sum(-2) if len(z) > d else values
+            )
+
+        rows = z, dz, hyper.stretch_pullback(z * z), by_input(z * dz), np.ones((1, count))
+        s_z, s_dz, s_zz, s_zdz, s = _products(self._slope, a, *rows)
+        stretch = hyper.stretch_pullback(z * (2 * s_z - z * s)) - s_zz
+        return stretch, by_input(z * (s_dz - dz * s) + dz * s_z) - s_zdz
+
+
+def _products(matrix: Array, a: Array, *rows: Array) -> list[Array]:
+    """Return (rows × α) @ matrix for each set of rows, given α as (columns, 1, sites)."""
+    weighted = np.concatenate(rows) * a
+    products = (weighted.reshape(-1, len(matrix)) @ matrix).reshape(weighted.shape)
+    ends = np.cumsum([len(each) for each in rows]).tolist()
+    return [products[:, end - len(each) : end] for each, end in zip(rows, ends, strict=True)]

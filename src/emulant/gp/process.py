@@ -1,6 +1,6 @@
-"""A Gaussian process conditioned on runs: its predictions and their derivatives."""
+"""The exact Gaussian process, conditioned on runs: its predictions and their derivatives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,106 +14,137 @@ from emulant.gp.grids import GridVariance
 from emulant.gp.hyperparameters import Features, Hyperparameters
 from emulant.gp.kernels import KERNELS
 from emulant.gp.likelihood import factorise
+from emulant.gp.sites import Sites
+from emulant.gp.smoother import Smoother
 
 
 @dataclass(frozen=True, eq=False)
 class GaussianProcess:
-    """One process over the unit box, shared by the k columns of `outputs`.
+    """One process over the unit box, shared by the k columns of `outputs`. It is a `Process`.
 
-    `inputs` has shape (runs, d) and `outputs` (runs, k). Variances are those of `hyper` times
-    `scale`, plus any that lie between `levels`. They are one number per input: whoever holds the
-    process knows each column's own scale.
+    Attributes
+    ----------
+    hyper : Hyperparameters
+    inputs, outputs : arrays (runs, d) and (runs, k)
+    scale : float
+        The factor on the covariance of `hyper`.
+    grid_variances : tuple of GridVariance
+        Variances to add between the levels of a factorial design.
+    run_noise : array (runs,), optional
+        The factor on the nugget of each run, where their noise differs.
+    new_noise : Smoother, optional
+        The factor on the nugget of a new run, as a function of its inputs.
     """
 
     hyper: Hyperparameters
     inputs: Array
     outputs: Array
     scale: float = 1.0
-    levels: tuple[GridVariance, ...] = ()
+    grid_variances: tuple[GridVariance, ...] = ()
+    run_noise: Array | None = None
+    new_noise: Smoother | None = None
 
     def mean(self, inputs: Array) -> Array:
-        """Return the predictive mean at inputs of shape (n, d), with shape (n, k)."""
         features = self.hyper.features(inputs)
         return np.asarray(features.amplitude[:, None] * (self._cross(features) @ self.alpha))
 
     def means_without(self, inputs: Array, runs: Array) -> Array:
-        """Return the means (copies, n, k) at inputs (copies, n, d), each without one of n runs."""
+        left_out = self.sites.index[runs]
         features = self.hyper.features(inputs.reshape(-1, inputs.shape[-1]))
-        cross = self._cross(features).reshape(-1, len(runs), len(self.inputs))
-        inverse = self._whitener[:, runs].T @ self._whitener
-        share = np.vecdot(cross, inverse) / inverse[np.arange(len(runs)), runs]
-        means = cross @ self.alpha - share[:, :, None] * self.alpha[runs]
+        cross = self._cross(features).reshape(-1, len(runs), len(self.sites))
+        inverse = self._whitener[:, left_out].T @ self._whitener
+        share = np.vecdot(cross, inverse) / inverse[np.arange(len(runs)), left_out]
+        means = cross @ self.alpha - share[:, :, None] * self.alpha[left_out]
         return np.asarray(features.amplitude.reshape(-1, len(runs), 1) * means)
 
     def predict(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array]:
-        """Return the mean (n, k) and the variance (n,); the forced mean has no nugget."""
         features = self.hyper.features(inputs)
-        mean, variance, _ = self._moments(features, self._cross(features), forced_mean)
-        return mean, sum((each.profile(inputs)[1] ** 2 for each in self.levels), variance)
+        noise = self._noise(inputs, forced_mean)
+        mean, variance, _ = self._moments(features, self._cross(features), noise)
+        return mean, sum((each.at(inputs) for each in self.grid_variances), variance)
 
     def covariance(self, inputs: Array, forced_mean: bool = False) -> Array:
-        """Return the joint covariance of the predictions, with shape (n, n)."""
         features = self.hyper.features(inputs)
         points, trend = features.points, features.trend / features.amplitude[:, None]
         white = self._whiten(self._cross(features))
         joint = KERNELS[self.hyper.kernel].value(lift_left(points) @ lift_right(points))
         joint += trend @ trend.T - white @ white.T
-        joint[np.diag_indices_from(joint)] += 0 if forced_mean else self._nugget
+        joint[np.diag_indices_from(joint)] += self._noise(inputs, forced_mean)
         joint *= self.scale * np.outer(features.amplitude, features.amplitude)
-        for gap, sd, _ in (each.profile(inputs) for each in self.levels):
-            joint += np.outer(sd, sd) * (gap[:, None] == gap)
-        return joint
+        return sum((each.covariance(inputs) for each in self.grid_variances), joint)
 
     def linearise(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array, Pullback]:
-        """Return `predict`'s results, and a function from gradients in them to one in inputs."""
-        hyper, runs = self.hyper, self._runs
-        features = hyper.features(inputs)
+        hyper, features = self.hyper, self.hyper.features(inputs)
         amplitude, trend = features.amplitude[:, None], features.trend
         squared = lift_left(features.points) @ self._lifted
         value, slope = KERNELS[hyper.kernel].value_and_slope(squared)
-        cross = (trend / amplitude) @ self.run_trend.T + value
-        mean, variance, white = self._moments(features, cross, forced_mean)
-        profiles = {each.column: each.profile(inputs)[1:] for each in self.levels}
+        cross = (trend / amplitude) @ self.site_trend.T + value
+        mean, variance, white = self._moments(features, cross, self._noise(inputs, forced_mean))
 
         def pullback(d_mean: Array, d_variance: Array) -> Array:
             d_unit = 2 * self.scale * d_variance[:, None] * amplitude**2
             d_cross = (amplitude * d_mean) @ self.alpha.T - d_unit * self._unwhiten(white)
-            d_trend = (d_cross @ self.run_trend + d_unit * trend / amplitude) / amplitude
+            d_trend = (d_cross @ self.site_trend + d_unit * trend / amplitude) / amplitude
             d_log_amplitude = (
                 (d_mean * mean).sum(1) + 2 * d_variance * variance - (d_trend * trend).sum(1)
             )
             d_cross *= slope
-            d_points = d_cross @ runs.points - d_cross.sum(1)[:, None] * features.points
-            d_warped = d_points / hyper.ranges + np.outer(d_log_amplitude, hyper.tilt)
-            d_warped += hyper.trend_pullback(features.warped, d_trend)
+            d_points = d_cross @ self._features.points - d_cross.sum(1)[:, None] * features.points
+            d_warped = hyper.warped_pullback(features, d_points, d_log_amplitude, d_trend)
             d_inputs: Array = d_warped * hyper.warp_slope(inputs)
-            for column, (sd, d_sd) in profiles.items():
-                d_inputs[:, column] += 2 * d_variance * sd * d_sd
-            return d_inputs
+            if self.new_noise and not forced_mean:
+                d_inputs += d_unit / 2 * self._nugget * self.new_noise.linearise(inputs)[1]
+            return sum(
+                (each.pullback(inputs, d_variance) for each in self.grid_variances), d_inputs
+            )
 
-        return mean, sum((sd**2 for sd, _ in profiles.values()), variance), pullback
+        return mean, sum((each.at(inputs) for each in self.grid_variances), variance), pullback
+
+    def scaled(self, factor: float, added: tuple[GridVariance, ...] = ()) -> "GaussianProcess":
+        return replace(self, scale=self.scale * factor, grid_variances=added)
 
     def approximation(self) -> Process:
-        from emulant.gp.sketch import Sketch
+        from emulant.gp.subset import SubsetApproximation  # It is a subclass.
 
-        return Sketch(self)
+        return SubsetApproximation(self)
+
+    @cached_property
+    def sites(self) -> Sites:
+        """The runs at each distinct input."""
+        return Sites.of(self.inputs, self.outputs, self.run_noise)
+
+    @cached_property
+    def site_trend(self) -> Array:
+        """The trend's terms at the sites, divided by the amplitude."""
+        return np.asfortranarray(self._features.trend / self._features.amplitude[:, None])
+
+    @property
+    def alpha(self) -> Array:
+        """The weight of each site in the mean: K⁻¹ y, with the amplitudes divided out."""
+        return self._solved[0]
 
     def _cross(self, features: Features) -> Array:
-        """Return the covariance with the runs, divided by both amplitudes."""
+        """Return the covariance with the sites, divided by both amplitudes."""
         cross = KERNELS[self.hyper.kernel].value(lift_left(features.points) @ self._lifted)
         trend = features.trend / features.amplitude[:, None]
-        summed: Array = blas.dgemm(1.0, self.run_trend, trend.T, 1.0, cross.T, overwrite_c=1)
+        summed: Array = blas.dgemm(1.0, self.site_trend, trend.T, 1.0, cross.T, overwrite_c=1)
         return summed.T
 
+    def _noise(self, inputs: Array, forced_mean: bool) -> Array | float:
+        """Return the noise variance of new runs, before the amplitude and the scale."""
+        if forced_mean:
+            return 0.0
+        return self._nugget * self.new_noise.at(inputs) if self.new_noise else self._nugget
+
     def _moments(
-        self, features: Features, cross: Array, forced_mean: bool
+        self, features: Features, cross: Array, noise: Array | float
     ) -> tuple[Array, Array, Array]:
+        """Return the mean, the variance, and the whitened covariance with the sites."""
         amplitude = features.amplitude
         mean = amplitude[:, None] * (cross @ self.alpha)
         white = self._whiten(cross)
         prior = 1 + np.vecdot(features.trend, features.trend) / amplitude**2
-        unit = np.maximum(prior - np.vecdot(white, white), 0)
-        unit += 0 if forced_mean else self._nugget
+        unit = np.maximum(prior - np.vecdot(white, white), 0) + noise
         return mean, self.scale * amplitude**2 * unit, white
 
     def _whiten(self, cross: Array) -> Array:
@@ -130,29 +161,19 @@ class GaussianProcess:
         return self.hyper.nugget
 
     @cached_property
-    def _runs(self) -> Features:
-        return self.hyper.features(self.inputs)
+    def _features(self) -> Features:
+        return self.hyper.features(self.sites.inputs)
 
     @cached_property
     def _lifted(self) -> Array:
-        return lift_right(self._runs.points)
-
-    @cached_property
-    def run_trend(self) -> Array:
-        """The trend's terms at the runs, divided by the amplitude."""
-        return np.asfortranarray(self._runs.trend / self._runs.amplitude[:, None])
+        return lift_right(self._features.points)
 
     @cached_property
     def _solved(self) -> tuple[Array, Array]:
-        value = KERNELS[self.hyper.kernel].value(lift_left(self._runs.points) @ self._lifted)
-        factor = factorise(value, self.hyper.nugget, self.run_trend)
-        alpha = cho_solve((factor, True), self.outputs / self._runs.amplitude[:, None])
+        value = KERNELS[self.hyper.kernel].value(lift_left(self._features.points) @ self._lifted)
+        factor = factorise(value, self.hyper.nugget * self.sites.noise, self.site_trend)
+        alpha = cho_solve((factor, True), self.sites.means / self._features.amplitude[:, None])
         return alpha, lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
-
-    @property
-    def alpha(self) -> Array:
-        """The weight of each run in the mean: K⁻¹ y, with the amplitudes divided out."""
-        return self._solved[0]
 
     @property
     def _whitener(self) -> Array:

@@ -6,23 +6,12 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.gp.hyperparameters import Hyperparameters
+from emulant.gp.hyperpriors import Hyperprior
 from emulant.gp.likelihood import Likelihood
+from emulant.gp.sites import Sites
 
 MAX_STEPS = 30
 LONGEST_STEP = 2.0
-
-
-@dataclass(frozen=True, eq=False)
-class Belief:
-    """Independent normal priors on `Hyperparameters.vector()`, cut off at `lower` and `upper`.
-
-    An entry with a standard deviation of zero is held where the search starts.
-    """
-
-    mean: Array
-    sd: Array
-    lower: Array
-    upper: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +22,17 @@ class Optimum:
     value: float
     curvature: Array
     free: Array
+    prior: Hyperprior
 
     @property
     def hyper(self) -> Hyperparameters:
         return self.likelihood.hyper
+
+    @property
+    def log_evidence(self) -> float:
+        """Laplace's approximation to the likelihood with the hyperparameters integrated out."""
+        occam = np.linalg.slogdet(self.curvature)[1] / 2 + np.log(self.prior.sd[self.free]).sum()
+        return float(self.value - occam)
 
     def leave_one_out(self) -> tuple[Array, Array]:
         return self.likelihood.leave_one_out(self.curvature, self.free)
@@ -44,20 +40,19 @@ class Optimum:
 
 def maximise(
     start: Hyperparameters,
-    inputs: Array,
-    outputs: Array,
-    belief: Belief,
+    sites: Sites,
+    prior: Hyperprior,
     tolerance: float = 0.3,
     steps: int = MAX_STEPS,
 ) -> Optimum:
     """Climb from `start` until a step promises to gain less than `tolerance` in log posterior."""
-    free = np.flatnonzero(belief.sd)
-    mean, precision = belief.mean[free], belief.sd[free] ** -2.0
-    lower, upper, vector = belief.lower[free], belief.upper[free], start.vector()
+    free = np.flatnonzero(prior.sd)
+    mean, precision = prior.mean[free], prior.sd[free] ** -2.0
+    lower, upper, vector = prior.lower[free], prior.upper[free], start.vector()
 
     def posterior(point: Array) -> tuple[Likelihood, float]:
         vector[free] = point
-        likelihood = Likelihood(start.at(vector), inputs, outputs)
+        likelihood = Likelihood(start.at(vector), sites)
         return likelihood, likelihood.value - precision @ (point - mean) ** 2 / 2
 
     point, damping = vector[free].clip(lower, upper), 0.0
@@ -71,7 +66,7 @@ def maximise(
             promised = step @ gradient - step @ curvature @ step / 2
             steps -= 1
             if steps < 0 or not promised > tolerance:
-                return Optimum(likelihood, value, curvature, free)
+                return Optimum(likelihood, value, curvature, free, prior)
             moved = (point + step).clip(lower, upper)
             try:
                 trial, reached = posterior(moved)

@@ -1,6 +1,6 @@
-"""Indices as sums of one-dimensional integrals, for the Gaussian kernel.
+"""Indices as sums of one-dimensional integrals, for the Gaussian and ANOVA kernels.
 
-That kernel, the warps and the amplitude all factor over the parameters. So the mean is a sum of
+Those kernels, the warps and the amplitude all factor over the parameters. So the mean is a sum of
 products Σ_r c_r Π_i φ_ri(θ_i), with one term for each run and one for each term of the trend.
 """
 
@@ -10,14 +10,18 @@ from functools import reduce
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.spatial.distance import cdist
 
 from emulant.arrays import Array
+from emulant.gp.base import Process
+from emulant.gp.local import LocalVariance
 from emulant.gp.process import GaussianProcess
 from emulant.sensitivities.anova import Anova, shares
 from emulant.sensitivities.factors import Factors
 from emulant.sensitivities.views import Components
 
 NODES = 96
+NODES_PER_HARMONIC = 6  # The square of an ANOVA term needs three, and the error's estimate halves.
 MAX_WORK = 4e8
 BREAK_EVEN = 2e4  # Beyond this work times the tolerance, sampling gets there sooner.
 
@@ -30,24 +34,35 @@ def integrate(
     Rounding shows in that change too, and can swamp a cell that varies far less than the others.
     """
     output = components.view.output
-    processes = [block.process for block in output.model.blocks]
-    terms = sum(len(process.inputs) for process in processes)
-    gaussian = all(process.hyper.kernel == "gaussian" for process in processes)
+    processes = [p for block in output.model.blocks if (p := _gaussian(block.process))]
+    terms = sum(len(process.sites.inputs) for process in processes)
+    gaussian = len(processes) == len(output.model.blocks)
     work = (terms * (len(factors.names) + 3)) ** 2
-    plain = not output.transform and components.view.settings is None
+    plain = output.linear and components.view.settings is None
     if not (plain and gaussian) or work > min(MAX_WORK, BREAK_EVEN / tolerance):
         return None
-    stacked = block_diag(*(np.vstack([p.alpha, p.run_trend.T @ p.alpha]) for p in processes))
+    stacked = block_diag(*(np.vstack([p.alpha, p.site_trend.T @ p.alpha]) for p in processes))
     weights = stacked @ (output.model.mixing @ components.projection)
+    harmonics = max((p.hyper.anova.harmonics for p in processes if p.hyper.anova), default=0)
+    count = max(NODES, NODES_PER_HARMONIC * harmonics)
     fine, coarse = (
         _anova(weights, components.sizes, *_moments(processes, factors, nodes))
-        for nodes in (NODES, NODES // 2)
+        for nodes in (count, count // 2)
     )
     if maps:
         first, second = (components.by_cell(each.matrices)[1] for each in (fine, coarse))
         if (abs(first - second) > tolerance).any():
             return None
     return fine._replace(errors=abs(fine.indices - coarse.indices))
+
+
+def _gaussian(process: Process) -> GaussianProcess | None:
+    """Return the exact process that gives the mean, if there is one and its kernel factorises."""
+    if isinstance(process, LocalVariance):
+        return _gaussian(process.process)
+    if isinstance(process, GaussianProcess) and process.hyper.kernel == "gaussian":
+        return process
+    return None
 
 
 def _moments(
@@ -75,8 +90,9 @@ def _moments(
 def _terms(process: GaussianProcess, unit: Array, own: Array) -> Array:
     """Return φ (n, terms) for the parameter that has the columns `own` of the unit box."""
     hyper = process.hyper
-    nodes, runs = hyper.features(unit), hyper.features(process.inputs)
-    squared = ((nodes.points[:, None, own] - runs.points[:, own]) ** 2).sum(-1)
+    nodes, runs = hyper.features(unit), hyper.features(process.sites.inputs)
+    coordinates = np.repeat(own, runs.points.shape[1] // len(own))
+    squared = cdist(nodes.points[:, coordinates], runs.points[:, coordinates], "sqeuclidean")
     kernel = np.exp((nodes.warped[:, own] @ hyper.tilt[own])[:, None] - np.minimum(squared / 2, 50))
     return np.hstack([kernel, np.where(np.r_[own[0], own, own], nodes.trend, 1)])
 

@@ -7,6 +7,7 @@ import numpy as np
 from emulant.arrays import Array
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import Dense, LowRank
+from emulant.gp.base import Process
 from emulant.gp.process import GaussianProcess
 from emulant.sensitivities.anova import shares
 from emulant.sensitivities.factors import Factors
@@ -81,9 +82,7 @@ def _spread(
     return spread
 
 
-def _paths(
-    process: GaussianProcess, anchors: Array, unit: Array, rng: np.random.Generator
-) -> Array:
+def _paths(process: Process, anchors: Array, unit: Array, rng: np.random.Generator) -> Array:
     """Return draws (DRAWS, n) of the process's error at `unit`, with a mean square of one.
 
     They are exact at the anchors, and kriged from those and from the runs, where they are zero.

@@ -11,17 +11,18 @@ from emulant.arrays import Array
 from emulant.covariance.simple import LowRank
 from emulant.emulation.basis.components import (
     NEGLIGIBLE,
-    TRENDS,
-    ComponentGroup,
     Settings,
     fit_groups,
+    improved,
 )
-from emulant.emulation.basis.variances import calibrated, widening
+from emulant.emulation.basis.variances import calibrated
 from emulant.emulation.blocks import BlockModel
 from emulant.emulation.decomposition.gaps import Filler
 from emulant.emulation.decomposition.principal import Decomposition, centre
 from emulant.emulation.decomposition.runs import side_by_side
 from emulant.emulation.space import Space
+from emulant.gp.held_out import Fit, widening
+from emulant.gp.hyperpriors import TRENDS
 
 MAX_COMPONENTS = 63
 MAX_REMAINDER = 100
@@ -39,11 +40,11 @@ class Fitted(NamedTuple):
 def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Settings) -> Fitted:
     count, cells = found.runs.shape
     most = min(max(15, LOADING_VALUES // cells), max(1, count // 2))
-    unit = space.scale(inputs)
+    unit, names = space.scale(inputs), np.array(space.unit_names)
+    parameters = [np.flatnonzero(names == name) for name in dict.fromkeys(names)]
     with parallel.threads_for(count):
-        groups = fit_groups(
-            unit, found.scores, found.variances, settings, min(most, MAX_COMPONENTS)
-        )
+        plain = fit_groups(unit, found.scores, found.variances, settings, min(most, MAX_COMPONENTS))
+        groups = improved(plain, found.variances, settings, parameters)
         blocks, root, held_out = calibrated(groups, unit, space.continuous)
     rank = len(root)
     shrinkage = _remainder_shares(found.variances, root, most if cells > most else cells)
@@ -54,10 +55,10 @@ def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Setti
     model = BlockModel(space, found.mean, patterns[:rank], mixing, blocks, remainder)
     choices = {
         "components": f"{rank}, with {found.variances[:rank].sum():.3%} of the variance",
-        "blocks": [group.scores.shape[1] for group in groups],
+        "blocks": [group.errors.shape[1] for group in groups],
     }
     if groups:
-        choices |= _describe(space, groups[0])
+        choices |= _describe(names, groups)
     return Fitted(model, (held_out[0] @ mixing, held_out[1]), choices)
 
 
@@ -90,11 +91,21 @@ def _project(
     return np.vstack([root @ patterns[:rank], factor, noise * new_run + hidden * varies])
 
 
-def _describe(space: Space, group: ComponentGroup) -> dict[str, Any]:
-    hyper, names = group.hyper, np.array(space.unit_names)
-    return {
-        "kernel": hyper.kernel,
-        "warped": ", ".join(names[np.abs(hyper.warp) > 1]) or "none",
-        "spread varies with": ", ".join(names[np.abs(hyper.tilt) > 0.5]) or "none",
+def _describe(names: Array, groups: list[Fit]) -> dict[str, str]:
+    """Describe the leading process, and what sets any process apart from the plain one."""
+
+    def listed(columns: Array) -> str:
+        return ", ".join(dict.fromkeys(names[columns]))
+
+    hyper = groups[0].process.hyper
+    kernels = (each.process.hyper for each in groups)
+    choices = {
+        "kernel": ", ".join(dict.fromkeys("ANOVA" if h.anova else h.kernel for h in kernels)),
+        "warped": listed(np.abs(hyper.warp) > 1) or "none",
+        "spread varies with": listed(np.abs(hyper.tilt) > 0.5) or "none",
         "trend": TRENDS[np.flatnonzero(hyper.trend > 0.1)[-1]],
     }
+    for key in dict.fromkeys(key for group in groups for key in group.choices):
+        columns = [group.choices[key] for group in groups if key in group.choices]
+        choices[key] = listed(np.unique(np.concatenate(columns))) or "used"
+    return choices

@@ -17,6 +17,7 @@ from emulant.covariance.simple import Dense
 from emulant.emulation.separable.regression import Regression
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.likelihood import Likelihood
+from emulant.gp.sites import Sites
 
 MAX_SWEEPS = 100
 TOLERANCE = 0.01  # in log likelihood
@@ -74,7 +75,7 @@ def estimate(
         hyper, by_run = likelihood.hyper, likelihood.whitener
         change, errors = regression.solve(residual, by_run, whitener)
         coefficients = coefficients + change * (given.coefficients is None)
-        value = likelihood.value * count / likelihood.outputs.shape[1]
+        value = likelihood.value * count / len(likelihood.scales)
         value += runs * np.log(whitener.diagonal()[valid]).sum()
         # Cell variances are moment estimates, so with them the likelihood may also fall.
         converged, previous = abs(value - previous) < TOLERANCE + 1e-7 * values.size, value
@@ -94,36 +95,23 @@ def estimate(
     )
 
 
-class Pooled(Likelihood):
-    """The likelihood of columns that share their scale too."""
-
-    def __init__(self, hyper: Hyperparameters, inputs: Array, outputs: Array) -> None:
-        super().__init__(hyper, inputs, outputs)
-        shares = self.scales / self.scales.mean()
-        self.value += float(len(inputs) / 2 * np.log(shares).sum())
-        self._white *= np.sqrt(shares)
-        self.scales = self.scales / shares
-
-    @property
-    def whitener(self) -> Array:
-        """L⁻¹, for Ω = L Lᵀ."""
-        return self._whitener
-
-
 def _maximise(
     start: Hyperparameters | None, unit: Array, gram: Array, cells: int, given: Given
-) -> Pooled:
+) -> Likelihood:
     """Fit Ω to independent cells, through at most `runs` columns with their mean outer product."""
     root = Dense(gram / cells).root if gram.any() else gram[:1]
     outputs = root.T * np.sqrt(len(root))
+    sites = Sites.separate(unit, outputs)
     fixed = np.log([*given.input_ranges, given.nugget])
     free, d = np.isnan(fixed), unit.shape[1]
 
-    def at(logs: Array) -> Pooled:
+    def at(logs: Array) -> Likelihood:
         numbers = fixed.copy()
         numbers[free] = logs
         ranges, nugget = np.exp(numbers[:d]), float(np.exp(numbers[d]))
-        return Pooled(Hyperparameters.stationary("gaussian", ranges, nugget), unit, outputs)
+        return Likelihood(
+            Hyperparameters.stationary("gaussian", ranges, nugget), sites, pooled=True
+        )
 
     def loss(logs: Array) -> tuple[float, Array]:
         likelihood = at(logs)

@@ -192,10 +192,10 @@ def _table(
 ) -> dict[str, Any]:
     errors, noise = found.errors * variance**0.5, variance * float(found.hyper.nugget)
     rows: list[tuple[Any, ...]] = [
-        *zip((f"β {name}" for name in terms.names), found.coefficients, errors, strict=True),
-        *((f"η {name}", rate) for name, rate in rates.items()),
-        ("σ²", variance),
-        ("τ²", noise),
+        *zip((f"beta {name}" for name in terms.names), found.coefficients, errors, strict=True),
+        *((f"eta {name}", rate) for name, rate in rates.items()),
+        ("sigma^2", variance),
+        ("tau^2", noise),
     ]
     width = max(len(row[0]) for row in rows)
     lines = [f"{name:{width}}" + "".join(f"{x:14.6g}" for x in row) for name, *row in rows]

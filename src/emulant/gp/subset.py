@@ -1,0 +1,49 @@
+"""The subset approximation to a process with many runs, whose variance costs their number squared.
+
+Samplers use it to propose, and correct by the exact process.
+"""
+
+import numpy as np
+
+from emulant.arrays import Array
+from emulant.gp.process import GaussianProcess
+
+RUNS = 192  # The variance from this many sites costs about as much as the exact mean.
+PROBES = 256
+
+
+class SubsetApproximation(GaussianProcess):
+    """A process with the exact mean, and the variance of a few of its sites scaled down to match.
+
+    The scaling is the median ratio of the two variances, at points between the sites.
+    """
+
+    def __init__(self, whole: GaussianProcess) -> None:
+        sites, rng = whole.sites, np.random.default_rng(0)
+        order = np.lexsort(sites.inputs.T)
+        self._whole, self._rows = whole, rng.permutation(order)[:RUNS]
+        few = sites.take(self._rows)
+        self._few = GaussianProcess(whole.hyper, few.inputs, few.means, whole.scale, (), few.noise)
+        probes = rng.permuted(sites.inputs[order], axis=0)[:PROBES]
+        exact, subset = (each.predict(probes, True)[1] + 1e-300 for each in (whole, self._few))
+        self._share = float(np.median(exact / subset))
+        runs, noise = (whole.inputs, whole.outputs), (whole.run_noise, whole.new_noise)
+        super().__init__(
+            whole.hyper, *runs, self._share * whole.scale, whole.grid_variances, *noise
+        )
+
+    @property
+    def alpha(self) -> Array:
+        return self._whole.alpha
+
+    @property
+    def _nugget(self) -> float:
+        return self.hyper.nugget / self._share
+
+    def _whiten(self, cross: Array) -> Array:
+        return self._few._whiten(cross.take(self._rows, axis=1))
+
+    def _unwhiten(self, white: Array) -> Array:
+        solved = np.zeros((len(white), len(self.sites)))
+        solved[:, self._rows] = self._few._unwhiten(white)
+        return solved
