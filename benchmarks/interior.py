@@ -28,7 +28,7 @@ def main():
         observed = run.copy(data=rng.normal(drawn.squeeze(), sd))
         stream = em.Stream(run.name, observed, sd=sd, discrepancy=None, inflation=1)
         (likelihood,) = em.Problem.of(emulator, stream).solvers
-        ranks.append(softmax(likelihood(*moments, grid[:, :0])) @ (grid < truth))
+        ranks.append(softmax(likelihood.log_likelihood(*moments, grid[:, :0])) @ (grid < truth))
     held = abs(np.array(ranks) - 0.5) < 0.45
     print(f"90% intervals hold {held.mean():.1%} of the truths, in {len(held)} calibrations.")
 

@@ -77,7 +77,7 @@ def test_a_second_view_of_the_same_run_does_not_halve_the_emulators_error(ensemb
     one, four = (
         em.Problem.of(emulator, some).groups[0].sources[0] for some in (streams[:1], streams)
     )
-    assert four.factor > min(2.5 * one.factor, 9.9)
+    assert four.inflation > min(2.5 * one.inflation, 9.9)
 
 
 def test_knots_carry_a_plane_and_keep_labels_apart():
@@ -218,7 +218,9 @@ def test_many_runs_give_the_same_posterior_through_their_sketch(ensemble, observ
     for key in ("lower", "mean", "upper"):
         errors = [each["summary"][f"{key}_mcse"] for each in (exact, found)]
         assert (abs(found["summary"][key] - exact["summary"][key]) < 4 * np.hypot(*errors)).all()
-    assert_allclose(found.attrs["log_evidence"], exact.attrs["log_evidence"], atol=0.1)
+    assert_allclose(
+        found.attrs["log_normalising_constant"], exact.attrs["log_normalising_constant"], atol=0.1
+    )
 
 
 def test_joint_discrepancies_allow_for_a_misfit_to_a_curved_model():
@@ -237,17 +239,27 @@ def test_joint_discrepancies_allow_for_a_misfit_to_a_curved_model():
     joint = em.JointStreams([em.Stream(k, v) for k, v in blends.items()], 4e-4 * np.eye(40))
     apart = [em.Stream(name, values, sd=0.02) for name, values in blends.items()]
     found, expected = (em.calibrate(emulator, streams, **QUICK) for streams in (joint, apart))
-    assert_allclose(found.attrs["log_evidence"], expected.attrs["log_evidence"], atol=0.7)
+    assert_allclose(
+        found.attrs["log_normalising_constant"],
+        expected.attrs["log_normalising_constant"],
+        atol=0.7,
+    )
     assert_allclose(found["posterior"]["a"].std(), expected["posterior"]["a"].std(), rtol=0.25)
 
 
 def test_a_table_that_is_too_coarse_is_set_aside(ensemble, observed, monkeypatch):
     emulator, stream = em.fit(ensemble), em.Stream("y", observed[:2, :3], sd=0.05)
     expected = em.calibrate(emulator, stream, **QUICK)
-    monkeypatch.setattr("emulant.calibration.problem.FEWEST_STATES", np.inf)
+    monkeypatch.setattr(
+        "emulant.calibration.solvers.quadrature.Conditioned.resolves", lambda *_: False
+    )
     found = em.calibrate(emulator, stream, **QUICK)
     assert len(np.unique(found["posterior"]["y_discrepancy_scale"])) > 1024
-    assert_allclose(found.attrs["log_evidence"], expected.attrs["log_evidence"], atol=0.1)
+    assert_allclose(
+        found.attrs["log_normalising_constant"],
+        expected.attrs["log_normalising_constant"],
+        atol=0.1,
+    )
 
 
 def test_a_joint_stream_with_no_discrepancy_keeps_its_broad_loadings():
@@ -285,7 +297,7 @@ def moving_bump(runs):
 def test_an_inflated_separable_emulator_is_not_drawn_to_where_it_is_unsure():
     emulator, simulator = moving_bump(30)
     stream = em.Stream("y", simulator(0.5, 0.8, 0.03), sd=0.03, discrepancy=None)
-    assert em.Problem.of(emulator, stream).groups[0].power < 0.3
+    assert em.Problem.of(emulator, stream).groups[0].sources[0].inflation > 2
     assert_allclose(
         em.calibrate(emulator, stream, **QUICK)["summary"]["mean"], [0.5, 0.8], atol=0.02
     )
@@ -297,5 +309,5 @@ def test_a_table_that_leaves_telling_sums_unmoved_is_set_aside():
     stream = em.Stream("y", simulator(0.21, 0.32, 0.01), sd=0.01, inflation=1, discrepancy=term)
     found = em.calibrate(emulator, stream, **QUICK)
     problem = em.Problem.of(emulator, stream)
-    logs = found["sample_stats"]["log_likelihood"].to_numpy().ravel()
+    logs = found["sample_stats"]["total_log_likelihood"].to_numpy().ravel()
     assert_allclose(logs[:50], problem.log_likelihood(problem.points(found)[:50]))

@@ -1,7 +1,5 @@
 """Every path through the likelihood, against dense algebra."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import xarray as xr
@@ -11,7 +9,6 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, spearmanr
 
 from emulant.calibration import Correlated, Discrepancy, JointStreams, Problem, Stream
-from emulant.calibration.solvers.projected import Diagonalised
 from emulant.data.operators import Anomaly
 from emulant.emulation.transforms import Transform
 from emulant.priors import LogUniform
@@ -257,41 +254,26 @@ def test_gradient(case):
     assert_allclose(gradient[:, :p], np.transpose(expected), rtol=1e-4, atol=1e-3)
 
 
-@pytest.mark.parametrize("scale", [0.1, LogUniform(0.01, 1)])
-def test_inflation_weakens_the_determinant_where_it_weakens_the_distance(scale, monkeypatch):
-    monkeypatch.setattr("emulant.calibration.adjustments.inflation._factor", lambda *_: 3.0)
-    monkeypatch.setattr("emulant.calibration.problem.denoised", lambda group: group)
+def test_an_inflation_adds_to_the_variances_and_a_stated_one_multiplies_them(monkeypatch):
+    monkeypatch.setattr("emulant.calibration.adjustments.inflation._inflation", lambda *_: 3.0)
     emulator = toy()
-    observed, term = observe(emulator), Correlated(scale, {"time": 3, "lat": 40})
-    problem = problem_of(emulator, observed, sd=0.1, errors=term, inflation="auto")
-    fast = problem.tabulated()
-    states = np.column_stack([POINTS, np.full((4, len(fast.nuisance)), 0.4)])
-    points, weights = fast.natural(states)
-    size = points[0, 3] if fast.nuisance else scale
-    model = emulator["y"].model
-    errors = 0.01 * np.eye(36) + size**2 * np.kron(exponential(TIME, 3), exponential(LAT, 40))
-    errors += model.remainder.multiply(np.eye(36))
+    observed, model = observe(emulator), emulator["y"].model
+    errors = 0.01 * np.eye(36) + model.remainder.multiply(np.eye(36))
     blocks = np.array([block.multiply(np.eye(36)) for block in model.covariances])
-
-    def relief(variances):
-        own = 3 * np.tensordot(variances, blocks, 1)
-        plain, wider = (np.linalg.slogdet(errors + by * own)[1] for by in (1, 1.05))
-        assert_allclose((wider - plain) / 0.05, np.linalg.solve(errors + own, own).trace(), 0.03)
-        return 2 / 3 * ((wider - plain) / 0.05 - plain)
-
-    plain, expected, typical = [], [], relief(emulator["y"].held_out[1].mean(0))
-    for w, v in zip(*model.evaluate(POINTS), strict=True):
-        covariance = errors + 3 * np.tensordot(v, blocks, 1)
-        normal = multivariate_normal(model.mean + w @ model.loadings, covariance)
-        plain.append(normal.logpdf(observed.values.ravel()))
-        expected.append(plain[-1] - (relief(v) - typical) / 2)
-    stated = problem_of(emulator, observed, sd=0.1, errors=term, inflation=3)
-    assert_allclose(stated.log_likelihood(points), plain)
-    assert_allclose(problem.log_likelihood(points), expected)
-    moved = [fast.log_likelihood(states + d) for d in 1e-6 * np.eye(states.shape[1])[:3]]
-    value, gradient = fast.gradient(states)
-    assert_allclose(gradient[:, :3], (moved - value).T / 1e-6, rtol=1e-3, atol=1e-2)
-    assert_allclose(fast.log_likelihood(states) - weights, expected)
+    weights, variances = model.evaluate(POINTS)
+    inflated = {"auto": variances + 2 * emulator["y"].held_out[1].mean(0), 3: 3 * variances}
+    for inflation, used in inflated.items():
+        expected = [
+            multivariate_normal.logpdf(
+                observed.values.ravel(),
+                model.mean + w @ model.loadings,
+                errors + np.tensordot(v, blocks, 1),
+            )
+            for w, v in zip(weights, used, strict=True)
+        ]
+        problem = problem_of(emulator, observed, sd=0.1, inflation=inflation)
+        assert_allclose(problem.log_likelihood(POINTS), expected)
+        assert_allclose(problem.dense_log_likelihood(POINTS), expected)
 
 
 def test_small_errors_move_to_a_transformed_scale():
@@ -329,25 +311,8 @@ def test_a_large_separable_stream_is_compressed_with_little_loss():
     fast = problem.tabulated()
     states = np.column_stack([[0.4, 0.6, 0.5] + (POINTS - 0.5) / 20, np.full(4, 0.3)])
     points, weights = fast.natural(states)
-    assert fast.solvers[0].statistics.count < 120
+    assert fast.solvers[0].statistics.moved < 120
     assert np.ptp(fast.log_likelihood(states) - weights - problem.log_likelihood(points)) < 0.1
-
-
-@pytest.mark.parametrize("sd", [0.003, 0.03, 0.3])
-@pytest.mark.parametrize("separable", [False, True])
-def test_inflation_pulls_neither_to_small_nor_to_large_variances(sd, separable, monkeypatch):
-    monkeypatch.setattr("emulant.calibration.adjustments.inflation._factor", lambda *_: 10.0)
-    emulator = toy(separable=separable)
-    problem = problem_of(emulator, observe(emulator), sd=sd, inflation="auto")
-    ((_, likelihood, (weights, variances, _)),) = problem.evaluate(np.array([[0.4, 0.6, 0.5]]))
-    seen = likelihood.statistics
-    root = np.linalg.cholesky(np.eye(seen.count) + np.tensordot(variances[0] / 10, seen.blocks, 1))
-    data = weights @ seen.loadings + np.sqrt(seen.count) * root.T  # They have just those moments.
-    slopes = [
-        Diagonalised(replace(seen, data=z)).gradient(weights, variances, z[None, :0]) for z in data
-    ]
-    pull = np.mean([d_variances * variances for _, d_variances in slopes], axis=0)
-    assert seen.power == 0.1 and np.abs(pull).sum() < 0.004 * seen.count
 
 
 def test_errors_in_very_different_units_are_all_drawn():

@@ -45,7 +45,9 @@ def test_sampled_errors_are_reported_in_their_own_terms():
     result, problem = calibrate(EMULATOR, auto, **QUICK), Problem.of(EMULATOR, auto)
     points, stats = problem.points(result)[::500], result["sample_stats"]
     assert_allclose(
-        problem.log_likelihood(points), stats["log_likelihood"].values.ravel()[::500], atol=0.5
+        problem.log_likelihood(points),
+        stats["total_log_likelihood"].values.ravel()[::500],
+        atol=0.5,
     )
     assert_allclose(problem.log_density(points), stats["lp"].values.ravel()[::500], atol=0.5)
     assert result["posterior"]["y_discrepancy_scale"].attrs["units"] == "K"

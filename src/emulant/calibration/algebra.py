@@ -12,6 +12,7 @@ from emulant.covariance.base import Covariance
 from emulant.covariance.simple import Dense, LowRank
 from emulant.data.operators.linear import LinearMap, Sparse, scaled
 
+LOG_2PI = float(np.log(2 * np.pi))
 DENSE = 1500  # The most observations for which a matrix is formed without being given.
 PROBES = 64
 
@@ -148,13 +149,13 @@ class Whitener:
         self.exact = dense or not others
         self.sd = np.sqrt(sum((part.noise for part in simple), variances(others, size)))
         self.log_determinant = 2 * float(np.log(self.sd).sum())
-        self.freedom, self._levels = size, None
+        self.degrees_of_freedom, self._levels = size, None
         self._root: Array | None = None
         if levels is not None:
             lengths = np.sqrt(levels.T @ self.sd**-2)
             self._levels = scaled(levels, rows=1 / self.sd, columns=1 / lengths)
             self.log_determinant += float(np.log(lengths**2 / levels.sum(axis=0)).sum())
-            self.freedom -= levels.shape[1]
+            self.degrees_of_freedom -= levels.shape[1]
         if dense:
             self._factorise(matrix(parts, size))
         else:

@@ -19,6 +19,7 @@ from emulant.data.operators.linear import Sparse
 from emulant.data.tables import find_column
 from emulant.emulation.emulator import Emulator, Output
 from emulant.emulation.fitting import fit_quietly
+from emulant.emulation.transforms import Transform
 from emulant.errors import InputError, LimitError
 
 MAX_SETTINGS = 300
@@ -96,6 +97,25 @@ class Comparison:
         weights = self.output.held_out[0]
         root = np.linalg.qr((weights - weights.mean(0)) / np.sqrt(len(weights)), mode="r")
         return np.asarray(root @ self.output.model.loadings)
+
+    @cached_property
+    def centre(self) -> Array:
+        """The runs' mean at the values."""
+        return self.match.map @ self.output.model.mean
+
+    @cached_property
+    def variance(self) -> Array:
+        """The runs' variance at the values."""
+        return np.asarray((apply(self.match.map, self.spread) ** 2).sum(0))
+
+    @property
+    def link(self) -> Transform | None:
+        """The link from the scale of the values to that of the observations, if they differ."""
+        return self.output.transform
+
+    def natural(self, values: Array) -> Array:
+        """Return the observations to expect at values (..., n), in the model's units."""
+        return self.link.inverse(values) if self.link else values
 
     def view(self, runs: xr.DataArray) -> Array:
         """Return what the stream would see of each run's own output, with shape (runs, n)."""

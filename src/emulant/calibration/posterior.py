@@ -1,10 +1,9 @@
-"""Sample the posterior of a calibration, and label it."""
+"""Calibrate: build the model, adjust it, choose solvers, sample, and label the result."""
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
-from functools import partial
-from itertools import count
+from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -12,25 +11,28 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, Seed, evenly
-from emulant.calibration.checks.closest import missed_peak
 from emulant.calibration.checks.doubts import design_doubts
 from emulant.calibration.checks.fit import describe
-from emulant.calibration.problem import Problem
-from emulant.calibration.streams import JointStreams, Stream, storable
+from emulant.calibration.labels import labelled, prior_draws
+from emulant.calibration.optima import best_fits
+from emulant.calibration.problem import PREPARING, Emulators, Problem, Streams
+from emulant.calibration.record import evidence, record
+from emulant.calibration.solvers.choice import TOLERANCE
+from emulant.calibration.streams import storable
 from emulant.draws import sample_posterior
-from emulant.emulation.emulator import Emulator
 from emulant.errors import EmulantWarning, warn
 from emulant.parallel import one_thread
 from emulant.sampling import Progress, Stopping
-from emulant.sampling.stopping import Marginal
+
+CHECKED = 32  # The draws at which the solvers' errors are measured.
 
 
 def calibrate(
-    emulator: Emulator | Sequence[Emulator],
-    streams: Stream | JointStreams | Sequence[Stream | JointStreams],
-    priors: Mapping[str, Any] | None = None,
+    emulator: Emulators,
+    streams: Streams,
+    priors: Mapping[Any, object] | None = None,
     *,
-    fixed: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, object] | None = None,
     stopping: Stopping | None = None,
     checkpoint: str | PathLike[str] | None = None,
     progress: Progress | None = None,
@@ -73,7 +75,8 @@ def calibrate(
         doubts += design_doubts(problem, some)
     result["prior"] = xr.DataTree(prior_draws(problem))
     for name, fit in fits.items():
-        result[f"streams/{name}"] = fit.rename({k: storable(k) for k in (*fit.dims, *fit.coords)})
+        fit = fit.rename({key: storable(key) for key in (*fit.dims, *fit.coords)})
+        result[f"streams/{name}"] = fit.assign_attrs(result[f"streams/{name}"].attrs)
     result.attrs |= {
         "verdict": "\n".join(verdicts),
         "warnings": warn(doubts, result.attrs["warnings"]),
@@ -89,116 +92,75 @@ def sample_problem(
     progress: Progress | None = None,
     rng: Seed = None,
 ) -> xr.DataTree:
-    """Return the draws and the summary that `calibrate` does, without its checks."""
-    fast, generator = problem.tabulated(), np.random.default_rng(rng)
-    for attempt in count():  # A table for the prior, then one for the posterior, and then none.
-        tree, points = _sampled(
-            fast, stopping, None if attempt else checkpoint, progress, generator
-        )
-        if (offset := problem.table_offset(fast, points)) is not None:
-            break
-        fast = problem if attempt else problem.tabulated(fast.natural(points)[0])
-    tree.attrs["log_evidence"] += offset
-    warn(tree.attrs["warnings"].splitlines())
-    draws, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
-    shape = draws.sizes["chain"], draws.sizes["draw"]
-    x, weight = fast.natural(points)
-    attrs, variables = _attributes(problem), {}
-    for name, column in zip(problem.names, x.T, strict=True):
-        values = problem.parameters.decode(name, column).reshape(shape)
-        variables[name] = xr.Variable(("chain", "draw"), values, attrs[name])
-    likelihood = stats["log_likelihood"].to_numpy() - weight.reshape(shape) + offset
-    stats["lp"].data = likelihood + problem.joint.logpdf(x).reshape(shape)
-    stats["log_likelihood"].data = likelihood - problem.parameters.log_odds(x).reshape(shape)
-    posterior = xr.Dataset(variables, draws.coords)
-    summary = _summary(tree["summary"].to_dataset(), posterior)
-    groups = {"posterior": posterior, "sample_stats": stats, "summary": summary}
-    if held := problem.parameters.stated:
-        groups["constant_data"] = xr.Dataset({k: ((), v, attrs[k]) for k, v in held.items()})
+    """Return the draws, the summary and each stream's record, as `calibrate` does unchecked."""
+    generator = np.random.default_rng(rng)
+    with one_thread():
+        starts = best_fits(problem)
+        fast = problem.tabulated(np.vstack([starts, problem.joint.sample(PREPARING, 0)]))
+        taken = [0] * len(problem.groups)  # Which of its solvers each group has.
+        while True:
+            sampled, x = _sample(fast, starts, stopping, checkpoint, progress, generator)
+            points, log_weights = fast.natural(x, generator)
+            gaps = problem.solver_errors(fast, evenly(x, CHECKED))
+            following = _next_solvers(problem, fast, taken, points, gaps.std(1))
+            if following is None:
+                break
+            (fast, taken), checkpoint = following, None
+    warn(sampled.attrs["warnings"].splitlines())
+
+    offset, stats = gaps.mean(1).sum(), sampled["sample_stats"].to_dataset()
+    likelihood = stats["log_likelihood"].to_numpy().ravel() - log_weights + offset
+    totals = {
+        "lp": likelihood + problem.joint.logpdf(points),
+        "total_log_likelihood": likelihood - problem.parameters.log_odds(points),
+    }
+    shaped = {key: stats["lp"].copy(data=v.reshape(stats["lp"].shape)) for key, v in totals.items()}
+    groups = labelled(problem, points, sampled) | {"sample_stats": xr.Dataset(shaped)}
+    for group, solver, error in zip(problem.groups, fast.solvers, gaps.std(1), strict=True):
+        for name, attrs in record(group, solver, float(error)).items():
+            groups[f"streams/{name}"] = xr.Dataset(attrs=attrs)
     result = xr.DataTree.from_dict(groups)
-    result.attrs = tree.attrs | {"parameters": "\n".join(problem.parameters.priors)}
-    if not all(each.statistics.complete for each in problem.solvers):
-        result.attrs |= {"log_evidence": np.nan, "log_evidence_error": np.nan}
+    result.attrs = sampled.attrs | evidence(problem, sampled.attrs, offset)
+    result.attrs["parameters"] = "\n".join(problem.parameters.priors)
     return result
 
 
-def _sampled(
-    fast: Problem, stopping: Stopping | None, checkpoint: Any, progress: Progress | None, rng: Seed
+def _sample(
+    problem: Problem,
+    starts: Array,
+    stopping: Stopping | None,
+    checkpoint: str | PathLike[str] | None,
+    progress: Progress | None,
+    rng: np.random.Generator,
 ) -> tuple[xr.DataTree, Array]:
-    """Sample a problem as it stands, with its doubts unissued. Return its draws as points too.
-
-    If least squares finds a peak away from the draws, that gets a run of its own, which is kept if
-    it finds more probability.
-    """
-    with one_thread(), warnings.catch_warnings(action="ignore", category=EmulantWarning):
-        rough = fast.sketched()
-        run = partial(
-            sample_posterior,
-            fast.log_likelihood,
-            fast.priors,
-            gradient=fast.gradient,
-            nuisance=set(fast.names) - set(fast.parameters.numbers),
-            approximation=None if rough is fast else (rough.log_likelihood, rough.gradient),
+    """Sample a problem as it stands, with its warnings unissued. Return its draws as points too."""
+    cheap = problem.sketched()
+    with warnings.catch_warnings(action="ignore", category=EmulantWarning):
+        sampled = sample_posterior(
+            problem.log_likelihood,
+            problem.joint,
+            gradient=problem.gradient,
+            nuisance=set(problem.names) - set(problem.parameters.numbers),
+            near=None,  # NEAR
+            approximation=None if cheap is problem else (cheap.log_likelihood, cheap.gradient),
             stopping=stopping,
+            checkpoint=checkpoint,
             progress=progress,
-            rng=np.random.default_rng(rng),
+            rng=rng,
         )
-        tree, points = first = _with_points(run(checkpoint=checkpoint), fast.names)
-        peak = missed_peak(fast, points, tree["sample_stats"]["log_likelihood"].data)
-        others = [] if peak is None else [_with_points(run(near=peak), fast.names)]
-    return max([first, *others], key=lambda each: each[0].attrs["log_evidence"])
+    draws = sampled["posterior"]
+    return sampled, np.column_stack([draws[name].to_numpy().ravel() for name in problem.names])
 
 
-def _with_points(tree: xr.DataTree, names: list[str]) -> tuple[xr.DataTree, Array]:
-    return tree, np.column_stack([tree["posterior"][name].to_numpy().ravel() for name in names])
-
-
-def _attributes(problem: Problem) -> dict[str, dict[str, Any]]:
-    described: dict[str, dict[str, Any]] = {}
-    for term in (term for group in problem.groups for term in group.terms):
-        described |= term.attrs
-    for parameter in problem.parameters.space.parameters:
-        described[parameter.name] = dict(parameter.attrs)
-        if parameter.levels:
-            described[parameter.name]["levels"] = "\n".join(map(str, parameter.levels))
-        else:
-            described[parameter.name]["design_range"] = [parameter.smallest, parameter.largest]
-    return described
-
-
-def _summary(table: xr.Dataset, posterior: xr.Dataset) -> xr.Dataset:
-    """Redo the rows of the quantities that were sampled in another form. Forms have no row."""
-    sampled, keys = list(table["parameter"].to_numpy()), list(map(str, table))
-    known, rows = np.array([table[key].to_numpy() for key in keys]).T, {}
-    for name, draws in posterior.items():
-        if "design_range" in draws.attrs:
-            rows[name] = known[sampled.index(name)]
-        elif "flag_meanings" not in draws.attrs:
-            marginal = Marginal.of(draws.to_numpy(), table.attrs["probability"])
-            row = {"sd": marginal.sd, "ess": marginal.ess}
-            for key in ("mean", "lower", "median", "upper"):
-                estimate = getattr(marginal, key)  # On a grid's last value, all batches agree.
-                row[key], row[f"{key}_mcse"] = estimate.value, np.nan_to_num(estimate.error)
-            rows[name] = np.array([row[key] for key in keys])
-    pairs = zip(keys, np.transpose(list(rows.values())), strict=True)
-    columns = {key: ("parameter", column, table[key].attrs) for key, column in pairs}
-    return xr.Dataset(columns, {"parameter": list(rows)}, table.attrs)
-
-
-def prior_draws(problem: Problem) -> xr.Dataset:
-    """Return 256 evenly spaced quantiles of each prior, as ArviZ's draws from it."""
-    levels, attrs, variables = (np.arange(256) + 0.5) / 256, _attributes(problem), {}
-    rng = np.random.default_rng(0)
-    for name, prior in problem.priors.items():
-        values, text = prior.quantile(levels), repr(prior)
-        if {"levels", "flag_meanings"} & set(attrs[name]):
-            values, text = np.floor(values), "equal probabilities"
-        if name in problem.parameters.odds:
-            odds = problem.parameters.odds[name]
-            values = np.searchsorted(np.cumsum(odds) / len(odds), levels)
-            text = "probabilities " + ", ".join(f"{p:.3g}" for p in odds / len(odds))
-        values = problem.parameters.decode(name, rng.permutation(values))
-        variables[name] = xr.Variable(
-            ("chain", "draw"), values[None], attrs[name] | {"prior": text}
-        )
-    return xr.Dataset(variables, {"chain": [0], "draw": np.arange(len(levels))})
+def _next_solvers(
+    problem: Problem, fast: Problem, taken: list[int], points: Array, errors: Array
+) -> tuple[Problem, list[int]] | None:
+    """Give each group whose solver failed at the draws its next one. None means that all held."""
+    solvers, following = list(fast.solvers), list(taken)
+    for i, (group, _, state) in enumerate(problem.evaluate(evenly(points, PREPARING))):
+        drawn = points[:, [problem.names.index(name) for name in group.priors]]
+        failed = errors[i] > TOLERANCE or not solvers[i].resolves(drawn)
+        if failed and taken[i] + 1 < len(problem.choices[i]):
+            following[i] += 1
+            solvers[i] = problem.choices[i][following[i]](state.weights, state.variances)
+    return None if following == taken else (replace(fast, solvers=solvers), following)

@@ -12,7 +12,9 @@ from emulant.covariance.simple import LowRank
 from emulant.data.operators import LinearMap
 from emulant.emulation.blocks import BlockModel
 from emulant.emulation.emulator import Emulator, Output
-from emulant.gp.process import Pullback
+from emulant.gp.base import Pullback
+
+FARTHEST = 1e3  # In widths of the design. A prior with a heavy tail proposes inputs of any size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +22,14 @@ class Source:
     """One output's model, seen through `map` at each setting of the control inputs.
 
     The model's inputs are `values[:, columns]`, except where `controls` (settings, p) is not NaN.
-    Its weights at the settings stand side by side. Its variances are averaged over them and
-    widened by a stated `inflation`, or else by the `guard` that left-out runs call for. Its errors'
-    correlation between settings is averaged over the design.
-    Any `cleaned` loadings stand in for the model's own at the observations.
+    Its weights at the settings stand side by side, and its variances are averaged over them. Its
+    errors' correlation between settings is averaged over the design.
+
+    A `stated_inflation` multiplies the variances. Without one, the adjustments may set an
+    `inflation` τ, which adds τ - 1 times their mean at held-out runs, and `shrunken` loadings.
     """
 
+    streams: tuple[str, ...]
     emulator: Emulator
     output: Output
     map: LinearMap
@@ -33,9 +37,9 @@ class Source:
     controls: Array
     setting: Array
     forced_mean: bool
-    inflation: float | None
-    cleaned: Array | None = None
-    guard: float = 1.0
+    stated_inflation: float | None
+    inflation: float = 1.0
+    shrunken: Array | None = None
 
     @property
     def model(self) -> BlockModel:
@@ -52,11 +56,12 @@ class Source:
     @cached_property
     def key(self) -> object:
         """What sources with the same weights and variances have in common."""
-        return self.model, self.forced_mean, self.factor, self.controls.tobytes()
+        inputs = self.columns.tobytes(), self.controls.tobytes()
+        return self.model, self.forced_mean, self.stated_inflation, self.inflation, inputs
 
-    def sketched(self) -> "Source":
-        """Return this source with the model's cheaper `sketch`."""
-        return replace(self, output=replace(self.output, model=self.model.sketch))
+    def approximation(self) -> "Source":
+        """Return this source with the model's cheaper variances from a subset of the runs."""
+        return replace(self, output=replace(self.output, model=self.model.approximation))
 
     def evaluate(self, values: Array) -> tuple[Array, Array]:
         """Return the weights (n, settings × rank) and the variances (n, blocks)."""
@@ -69,7 +74,7 @@ class Source:
         weights, variances, inner = self.model.linearise(self._inputs(values), self.forced_mean)
 
         def pullback(d_weights: Array, d_variances: Array) -> Array:
-            shared = np.repeat(d_variances * self.factor / settings, settings, axis=0)
+            shared = np.repeat(d_variances * self._factor / settings, settings, axis=0)
             inputs = inner(d_weights.reshape(weights.shape), shared).reshape(count, settings, -1)
             gradient = np.zeros(values.shape)
             np.add.at(gradient.T, self.columns, (inputs * np.isnan(self.controls)).sum(1).T)
@@ -77,11 +82,16 @@ class Source:
 
         return (*self._gather(weights, variances, count), pullback)
 
+    @property
+    def mean(self) -> Array:
+        """The constant part of the prediction."""
+        return self.map @ self.model.mean
+
     @cached_property
     def loadings(self) -> Array:
         """The effect of each weight on the observations."""
-        if self.cleaned is not None:
-            return self.cleaned
+        if self.shrunken is not None:
+            return self.shrunken
         own = self.setting == np.arange(len(self.controls))[:, None]
         return np.asarray(own[:, None] * apply(self.map, self.model.loadings)).reshape(
             -1, own.shape[1]
@@ -90,7 +100,7 @@ class Source:
     @property
     def within_loadings(self) -> bool:
         """Whether the blocks' errors lie in the span of the loadings."""
-        return all(block.covariance is None for block in self.model.blocks)
+        return self.model.spanned
 
     @property
     def has_components(self) -> bool:
@@ -100,8 +110,8 @@ class Source:
     @cached_property
     def blocks(self) -> list[list[Covariance]]:
         """The covariance over the observations that each block's variance multiplies."""
-        if self.cleaned is not None:
-            return [[LowRank(rows)] for rows in self.model.by_block(self.cleaned)]
+        if self.shrunken is not None:
+            return [[LowRank(rows)] for rows in self.model.by_block(self.shrunken)]
         return [self.seen(part, i) for i, part in enumerate(self.model.covariances)]
 
     def seen(self, covariance: Covariance, block: int = -1) -> list[Covariance]:
@@ -118,23 +128,44 @@ class Source:
         factor = covariance.factor if isinstance(covariance, LowRank) else self.model.loadings[:0]
         return LowRank(np.sqrt(np.mean(new - forced, axis=0)[block]) * factor)
 
-    @property
-    def factor(self) -> float:
-        return self.inflation or self.guard
+    def inflated(self, variances: Array) -> Array:
+        """Return the model's variances as the likelihood uses them."""
+        return np.asarray(self._factor * variances + self.added_variances)
+
+    @cached_property
+    def added_variances(self) -> Array:
+        """What the inflation adds to each block's variance."""
+        return (self.inflation - 1) * self._held_out
 
     @property
     def typical(self) -> Array:
         """Each block's mean variance at held-out runs, inflated."""
-        return np.asarray(self.factor * self.output.held_out[1].mean(0))
+        return self.inflated(self._held_out)
+
+    @property
+    def _factor(self) -> float:
+        return self.stated_inflation or 1.0
+
+    @cached_property
+    def _held_out(self) -> Array:
+        return np.asarray(self.output.held_out[1].mean(0))
 
     def _inputs(self, values: Array) -> Array:
         inputs = np.where(np.isnan(self.controls), values[:, None, self.columns], self.controls)
-        return inputs.reshape(-1, len(self.columns))
+        return np.clip(inputs.reshape(-1, len(self.columns)), *self._reach)
+
+    @cached_property
+    def _reach(self) -> tuple[Array, Array]:
+        """Limits on the inputs, far beyond the design, within which the emulator stays finite."""
+        low, high = self.emulator.design.min(0), self.emulator.design.max(0)
+        margin = FARTHEST * np.where(high > low, high - low, np.inf)
+        logged = [parameter.log for parameter in self.emulator.space.parameters]
+        return low - margin, np.where(logged, np.inf, high + margin)
 
     def _gather(self, weights: Array, variances: Array, count: int) -> tuple[Array, Array]:
         if len(self.controls) > 1:
             variances = variances.reshape(count, len(self.controls), -1).mean(1)
-        return weights.reshape(count, -1), self.factor * variances
+        return weights.reshape(count, -1), self.inflated(variances)
 
     @cached_property
     def _correlations(self) -> list[Array]:
@@ -145,9 +176,6 @@ class Source:
         levels = [bool(parameter.levels) for parameter in self.model.space.parameters]
         points = np.where(levels, runs[::step], between)
         free = np.isnan(self.controls)
-        units = [self.model.space.scale(np.where(free, point, self.controls)) for point in points]
-        sums = [
-            sum(block.process.covariance(unit, self.forced_mean) for unit in units)
-            for block in self.model.blocks
-        ]
+        inputs = [np.where(free, point, self.controls) for point in points]
+        sums = np.sum([self.model.input_covariances(x, self.forced_mean) for x in inputs], axis=0)
         return [total / np.diag(total).mean() for total in sums] or [np.eye(len(self.controls))]

@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 import xarray as xr
 
 from emulant.errors import InputError, unknown
+from emulant.gp.kernels import KERNELS
 from emulant.priors import Prior, as_prior
-
-KERNELS = ("exponential", "matern32", "matern52", "gaussian")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +39,9 @@ class Correlated(_Process):
     ranges : dict of str to float or Prior, optional
         The range along each named axis of the observations, in its units. Dates count in years.
         Latitude with longitude is one axis, "space", in degrees. The others are sampled.
-    kernel : {"exponential", "matern32", "matern52", "gaussian"}, optional
-        The correlation along each axis. The default is exp(-distance / range).
+    kernel : str, optional
+        The correlation along each axis, such as "matern32", "matern52" or "gaussian". The default
+        is "exponential", exp(-distance / range).
     """
 
 

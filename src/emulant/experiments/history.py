@@ -140,8 +140,8 @@ def implausibility(waves: tuple[Problem, ...], x: Array) -> Array:
 def _unmoved(wave: Problem, group: int) -> tuple[float, int]:
     """Return the squared distance that is the same at every input, and its degrees of freedom."""
     statistics = wave.solvers[group].statistics
-    distance = statistics.rest + np.sum(statistics.data[statistics.count :] ** 2)
-    return float(distance), statistics.freedom - statistics.count
+    distance = statistics.rest + np.sum(statistics.data[statistics.moved :] ** 2)
+    return float(distance), statistics.degrees_of_freedom - statistics.moved
 
 
 def _score(distance: Any, freedom: float) -> Array:

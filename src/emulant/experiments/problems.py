@@ -51,7 +51,7 @@ def settled(problem: Problem, draws: Array, size: float, emulated: bool = True) 
         if group.terms:
             misfits = np.log(likelihood.split(*state)[0]).reshape(-1, PROBES).mean(1)
             row = PROBES * np.argsort(-misfits)[round(size * (len(draws) - 1))]
-            group = group.holding(likelihood.states(state[2][[row]]))
+            group = group.holding(state.nuisance[row])
         noise = group.parts("" if emulated else EMULATOR)
         statistics = Statistics.of(group, noise)
         groups.append(group)

@@ -14,7 +14,7 @@ from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
 from emulant.experiments.problems import inputs_of, rough_posterior, settled
 from emulant.experiments.tables import batch, check_count
-from emulant.gp.process import GaussianProcess
+from emulant.gp.base import Process
 from emulant.sensitivities.factors import sobol
 from emulant.sensitivities.screening import fisher_information
 
@@ -98,7 +98,7 @@ def emulator_error(problem: Problem, draws: Array) -> float:
 
 
 def _prior_points(parameters: Parameters, rng: np.random.Generator) -> Array:
-    return parameters.joint.quantile(sobol(len(parameters.priors), rng).random(POOL))
+    return parameters.joint.from_unit(sobol(len(parameters.priors), rng).random(POOL))
 
 
 def _around(parameters: Parameters, draws: Array, rng: np.random.Generator) -> Array:
@@ -109,7 +109,7 @@ def _around(parameters: Parameters, draws: Array, rng: np.random.Generator) -> A
     return np.where(np.arange(POOL)[:, None] % 8, joint.values(scores + outward), prior)
 
 
-def _overall(emulator: Emulator) -> Iterator[tuple[GaussianProcess, float]]:
+def _overall(emulator: Emulator) -> Iterator[tuple[Process, float]]:
     """Yield each block's process, and its variance's worth as a share of its output's."""
     for model in (output.model for output in emulator.outputs.values() if output.model.blocks):
         weights = model.weights(emulator.design)
@@ -118,10 +118,10 @@ def _overall(emulator: Emulator) -> Iterator[tuple[GaussianProcess, float]]:
             yield block.process, float(diagonal.sum() / total)
 
 
-def _in_likelihood(problem: Problem, points: Array) -> Iterator[tuple[GaussianProcess, float]]:
+def _in_likelihood(problem: Problem, points: Array) -> Iterator[tuple[Process, float]]:
     """Yield each block's process, and its variance's worth tr(C⁻¹T) against all the errors C."""
     for group, likelihood, state in problem.evaluate(points):
-        k, blocks = likelihood.statistics.count, likelihood.statistics.blocks
+        k, blocks = likelihood.statistics.moved, likelihood.statistics.blocks
         inverse = np.vstack([np.linalg.inv(c)[:, :k, :k] for _, c, _ in likelihood.normals(*state)])
         processes = (block.process for source in group.sources for block in source.model.blocks)
         yield from zip(processes, np.sum(blocks * inverse.mean(0), axis=(1, 2)), strict=True)
@@ -129,7 +129,7 @@ def _in_likelihood(problem: Problem, points: Array) -> Iterator[tuple[GaussianPr
 
 def _choose(
     emulator: Emulator,
-    worth: list[tuple[GaussianProcess, float]],
+    worth: list[tuple[Process, float]],
     targets: Array,
     candidates: Array,
     count: int,
@@ -157,7 +157,7 @@ def _choose(
 class _Variance:
     """A process's covariance between the first `end` points and the targets, as runs are added."""
 
-    def __init__(self, process: GaussianProcess, worth: float, unit: Array, end: int) -> None:
+    def __init__(self, process: Process, worth: float, unit: Array, end: int) -> None:
         joint = process.covariance(unit, forced_mean=True)
         self.worth, self.among, self.cross = worth, joint[:end, :end], joint[:end, end:].copy()
         self.own = process.predict(unit[:end])[1]  # With the nugget, as for a new run.

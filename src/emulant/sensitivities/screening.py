@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, Seed, evenly
-from emulant.calibration.checks.closest import best_fits
+from emulant.calibration.optima import best_fits
 from emulant.calibration.problem import Problem
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError, unknown, warn
@@ -108,7 +108,7 @@ def _points(problem: Problem, at: Mapping[str, float] | str, rng: np.random.Gene
         return medians
     if at not in ("best fit", "priors"):
         raise unknown("place to screen called", at, ("best fit", "priors"))
-    points = problem.joint.quantile(sobol(len(problem.names), rng).random(SAMPLES))
+    points = problem.joint.from_unit(sobol(len(problem.names), rng).random(SAMPLES))
     if at == "priors":
         return np.vstack([medians, points])
     fits, free = best_fits(problem), len(problem.parameters.priors)

@@ -130,7 +130,7 @@ def test_the_inferred_likelihood_is_the_dense_normal_with_its_errors_integrated_
 
 
 def test_each_streams_errors_are_integrated_out_with_their_gradient(monkeypatch):
-    monkeypatch.setattr("emulant.calibration.adjustments.inflation._factor", lambda *_: 2.0)
+    monkeypatch.setattr("emulant.calibration.adjustments.inflation._inflation", lambda *_: 2.0)
     emulators, rng = [toy(lats=1), toy(5, 1, name="z")], np.random.default_rng(0)
     term = em.Discrepancy(em.LogUniform(0.01, 1), {"time": 3.0}, "exponential")
     streams = [

@@ -1,12 +1,17 @@
-"""Scale an emulator's variance so that its own runs, each left out, are found as often as claimed.
+"""Inflate an emulator's variance until its own runs, each left out, are found as often as claimed.
 
 An emulator whose errors have the right size can still mislead. Its errors lean towards the
 directions in which the parameters move the output, and its slopes are noisy, which looks like
 information. Both show in a linearised calibration against each run in turn.
+
+An inflation τ turns each variance v(θ) into v(θ) + (τ - 1) v̄, where v̄ is its mean at the left-out
+runs. A factor τ would have the same size on average, but the determinant would then pull the
+parameters to wherever the emulator is surest.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,36 +23,47 @@ from emulant.calibration.solvers.statistics import Statistics
 from emulant.calibration.sources import Source
 from emulant.emulation.emulator import Emulator
 
-RUNS, MOST = 160, 10.0
+RUNS, FEWEST_RUNS = 160, 10  # How many are left out.
+LARGEST = 10.0  # The largest inflation, for each stream.
 STEP = 0.02  # For slopes, in standard deviations of the design.
+WIDER = 1.01  # The step of a difference in the variances.
+OUTLIER = 4.0  # A left-out run's miss counts up to this many standard deviations.
+
+
+class View(NamedTuple):
+    """A source, and the likelihood of its weights under its streams' fixed errors."""
+
+    source: Source
+    solver: Diagonalised
 
 
 def inflated(
-    groups: Sequence[Group], reductions: Sequence[Statistics], parameters: Parameters
+    groups: Sequence[Group], statistics: Sequence[Statistics], parameters: Parameters
 ) -> list[Group]:
-    """Return the groups with a factor for each source that has none. An emulator has one factor."""
-    views: dict[Emulator, list[tuple[Source, Diagonalised]]] = {}
-    for group, statistics in zip(groups, reductions, strict=True):
-        loadings, blocks = statistics.loadings, statistics.blocks
+    """Return the groups with an inflation for each source that states none, one an emulator."""
+    views: dict[Emulator, list[View]] = {}
+    for group, own in zip(groups, statistics, strict=True):
+        for view in _views(group, own):
+            if _can_leave_out(view.source):
+                views.setdefault(view.source.emulator, []).append(view)
+    found = {emulator: _inflation(emulator, some, parameters) for emulator, some in views.items()}
+
+    def inflation(source: Source) -> float:
+        if source.stated_inflation or not source.blocks:
+            return 1.0
+        if _can_leave_out(source):
+            return found[source.emulator]
+        # Streams that share an output count its error once.
+        return sum(any(s.output is source.output for s in group.sources) for group in groups)
+
+    adjusted = []
+    for group in groups:
+        group = replace(group, sources=[replace(s, inflation=inflation(s)) for s in group.sources])
         for source in group.sources:
-            rank, count = len(source.loadings), len(source.blocks)
-            own = replace(statistics, loadings=loadings[:rank], blocks=blocks[:count], terms=[])
-            loadings, blocks = loadings[rank:], blocks[count:]
-            if source.inflation is None and count and np.isnan(source.controls).all():
-                views.setdefault(source.emulator, []).append((source, Diagonalised(own)))
-    factors = {emulator: _factor(emulator, seen, parameters) for emulator, seen in views.items()}
-
-    def settled(source: Source) -> Source:
-        # Streams on one output share its error, which each would else count as its own.
-        shared = sum(any(s.output is source.output for s in group.sources) for group in groups)
-        found = (
-            factors[source.emulator]
-            if np.isnan(source.controls).all() and source.emulator in factors
-            else shared
-        )
-        return source if source.inflation else replace(source, guard=found)
-
-    return [replace(group, sources=list(map(settled, group.sources))) for group in groups]
+            for name in source.streams:
+                group = group.recording(name, inflation=source.stated_inflation or source.inflation)
+        adjusted.append(group)
+    return adjusted
 
 
 def inside_first(design: Array, runs: Array) -> tuple[Array, Array]:
@@ -57,44 +73,70 @@ def inside_first(design: Array, runs: Array) -> tuple[Array, Array]:
     return runs, ((graded == graded.min(0)) | (graded == graded.max(0))).sum(1)[runs]
 
 
-def _factor(
-    emulator: Emulator, views: Sequence[tuple[Source, Diagonalised]], parameters: Parameters
-) -> float:
-    """Return the factor at which left-out runs miss their parameters by as much as claimed."""
+def _views(group: Group, statistics: Statistics) -> list[View]:
+    views, loadings, blocks = [], statistics.loadings, statistics.blocks
+    for source in group.sources:
+        rank, count = len(source.loadings), len(source.blocks)
+        own = replace(statistics, loadings=loadings[:rank], blocks=blocks[:count])
+        loadings, blocks = loadings[rank:], blocks[count:]
+        views.append(View(source, Diagonalised(own)))
+    return views
+
+
+def _can_leave_out(source: Source) -> bool:
+    """Whether a run can stand in for a source's observations, and no inflation was stated."""
+    no_controls = np.isnan(source.controls).all()
+    return bool(no_controls and source.blocks and not source.stated_inflation)
+
+
+def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters) -> float:
+    """Return the inflation at which left-out runs miss their parameters by as much as claimed."""
     design, space = emulator.design, emulator.space
-    free = [p.name in parameters.priors and p.varies and not p.levels for p in space.parameters]
-    runs, ends = inside_first(design, np.flatnonzero(np.all([s.used for s, _ in views], axis=0)))
-    runs = runs[ends == 0] if np.sum(ends == 0) >= 30 else runs
-    if not any(free) or len(runs) < 10:
+    sampled = np.isin(views[0].source.columns, parameters.free)
+    free = sampled & [p.varies and not p.levels for p in space.parameters]
+    usable = np.flatnonzero(np.all([view.source.used for view in views], axis=0))
+    runs, ends = inside_first(design, usable)
+    runs = runs[ends == 0] if np.sum(ends == 0) >= 3 * FEWEST_RUNS else runs
+    if not free.any() or len(runs) < FEWEST_RUNS:
         return 1.0
-    runs = evenly(runs, RUNS)
-    sd = design.std(0)
-    offsets = ((design[runs] - design.mean(0))[:, free] / sd[free])[:, :, None]
-    steps = STEP * np.diag(sd)[free]
-    left_out = [(fixed, *_left_out(s, fixed.statistics, runs, steps)) for s, fixed in views]
-    factor, p = len(views) / len({source.output for source, _ in views}), sum(free)
+
+    runs, n_free = evenly(runs, RUNS), int(free.sum())
+    unit = space.scale(design)
+    moving = np.isin(space.unit_names, np.array(space.names)[free])
+    sd = unit.std(0)
+    offsets = ((unit[runs] - unit.mean(0))[:, moving] / sd[moving])[:, :, None]
+    steps = STEP * np.diag(sd)[moving]
+    left_out = [_left_out(view.source, view.solver.statistics, runs, steps) for view in views]
+
+    def information(inflation: float, factor: float) -> Array:
+        """Return each run's products of its slopes and its error, weighted by the precision."""
+        total = np.zeros((len(runs), n_free + 1, n_free + 1))
+        for (source, solver), (vectors, variances) in zip(views, left_out, strict=True):
+            variances = replace(source, inflation=inflation).inflated(variances)
+            total += solver.gram(vectors, factor * variances)
+        return total
+
+    inflation = len(views) / len({view.source.output for view in views})
     for _ in range(3):
-        gram, wider = (
-            sum(fixed.gram(vectors, scale * v) for fixed, vectors, v in left_out) + np.zeros(1)
-            for scale in (factor, 1.01 * factor)
-        )
-        covariance = np.linalg.inv(gram[:, :p, :p] + np.eye(p))
+        gram = information(inflation, 1.0)
+        covariance = np.linalg.inv(gram[:, :-1, :-1] + np.eye(n_free))
         gain = covariance / np.sqrt(np.einsum("nii->ni", covariance))[:, :, None]
-        claimed = np.vecdot(gain @ (gram - wider)[:, :p, :p] / 0.01, gain).mean()
-        error = (gain @ gram[:, :p, p:]).clip(-4, 4)
-        found = np.mean(error * (error - 2 * gain @ offsets))
-        factor = float(
-            np.clip(factor * (1 + (found - claimed) / (claimed + 0.02)), 1, MOST * len(views))
-        )
-    return factor
+        # The share of the posterior variance that is claimed for the emulator's error, and found.
+        from_emulator = (gram - information(inflation, WIDER))[:, :-1, :-1] / (WIDER - 1)
+        claimed = np.vecdot(gain @ from_emulator, gain).mean()
+        miss = (gain @ gram[:, :-1, -1:]).clip(-OUTLIER, OUTLIER)
+        found = np.mean(miss * (miss - 2 * gain @ offsets))
+        change = (found - claimed) / (claimed + 0.02)  # It is damped where neither matters.
+        inflation = float(np.clip(inflation * (1 + change), 1, LARGEST * len(views)))
+    return inflation
 
 
 def _left_out(source: Source, seen: Statistics, runs: Array, steps: Array) -> tuple[Array, Array]:
     """Return the weights' slopes and errors (runs, p + 1, rank) without each run, and variances."""
     model, variances = source.model, source.output.held_out[1]
     rows = (np.cumsum(source.used) - 1)[runs]
-    points = source.emulator.design[runs] + np.vstack([steps, 0 * steps[0]])[:, None]
-    unit = model.space.scale(points.reshape(-1, points.shape[-1])).reshape(*points.shape[:2], -1)
+    unit = model.space.scale(source.emulator.design[runs])
+    unit = unit + np.vstack([steps, 0 * steps[0]])[:, None]
     means = np.concatenate(
         [block.process.means_without(unit, rows) for block in model.blocks], axis=-1
     )

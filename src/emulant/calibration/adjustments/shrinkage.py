@@ -11,45 +11,56 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.calibration.algebra import Whitener, apply, independent, variances
+from emulant.calibration.build import field_of
+from emulant.calibration.errors.fields import Field
 from emulant.calibration.model import EMULATOR, REPORTED, Group
 from emulant.calibration.solvers.statistics import PATTERNS
 from emulant.calibration.sources import Source
 from emulant.calibration.terms import Correlated
 
-PROBES = 16
+PROBES = 16  # Draws of the noise, by which its size in a band is measured.
 BROADEST = 12  # So few patterns hold little noise, and stay as they are.
 HARMLESS = 0.05  # False information about a component, against that in the design's spread.
 
 
-def denoised(group: Group) -> Group:
-    """Return a group whose loadings keep only the fine structure that stands above their noise."""
-    if not any(item.stream.terms for item in group.comparisons):
+def shrunken(group: Group) -> Group:
+    """Return a group whose loadings keep only the fine structure that stands above their noise.
+
+    The result records `shrinkage`: the share of the loadings' squared length that was removed.
+    """
+    if not any(comparison.stream.terms for comparison in group.comparisons):
         return group
     errors = group.fixed[REPORTED] + group.fixed[EMULATOR]
     variance = variances(errors, group.size)
-    noises = {s: _noise(s) for s in group.sources if s.inflation is None and s.has_components}
+    noises = {s: _noise(s) for s in group.sources if s.has_components and not s.stated_inflation}
     noises = {s: noise for s, noise in noises.items() if np.sum(noise**2 / variance) > HARMLESS}
     if not noises:
         return group
-    whitener = Whitener(errors, group.size, group.levels)
-    covered = sum((field.white for field in group.terms), np.zeros(group.size))
-    bare = [
-        item
-        for item, own in zip(group.comparisons, group.rows, strict=True)
-        if not covered[own].any()
-    ]
-    fields = group.terms + [group.field("", Correlated(1.0), item) for item in bare]
-    patterns = [field.patterns(PATTERNS // len(fields)) for field in fields]
 
-    def cleaned(source: Source) -> Source:
+    whitener, patterns = Whitener(errors, group.size, group.levels), _patterns(group)
+    broadest = np.vstack([some[:BROADEST] for some in patterns])
+    sources = list(group.sources)
+    for source, noise in noises.items():
         mixing = source.model.mixing  # It leads back to components whose errors are independent.
-        rows = np.vstack([mixing @ source.loadings, noises[source]])
-        detail = _without(rows, np.vstack([some[:BROADEST] for some in patterns]), whitener)
+        components = mixing @ source.loadings
+        detail = _without(np.vstack([components, noise]), broadest, whitener)
         fine = _without(detail, np.vstack(patterns), whitener)
         false = _false_part(detail - fine, whitener) + _false_part(fine, whitener)
-        return replace(source, cleaned=source.loadings - np.linalg.solve(mixing, false))
+        loadings = source.loadings - np.linalg.solve(mixing, false)
+        sources[sources.index(source)] = replace(source, shrunken=loadings)
+        for stream in source.streams:
+            group = group.recording(stream, shrinkage=np.sum(false**2) / np.sum(components**2))
+    return replace(group, sources=sources)
 
-    return replace(group, sources=[cleaned(s) if s in noises else s for s in group.sources])
+
+def _patterns(group: Group) -> list[Array]:
+    """Return patterns from broad to fine: those of each field, and of each stream that has none."""
+    fields = [term for term in group.terms if isinstance(term, Field)]
+    covered = sum((field.white for field in fields), np.zeros(group.size))
+    for comparison, rows in zip(group.comparisons, group.rows, strict=True):
+        if not covered[rows].any():
+            fields.append(field_of(group, "", Correlated(1.0), comparison))
+    return [field.patterns(PATTERNS // len(fields)) for field in fields]
 
 
 def _without(rows: Array, patterns: Array, whitener: Whitener) -> Array:

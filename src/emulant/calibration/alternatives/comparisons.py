@@ -12,8 +12,9 @@ from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.alternatives.interpolated import interpolated
 from emulant.calibration.checks.doubts import design_doubts
 from emulant.calibration.checks.fit import describe
+from emulant.calibration.labels import prior_draws
 from emulant.calibration.parameters import Parameters
-from emulant.calibration.posterior import prior_draws, sample_problem
+from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Problem
 from emulant.draws import ESTIMATES
 from emulant.errors import InputError, warn
@@ -108,8 +109,7 @@ def compare_streams(
     def moments(case: str, chosen: list[int]) -> tuple[Array, Array]:
         case = f"only {names[chosen[0]]}" if len(chosen) == 1 else case
         if case not in results:
-            groups = [problem.groups[i] for i in chosen]
-            part = Problem(problem.parameters, groups, [problem.solvers[i] for i in chosen])
+            part = problem.only([names[i] for i in chosen])
             results[case] = sample_problem(part, stopping, rng=generator)
         draws = problem.parameters.points(results[case])
         return draws.mean(0), np.atleast_2d(np.cov(draws.T))
@@ -154,7 +154,8 @@ def _reweighted(
     rows = np.searchsorted(np.cumsum(weights), np.arange(len(x)) + 0.5).clip(0, len(x) - 1)
     result, draws = result.copy(), result["posterior"].to_dataset()
     result["posterior"] = draws.map(lambda v: v.copy(data=v.values.ravel()[rows].reshape(v.shape)))
-    result.attrs |= {"method": "reweighted", "log_evidence": result.attrs["log_evidence"] + gain}
+    integrals = {k: result.attrs[k] + gain for k in ("log_evidence", "log_normalising_constant")}
+    result.attrs |= {"method": "reweighted", **integrals}
     return result
 
 
@@ -185,7 +186,8 @@ def _table(problem: Problem, results: dict[str, xr.DataTree], doubts: list[str])
     for key in ("units", "long_name", "levels"):
         table.coords[key] = "parameter", [first["posterior"][k].attrs.get(key, "") for k in names]
     table["method"] = "case", [each.attrs.get("method", "sampled") for each in results.values()]
-    table["log_evidence"] = "case", [each.attrs["log_evidence"] for each in results.values()]
+    for key in ("log_evidence", "log_normalising_constant"):
+        table[key] = "case", [each.attrs[key] for each in results.values()]
     verdicts = [
         f"Against {cases[0]!r}, {case!r} moves {names[np.abs(moves).argmax()]} the most, by "
         f"{np.abs(moves).max():.1f} sd, and is {widths.min():.2f} to {widths.max():.2f} times "

@@ -7,6 +7,7 @@ from scipy.special import softmax
 
 from emulant.arrays import Array, evenly
 from emulant.calibration.problem import Problem
+from emulant.calibration.solvers.nodes import Nodes
 from emulant.calibration.solvers.projected import Projected
 from emulant.calibration.solvers.quadrature import Conditioned
 
@@ -32,14 +33,15 @@ class Integrated(Projected):
         # The tails rest on the rare draws that fit worst, so more are kept, at less weight.
         edges = np.linspace(0, 1, 1 + ERROR_DRAWS) ** 2.5
         ranks, shares = ((edges[1:] + edges[:-1]) / 2 * len(errors)).astype(int), np.diff(edges)
-        chosen = np.argsort(whole(weights, variances, errors))[ranks]
-        self._table, self._offsets = Conditioned(whole.statistics, errors[chosen]), -np.log(shares)
+        chosen = np.argsort(whole.log_likelihood(weights, variances, errors))[ranks]
+        nodes = Nodes.at(whole.statistics, errors[chosen])
+        self._table, self._offsets = Conditioned(whole.statistics, nodes), -np.log(shares)
         logs = self._logs(evenly(weights), evenly(variances)) + self._offsets
         for _ in range(SWEEPS):  # Z(φ) is in proportion to the posterior mean of L(θ, φ) / L(θ).
             evidence = np.logaddexp.reduce(logs - _summed(logs - self._offsets)[:, None])
             self._offsets = evidence - shares @ evidence - np.log(shares)
 
-    def __call__(self, weights: Array, variances: Array, nuisance: Array) -> Array:
+    def log_likelihood(self, weights: Array, variances: Array, nuisance: Array) -> Array:
         return _summed(self._logs(weights, variances))
 
     def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
@@ -51,7 +53,7 @@ class Integrated(Projected):
         return d_weights, d_variances
 
     def _logs(self, weights: Array, variances: Array) -> Array:
-        logs = self._table(*_pairs(weights, variances)).reshape(-1, ERROR_DRAWS)
+        logs = self._table.log_likelihood(*_pairs(weights, variances)).reshape(-1, ERROR_DRAWS)
         return np.asarray(logs - self._offsets)
 
 

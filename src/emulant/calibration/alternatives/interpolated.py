@@ -12,8 +12,6 @@ from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.alternatives.inferred import PILOT
 from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Problem
-from emulant.calibration.solvers.projected import Diagonalised
-from emulant.calibration.solvers.statistics import Statistics
 from emulant.emulation.emulator import Output
 from emulant.emulation.fitting import fit, fit_quietly
 from emulant.emulation.space import Parameter
@@ -93,6 +91,8 @@ def interpolated(
     result.attrs |= {
         "log_evidence": np.nan,
         "log_evidence_error": np.nan,
+        "log_normalising_constant": np.nan,
+        "evidence_withheld": "The likelihood is interpolated.",
         "held_out_error": error,
         **counts,
         "warnings": warn(doubts, result.attrs["warnings"]),
@@ -189,6 +189,5 @@ def _modes(surface: Problem, draws: Array) -> Array:
 
 def _at_best_errors(problem: Problem, result: xr.DataTree) -> Problem:
     """Return the problem with its error terms held at a result's most likely draw."""
-    best = problem.points(result)[result["sample_stats"]["log_likelihood"].to_numpy().argmax()]
-    groups = [g.holding(each.states(state[2])) for g, each, state in problem.evaluate(best[None])]
-    return Problem(problem.parameters, groups, [Diagonalised(Statistics.of(g)) for g in groups])
+    likelihood = result["sample_stats"]["total_log_likelihood"].to_numpy()
+    return problem.holding(problem.points(result)[likelihood.argmax()])

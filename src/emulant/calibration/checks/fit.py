@@ -11,6 +11,7 @@ from scipy.special import chdtri, ndtri
 from emulant.arrays import Array
 from emulant.calibration.algebra import Whitener, simplified, times, variances
 from emulant.calibration.comparison import Comparison
+from emulant.calibration.errors.base import locate
 from emulant.calibration.model import EMULATOR, REPORTED, Group
 from emulant.calibration.problem import Problem
 from emulant.calibration.solvers.projected import Diagonalised, Projected
@@ -60,7 +61,7 @@ class _Fit:
     nuisance: Array
 
     def labelled(self, item: Comparison, rows: slice) -> xr.Dataset:
-        paired, natural = item.match, item.output.natural
+        paired, natural = item.match, item.natural
         mean, sd = self.mean[rows], np.sqrt(self.parametric[rows])
         total = np.sqrt(sd**2 + sum(term[rows] for term in self.terms.values()))
         slope, reach = item.slope / paired.scale, ndtri(0.975)
@@ -165,10 +166,10 @@ class _Fit:
     def sampled(self) -> dict[str, list[Covariance]]:
         """Each sampled term at the typical draw."""
         terms: dict[str, list[Covariance]] = {}
-        states = self.likelihood.states(self.nuisance[[self.typical]])
+        states = locate(self.group.terms, self.nuisance[[self.typical]])
         for term, (scale, shape) in zip(self.group.terms, states, strict=True):
-            parts = term.parts(float(scale[0]), int(shape[0]))
-            terms.setdefault(term.name.rsplit("_")[-1], []).extend(parts)
+            parts = term.covariance(float(scale[0]), int(shape[0]))
+            terms.setdefault(term.kind, []).extend(parts)
         return terms
 
     @cached_property
@@ -206,8 +207,8 @@ class _Fit:
             sums = stated.statistics
             state = (self.weights, slack**2 * self.variances, self.nuisance[:, :0])
             whole = float(stated.split(*state)[0].min())
-            moved = whole - float(np.sum(sums.data[sums.count :] ** 2))
-            tests = (whole + sums.rest, sums.freedom), (moved, sums.count)
+            moved = whole - float(np.sum(sums.data[sums.moved :] ** 2))
+            tests = (whole + sums.rest, sums.degrees_of_freedom), (moved, sums.moved)
             limits = [(d, float(chdtri(max(freedom, 1), LEVEL / 2))) for d, freedom in tests]
             distance, limit = max(limits, key=lambda pair: pair[0] / pair[1])
             if distance <= limit:

@@ -1,5 +1,6 @@
-"""A correlated error term as a family of covariances: a scale, times one of a list of shapes."""
+"""A Gaussian random field as an error term: a scale, times one of a list of correlations."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from emulant.covariance.base import Covariance
 from emulant.covariance.simple import Dense
 from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.gp.kernels import KERNELS
-from emulant.priors import LogUniform, Prior, Uniform
+from emulant.priors import Prior, Uniform
 
 
 class Form(NamedTuple):
@@ -39,6 +40,7 @@ class Field:
     """
 
     name: str
+    kind: str
     map: Sparse
     axes: list[Axis]
     scale: float | Prior
@@ -48,6 +50,7 @@ class Field:
     spread: Array
     white: Array
     units: str
+    stated: bool
     _correlations: dict[tuple[int, str, float], Array] = field(default_factory=dict)
 
     @cached_property
@@ -98,15 +101,6 @@ class Field:
                 shape = shape * count + np.minimum(step, count - 1)
         return scale, shape
 
-    def values(self, scale: Array, shape: Array, within: Array) -> Array:
-        """Undo `locate`. The numbers `within`, from 0 to 1, place each range within its step."""
-        form, *steps = np.unravel_index(shape, self.counts)
-        columns: list[Array] = [form] * (len(self.forms) > 1)
-        for i, (prior, step) in enumerate(zip(self.ranges, steps, strict=True)):
-            if isinstance(prior, Prior):
-                columns.append(prior.quantile((step + within * 97 ** (i + 1) % 1) / self.steps))
-        return np.column_stack([scale] * isinstance(self.scale, Prior) + columns)
-
     def at_knots(self, shape: int) -> tuple[Array, float]:
         """Return C, and the share of K's variance that is independent between observations.
 
@@ -129,11 +123,22 @@ class Field:
         covariance *= (1 - white) * self.white.sum() / total
         return covariance, white
 
-    def parts(self, scale: float, shape: int) -> list[Covariance]:
+    def covariance(self, scale: float, shape: int) -> list[Covariance]:
         """Return the covariance at one scale and shape."""
         covariance, white = self.at_knots(shape)
         correlated = Mapped(LinearMap((self.map,)), Dense(scale**2 * covariance))
         return [correlated, independent(scale**2 * white * self.white)]
+
+    def projected(self, matrix: Array) -> Callable[[int], Array]:
+        """Return the map from a shape to the covariance of the statistics `matrix @ values`."""
+        from_knots = self.map.T @ matrix.T
+        independent_part = (matrix * self.white) @ matrix.T
+
+        def at(shape: int) -> Array:
+            covariance, white = self.at_knots(shape)
+            return np.asarray(from_knots.T @ (covariance @ from_knots) + white * independent_part)
+
+        return at
 
     def patterns(self, count: int) -> Array:
         """Return patterns over the observations: the broadest, and a spread of the finer ones."""
@@ -165,8 +170,3 @@ class Field:
     @cached_property
     def _gram(self) -> Sparse:
         return sparse.coo_array(self.map.T @ self.map)
-
-
-def range_prior(axis: Axis) -> Prior:
-    """Return a prior that runs from almost no correlation to more than the axis's whole extent."""
-    return LogUniform(max(axis.spacing / 4, axis.extent / 400), 4 * axis.extent)

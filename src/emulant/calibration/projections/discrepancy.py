@@ -7,8 +7,9 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array
+from emulant.calibration.build import field_of
 from emulant.calibration.comparison import Comparison
-from emulant.calibration.errors.covariances import SAMPLED_KNOTS
+from emulant.calibration.errors.correlated import SAMPLED_KNOTS
 from emulant.calibration.errors.fields import Field
 from emulant.calibration.errors.sites import Axis, axes_of, interpolation, knots
 from emulant.calibration.model import Group
@@ -62,10 +63,11 @@ def discrepancy_draws(
         likelihood = _with_fixed_fields(group)
     item = next(i for i in group.comparisons if i.stream.output == name and i.stream.discrepancy)
     field = next(f for f in likelihood.statistics.terms if f.name == f"{item.name}_discrepancy")
+    assert isinstance(field, Field)
     columns = points[:, [problem.names.index(key) for key in field.priors]]
     scales, shapes = field.locate(columns)
     joint, mixing = _extended(field, item, inputs, linear)
-    seen, old = field.map.T @ likelihood.statistics.weights.T, len(field.spread)
+    seen, old = field.map.T @ likelihood.statistics.matrix.T, len(field.spread)
     draws = np.empty((len(points), mixing.shape[1]))
     for shape in np.unique(shapes):
         covariance, white = joint.at_knots(shape)
@@ -82,7 +84,7 @@ def discrepancy_draws(
             residual -= prior[rows, :old] @ seen
             solved = np.linalg.solve(total, residual[..., None])[..., 0]
             draws[own[rows]] += squares * solved @ cross[old:].T
-    units = 1.0 if item.output.transform else item.match.scale
+    units = 1.0 if item.link else item.match.scale
     return item.output, (mixing, np.ascontiguousarray(units * draws.T))
 
 
@@ -91,7 +93,7 @@ def _with_fixed_fields(group: Group) -> Projected:
     fields, sampled = list(group.terms), [field.name for field in group.terms]
     for item in group.comparisons:
         if item.stream.discrepancy and f"{item.name}_discrepancy" not in sampled:
-            fields.append(group.field("discrepancy", item.stream.discrepancy, item))
+            fields.append(field_of(group, "discrepancy", item.stream.discrepancy, item))
     noise, group = group.parts("discrepancy"), replace(group, terms=fields)
     return Projected(Statistics.of(group, noise))
 
@@ -109,8 +111,8 @@ def _extended(
             raise InputError(
                 f"The discrepancy depends on {list(item.controls)}. Set each in fixed=."
             )
-        widths = [space[key].largest - space[key].smallest or 1 for key in item.controls]
-        points["controls"] = np.tile(settings[0] / widths, (len(cells), 1))
+        position = [space[k].position(v) for k, v in zip(item.controls, settings[0], strict=True)]
+        points["controls"] = np.tile(position, (len(cells), 1))
     new = [replace(axis, points=points[axis.name]) for axis in field.axes]
     centres, box = knots(new, len(cells), SAMPLED_KNOTS) if new else (new, 0 * cells)
     axes: list[Axis] = [

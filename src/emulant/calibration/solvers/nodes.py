@@ -1,149 +1,150 @@
-"""A quadrature over the scales and shapes of sampled error terms, fine where the posterior is.
+"""Place quadrature nodes over the error terms' hyperparameters ψ, densely where they matter.
 
-The emulator's weights at some draws, taken as normal, give each state a rough evidence.
-The states are placed by a blend of its powers, and by the best draws' own likelihood, which sees a
-misfit to a curved model. They are weighted back to the prior.
+Where they matter depends on the parameters θ, which are not yet known. So three stand-ins for the
+posterior of ψ are used: one with the surrogate's weights taken as normal and integrated out, one
+at the best fit to all streams, and one at the best fits to this group alone. Adaptive multiple
+importance sampling (AMIS) draws candidates from them. The nodes are a stratified choice among the
+candidates, and their weights lead back to the prior, so a poor stand-in costs precision only.
 """
 
-import math
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp, ndtri, softmax
 
 from emulant.arrays import Array
-from emulant.calibration.solvers.projected import Projected
+from emulant.calibration.errors.base import priors_of
+from emulant.calibration.solvers.projected import (
+    BATCH,
+    Projected,
+    bordered_root,
+    log_determinant,
+)
 from emulant.calibration.solvers.statistics import Statistics
-from emulant.priors import Joint, Prior
+from emulant.priors import Joint
 from emulant.sampling.mixture import Mixture, fit, folds
 from emulant.sampling.weights import effective, resample, steepest
 
-STATES, SCALES = 1024, 256
-POWERS = {1.0: 0.5, 0.3: 0.12, 0.03: 0.06, 0.0: 0.06}  # The share of states for each power.
-ROUNDS, TRIALS = 20, 512
-ENOUGH, TOO_FEW = 600, 100  # Effective states, at which a search ends and below which it fails.
+ROUNDS, TRIALS = 16, 256  # The most rounds of AMIS, and the candidates in each.
+NEEDS = np.array([1.0, 0.15, 0.15])  # Each stand-in's effective candidates, against the first's.
+BEST_FITS = 8
+# The shares of the nodes that follow each (stand-in, power). The low powers cover the tails.
+SHARES = {(0, 1.0): 0.5, (1, 1.0): 0.13, (2, 1.0): 0.13, (0, 0.3): 0.12, (0, 0.03): 0.06}
+GOLDEN = (5**0.5 - 1) / 2
 
 
-class States(NamedTuple):
-    """The error terms' `values` (STATES, q), their `log_weights`, and their rough log evidence."""
+class Nodes(NamedTuple):
+    """Hyperparameters `values` (K, q), and the statistics' distribution at each.
+
+    The k statistics that the parameters move are conditioned on the others once and for all. That
+    leaves their `data` (K, k) and `covariance` (K, k, k), and the others' terms in `rest` (K, 2).
+    """
 
     values: Array
+    data: Array
+    covariance: Array
+    rest: Array
+
+    @classmethod
+    def at(cls, statistics: Statistics, values: Array) -> "Nodes":
+        solver, size = Projected(statistics), len(statistics.data)
+        others, parts = size - statistics.moved, []
+        for some in np.array_split(values, min(1 + len(values) * size**2 // BATCH, len(values))):
+            data, covariance, _ = solver.errors(some)
+            root, white = bordered_root(covariance[:, ::-1, ::-1], data[:, None, ::-1])
+            moved = root[:, others:, others:][:, ::-1]
+            distance = np.sum(white[:, 0, :others] ** 2, axis=1)
+            rest = np.column_stack([distance, log_determinant(root[:, :others, :others])])
+            parts.append(cls(some, np.vecdot(moved, white[..., others:]), moved @ moved.mT, rest))
+        return cls.joined(parts)
+
+    @classmethod
+    def joined(cls, parts: list["Nodes"]) -> "Nodes":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, rows: Array) -> "Nodes":
+        return Nodes(*(column[rows] for column in self))
+
+    def log_likelihood(self, means: Array, covariance: Array) -> Array:
+        """Return log densities (K, j), less a constant, about j means with one more covariance."""
+        root, white = bordered_root(self.covariance + covariance, self.data[:, None] - means)
+        shared = log_determinant(root) + self.rest.sum(1)
+        return np.asarray(-0.5 * (np.vecdot(white, white) + shared[:, None]))
+
+
+class Rule(NamedTuple):
+    """A quadrature rule for the prior: `nodes`, their `log_weights`, and a rough log `evidence`."""
+
+    nodes: Nodes
     log_weights: Array
     evidence: Array
 
 
-def on_grid(statistics: Statistics, weights: Array, variances: Array) -> States:
-    """Choose among all the shapes and scales of one term."""
-    (term,) = statistics.terms
-    scales, masses = scale_grid(term.scale)
-    spread = signal(statistics, weights)
-    evidence = _grid_evidence(statistics, weights.mean(0)[None], spread, variances, scales)
-    direct = _grid_evidence(statistics, weights, spread[:0], variances, scales)
-    log_prior = np.log(masses / len(evidence)) + 0 * evidence
-    chosen, log_weights = _placed(log_prior.ravel(), evidence.ravel(), direct.ravel())
-    shapes, steps = np.divmod(chosen, len(scales))
-    within = np.arange(1, STATES + 1) * 2**0.5 % 1
-    step = (scales[-1] / scales[0]) ** (1 / (SCALES - 1))
-    values = term.values(scales[steps] * step ** (within - 0.5), shapes, within)
-    return States(values, log_weights, evidence.ravel()[chosen])
+def quadrature_rule(
+    statistics: Statistics, weights: Array, variances: Array, count: int, effective_count: float
+) -> Rule:
+    """Return a rule of at most `count` nodes, from candidates that are worth `effective_count`.
 
-
-def by_search(statistics: Statistics, weights: Array, variances: Array) -> States | None:
-    """Find the states of several terms by adaptive importance sampling, or else return None."""
-    misfits = statistics.data[: statistics.count] - weights @ statistics.loadings
-    spread, nearest = signal(statistics, weights), weights[np.vecdot(misfits, misfits).argmin()]
-    judges = [
-        _normal(statistics, weights.mean(0), spread, variances),
-        _normal(statistics, nearest, spread[:0], variances),
-    ]
-    priors = [prior for term in statistics.terms for prior in term.priors.values()]
-    prior, rng, count = Joint(priors), np.random.default_rng(0), len(priors)
-    proposals, z, logs = [Mixture.standard(count, 100)], np.empty((0, count)), np.empty((2, 0))
-    for _ in range(ROUNDS):
-        z = np.vstack([z, proposals[-1].draw(TRIALS, rng)])
-        values = prior.values(z)
-        logs = np.hstack([logs, [judge(values[-TRIALS:]) for judge in judges]])
-        proposed = logsumexp([proposal.logpdf(z) for proposal in proposals], axis=0)
-        log_prior = prior.score_logpdf(z, values) - proposed - np.log(TRIALS)
-        found = [effective(log_prior + each) for each in logs]
-        if found[0] > ENOUGH and found[1] > TOO_FEW:
+    `weights` are the surrogates' at draws of θ, with the best fit first. `variances` are typical.
+    """
+    prior, rng = Joint(priors_of(statistics.terms)), np.random.default_rng(0)
+    dimensions, stand_ins = len(prior.priors), _StandIns(statistics, weights, variances)
+    proposals = [Mixture.standard(dimensions, dof=1e6)]  # As good as normal.
+    scores, rounds, logs = _stratified(2 * TRIALS, dimensions, rng), list[Nodes](), np.empty((3, 0))
+    while True:
+        rounds.append(Nodes.at(statistics, prior.values(scores[logs.shape[1] :])))
+        logs = np.hstack([logs, stand_ins(rounds[-1])])
+        candidates = Nodes.joined(rounds)
+        counts = np.array([[len(some.values)] for some in rounds])
+        proposed = logsumexp([each.logpdf(scores) for each in proposals], axis=0, b=counts)
+        log_weights = prior.score_logpdf(scores, candidates.values) - proposed
+        found = np.array([effective(log_weights + each) for each in logs])
+        lacking = np.maximum(1 - found / (NEEDS * effective_count), 0)
+        if not lacking.any() or len(rounds) == ROUNDS:
             break
-        aim = logs[int(found[0] / ENOUGH > found[1] / TOO_FEW)]
-        power = steepest(aim, 40 * count, base=log_prior)
-        proposals.append(fit(folds(z[resample(log_prior + power * aim, rng)]), most=8))
-    if found[0] < TOO_FEW:
-        return None
-    chosen, log_weights = _placed(log_prior, *logs)
-    return States(values[chosen], log_weights, logs[0, chosen])
-
-
-def scale_grid(scale: float | Prior) -> tuple[Array, Array]:
-    """Return a geometric grid of scales, and the prior's mass around each."""
-    if not isinstance(scale, Prior):
-        return np.array([scale]), np.ones(1)
-    low, high = scale.quantile([1e-7, 1 - 1e-7])
-    edges = np.geomspace(max(low, 1e-12 * high), high, SCALES + 1)
-    masses = np.diff(np.r_[0, scale.cdf(edges[1:])])
-    return np.sqrt(edges[1:] * edges[:-1]), np.maximum(masses, 1e-300)
-
-
-def over_scales(field: Array, scales: Array, residuals: Array) -> Array:
-    """Return log N(r; 0, I + s² K), less its constant, with shape (scales, residuals)."""
-    values, axes = np.linalg.eigh(field)
-    variance = 1 + np.outer(scales**2, values.clip(0))
-    squares = (1 / variance) @ ((residuals @ axes) ** 2).T
-    return np.asarray(-0.5 * (squares + np.log(variance).sum(1)[:, None]))
+        # Each stand-in that lacks candidates is tempered until enough of them teach the proposal.
+        tempered = [each * steepest(each, 12 * dimensions, base=log_weights) for each in logs]
+        target = (lacking * np.sqrt(NEEDS)) @ softmax(log_weights + np.array(tempered), axis=1)
+        chosen = resample(np.log(np.maximum(target, 1e-300)), rng)
+        proposals.append(fit(folds(scores[chosen[:: 1 + len(chosen) // 768]]), most=4))
+        scores = np.vstack([scores, proposals[-1].draw(TRIALS, rng)])
+    rows, log_weights = _thinned(log_weights - logsumexp(log_weights), logs, count)
+    return Rule(candidates.take(rows), log_weights, logs[0, rows])
 
 
 def signal(statistics: Statistics, weights: Array) -> Array:
-    """Return a factor of the covariance that the parameters give the moved sums."""
+    """Return a factor of the covariance that the parameters give the moved statistics."""
     return np.asarray((weights - weights.mean(0)) @ statistics.loadings / np.sqrt(len(weights)))
 
 
-def whitening(statistics: Statistics, factor: Array, variances: Array) -> Array:
-    """Return the (m, m) map that whitens the fixed noise, the blocks and a factor together."""
-    k, result = statistics.count, np.eye(len(statistics.data))
-    root = np.linalg.cholesky(_covariance(statistics, factor, variances))
-    result[:k, :k] = solve_triangular(root, np.eye(k), lower=True)
-    return result
+class _StandIns:
+    """The three log likelihoods of ψ that stand in for its unknown marginal one."""
+
+    def __init__(self, statistics: Statistics, weights: Array, variances: Array) -> None:
+        means, spread = weights @ statistics.loadings, signal(statistics, weights)
+        misfits = np.linalg.norm(statistics.data[: statistics.moved] - means, axis=1)
+        jitter = 1 + 1e-12 * np.eye(statistics.moved)
+        self._emulated = np.tensordot(variances, statistics.blocks, 1) * jitter
+        self._relaxed = means.mean(0)[None], self._emulated + spread.T @ spread * jitter
+        self._fits = means[np.r_[0, np.argsort(misfits)[:BEST_FITS]]]
+
+    def __call__(self, nodes: Nodes) -> Array:
+        at_fits = nodes.log_likelihood(self._fits, self._emulated)
+        return np.array([nodes.log_likelihood(*self._relaxed)[:, 0], at_fits[:, 0], at_fits.max(1)])
 
 
-def _covariance(statistics: Statistics, factor: Array, variances: Array) -> Array:
-    unit = np.eye(statistics.count)
-    total = unit + factor.T @ factor + np.tensordot(variances, statistics.blocks, 1)
-    return np.asarray(total * (1 + 1e-12 * unit))
+def _stratified(count: int, dimensions: int, rng: np.random.Generator) -> Array:
+    """Return a Latin hypercube of standard normal scores, in order along its first column."""
+    levels = ndtri((np.arange(count) + 0.5) / count)
+    return np.column_stack([levels, *(rng.permutation(levels) for _ in range(dimensions - 1))])
 
 
-def _normal(
-    statistics: Statistics, weights: Array, factor: Array, variances: Array
-) -> Callable[[Array], Array]:
-    """Return the log likelihood of the error terms, for a normal about one row of weights."""
-    block = _covariance(statistics, factor, variances) - np.eye(statistics.count)
-    likelihood = Projected(replace(statistics, blocks=block[None], power=1))
-    return partial(likelihood, np.tile(weights, (TRIALS, 1)), np.ones((TRIALS, 1)))
-
-
-def _grid_evidence(
-    statistics: Statistics, weights: Array, factor: Array, variances: Array, scales: Array
-) -> Array:
-    """Return the log likelihood (shapes, scales), at the best normal about a row of `weights`."""
-    white = whitening(statistics, factor, variances)
-    residuals = np.tile(statistics.data, (len(weights), 1))
-    residuals[:, : statistics.count] -= weights @ statistics.loadings
-    residuals, shapes = residuals @ white.T, range(math.prod(statistics.terms[0].counts))
-    fields = (white @ statistics.shape(0, shape) @ white.T for shape in shapes)
-    return np.array([over_scales(field, scales, residuals).max(1) for field in fields])
-
-
-def _placed(log_prior: Array, evidence: Array, direct: Array) -> tuple[Array, Array]:
+def _thinned(log_weights: Array, logs: Array, count: int) -> tuple[Array, Array]:
     """Return a stratified choice of candidates, and the log weights that lead back to the prior."""
-    blend = (1 - sum(POWERS.values())) * softmax(log_prior + direct)
-    for power, share in POWERS.items():
-        blend += share * softmax(log_prior + power * evidence)
-    strata = (np.arange(STATES) + np.arange(1, STATES + 1) * (5**0.5 - 1) / 2 % 1) / STATES
+    blend = (1 - sum(SHARES.values())) * softmax(log_weights)
+    for (stand_in, power), share in SHARES.items():
+        blend += share * softmax(log_weights + power * logs[stand_in])
+    strata = (np.arange(count) + np.arange(1, count + 1) * GOLDEN % 1) / count
     chosen = np.searchsorted(np.cumsum(blend), strata * blend.sum())
-    return chosen, log_prior[chosen] - np.log(blend[chosen])
+    rows, copies = np.unique(chosen, return_counts=True)
+    return rows, log_weights[rows] + np.log(copies / (count * blend[rows]))

@@ -1,146 +1,174 @@
-"""A likelihood whose sampled error terms cost almost nothing: their states are tabulated once."""
+"""Solvers for which sampled error terms cost almost nothing, because they are tabulated once.
+
+The hyperparameters are discretised at the nodes of a quadrature rule. `Indexed` lets the sampler
+draw a node's index, which adds one dimension for each group. `Summed` sums over the nodes, which
+adds none, so that the cost grows only in proportion to the number of groups.
+"""
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import softmax
 
 from emulant.arrays import Array
-from emulant.calibration.solvers.nodes import (
-    STATES,
-    States,
-    by_search,
-    on_grid,
-    signal,
-    whitening,
-)
-from emulant.calibration.solvers.projected import WIDER, Projected, bordered_root
+from emulant.calibration.solvers.nodes import Nodes, Rule, quadrature_rule, signal
+from emulant.calibration.solvers.projected import Normals, Projected
 from emulant.calibration.solvers.statistics import Statistics
 from emulant.priors import Uniform
 
-MAX_SUMS, KEPT_SUMS = 64, 32
-WHOLE_SUMS = 200  # The most for which a table of all the sums fits in memory.
-FEWEST_STATES = 10
-ROUGHEST = 0.3  # The most scatter in the log likelihood that leaving sums unmoved may cause.
-UNLIKELY = 0.05  # The least share of the uniform number, against a likely state's.
-
-
-def tabulate(likelihood: Projected, weights: Array, variances: Array, most: int) -> Projected:
-    """Return a likelihood as a table, given the emulator's moments at some draws.
-
-    It stays as it is if it has no sampled term, or if no table does them justice. Beyond the
-    `most` sums, only some are moved.
-    """
-    statistics, typical = likelihood.statistics, np.median(variances, axis=0)
-    if not statistics.terms:
-        return likelihood
-    folded = typical * (statistics.count > most)
-    if statistics.count > most:
-        statistics = _compressed(statistics, weights, folded)
-    place = on_grid if len(statistics.terms) == 1 else by_search
-    states = place(statistics, weights, typical - folded)
-    if states is None:
-        return likelihood
-    return Tabulated(statistics, states, signal(statistics, weights), typical, folded)
+NODES = 1024
+KEPT = 32  # The statistics that stay moved, when there are too many to tabulate.
+FEWEST_NODES = 10  # A rule is too coarse if the posterior rests on fewer, or on a tenth of them.
+UNLIKELY = 0.05  # The least share of the sampled index, against a likely node's.
 
 
 class Conditioned(Projected):
-    """The likelihood at a list of the error terms' `values`, of which the nuisance picks a row.
+    """The likelihood at a list of nodes, of which the first column of `nuisance` picks one."""
 
-    At each, the sums that the parameters move are conditioned on the others once and for all.
-    """
-
-    def __init__(self, statistics: Statistics, values: Array) -> None:
+    def __init__(self, statistics: Statistics, nodes: Nodes) -> None:
         super().__init__(statistics)
-        tables = [self._condition(some) for some in np.array_split(values, -(-len(values) // 8))]
-        self._data, self._covariance, self._rest = map(np.concatenate, zip(*tables, strict=True))
-        self._size, self._values = statistics.count, values
+        self.nodes, self._size = nodes, statistics.moved
 
-    def typical_relief(self, nuisance: Array) -> Array:
-        return np.asarray(self._reliefs[self._state(nuisance)])
+    def errors(self, nuisance: Array) -> Normals:
+        _, data, covariance, rest = self.nodes.take(self._node(nuisance))
+        return Normals(data, covariance, rest.T)
 
-    def noise(self, nuisance: Array) -> tuple[Array, Array, Array]:
-        state = self._state(nuisance)
-        return self._data[state], self._covariance[state], self._rest[state].T
+    def resolves(self, hyperparameters: Array) -> bool:
+        counts = np.unique(hyperparameters.sum(1), return_counts=True)[1]
+        visited = counts.sum() ** 2 / (counts @ counts)
+        return bool(visited > min(FEWEST_NODES, len(self.nodes.values) / 10))
 
-    def _state(self, nuisance: Array) -> Array:
+    def _node(self, nuisance: Array) -> Array:
         return nuisance[:, 0]
 
-    def _at(self, variances: Array) -> Array:
-        """Return the moved sums' covariance in each state, with the blocks at these variances."""
-        return np.asarray(self._covariance + np.tensordot(variances, self._blocks, 1))
 
-    @cached_property
-    def _reliefs(self) -> Array:
-        both = (self._at(by * self.statistics.typical) for by in (1, WIDER))
-        return self._relief(*(np.linalg.slogdet(each)[1] + self._rest[:, 1] for each in both))
+class Indexed(Conditioned):
+    """The likelihood in which one uniform number picks a node.
 
-    def _condition(self, values: Array) -> tuple[Array, Array, Array]:
-        """Return the moved sums and their covariance given the others, and those others' terms."""
-        data, covariance, _ = super().noise(values)
-        others = self._size - self.statistics.count
-        root, white = bordered_root(covariance[:, ::-1, ::-1], data[:, ::-1])
-        moved, diagonal = root[:, others:, others:][:, ::-1], np.einsum("nii->ni", root)
-        rest = np.stack([white**2, 2 * np.log(diagonal)], axis=1)[..., :others].sum(-1)
-        return np.vecdot(moved, white[:, None, others:]), moved @ moved.mT, rest
-
-
-class Tabulated(Conditioned):
-    """The likelihood of a group in which one uniform number picks among the error terms' states.
-
-    The states are in order of how well they let the sums see the parameters' `signal` at `typical`
-    variances, and have shares by their support, so that the sampler meets a gentle slope. The
-    unlikely ones are squeezed in at the ends. The statistics's noise holds the blocks at the
-    variances `folded`.
+    Nodes are sorted by the Fisher information that they leave about the parameters, so that
+    neighbouring numbers give similar posteriors. Likely nodes get equal shares of the number's
+    range, and unlikely ones are squeezed in at the ends. Their weights make up for the shares.
     """
 
-    def __init__(
-        self, statistics: Statistics, states: States, signal: Array, typical: Array, folded: Array
-    ) -> None:
-        super().__init__(statistics, states.values)
-        self.priors = {f"{statistics.terms[0].name}_state": Uniform(0, 1)}
-        self._covariance -= np.tensordot(folded, statistics.blocks, 1)
-        blur = -np.tensordot(np.linalg.inv(self._at(typical)), signal.T @ signal, 2)
-        support = states.log_weights + states.evidence
+    name = "quadrature"
+
+    def __init__(self, statistics: Statistics, rule: Rule, weights: Array, typical: Array) -> None:
+        support = rule.log_weights + rule.evidence
         shares = np.exp(np.clip(support - np.quantile(support, 0.9), np.log(UNLIKELY), 0))
-        unlikely = support < support.max() - 2
-        self._order = np.lexsort([blur, unlikely * np.sign(blur - np.median(blur[~unlikely]))])
-        self._edges = np.cumsum(shares[self._order])[:-1] / shares.sum()
-        self._weight = states.log_weights - np.log(STATES * shares / shares.sum())
-        self._rest[:, 1] -= 2 * self._weight
+        shares /= shares.sum()
+        self._log_weights = rule.log_weights - np.log(shares)
+        super().__init__(statistics, _weighted(rule.nodes, self._log_weights))
+        self.priors = {f"{statistics.terms[0].name}_node": Uniform(0, 1)}
 
-    def visited(self, nuisance: Array) -> float:
-        """Return the effective number of states that some draws are in."""
-        counts = np.bincount(self._state(nuisance))
-        return float(counts.sum() ** 2 / (counts @ counts))
+        spread = signal(statistics, weights)
+        precision = np.linalg.inv(self.nodes.covariance + np.tensordot(typical, self._blocks, 1))
+        information = np.tensordot(precision, spread.T @ spread, 2)
+        unlikely = support < np.quantile(support, 0.9) - 2
+        end = unlikely * np.sign(information - np.median(information[~unlikely]))
+        self._order = np.lexsort([-information, -end])
+        self._edges = np.cumsum(shares[self._order])[:-1]
 
-    def natural(self, nuisance: Array) -> tuple[Array, Array]:
-        state = self._state(nuisance)
-        return self._values[state], self._weight[state]
+    def hyperparameters(
+        self, weights: Array, variances: Array, nuisance: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        node = self._node(nuisance)
+        return self.rounded(self.nodes.values[node]), self._log_weights[node]
 
-    def _state(self, nuisance: Array) -> Array:
+    def _node(self, nuisance: Array) -> Array:
         return np.asarray(self._order[self._edges.searchsorted(nuisance[:, 0])])
 
 
+class Summed(Conditioned):
+    """The likelihood summed over the nodes. A node is drawn for each point after the sampling."""
+
+    name = "summed quadrature"
+
+    def __init__(self, statistics: Statistics, rule: Rule) -> None:
+        super().__init__(statistics, _weighted(rule.nodes, rule.log_weights))
+        self.priors, self._log_weights = {}, rule.log_weights
+
+    def log_likelihood(self, weights: Array, variances: Array, nuisance: Array) -> Array:
+        return _log_sum(self.at_nodes(weights, variances))
+
+    def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
+        likeliest = self.at_nodes(weights, variances).argmax(1)
+        return super().gradient(weights, variances, likeliest[:, None])
+
+    def hyperparameters(
+        self, weights: Array, variances: Array, nuisance: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        logs = self.at_nodes(weights, variances)
+        below = softmax(logs, axis=1).cumsum(1)[:, :-1]
+        node = np.sum(below < rng.random((len(logs), 1)), axis=1)
+        own = logs[np.arange(len(logs)), node] - self._log_weights[node]
+        return self.rounded(self.nodes.values[node]), _log_sum(logs) - own
+
+    def at_nodes(self, weights: Array, variances: Array) -> Array:
+        """Return the weighted log likelihood at each point and node, with shape (n, K)."""
+        count, nodes = len(weights), self.nodes
+        if self._size == 1:  # Scalars need no factorisation.
+            variance = variances @ self._blocks[:, 0] + nodes.covariance[:, 0, 0]
+            residual = nodes.data[:, 0] - weights @ self.statistics.loadings
+            total = residual**2 / variance + np.log(variance) + nodes.rest.sum(1)
+            return np.asarray(self.statistics.constant - 0.5 * total)
+        each = np.tile(np.arange(len(nodes.values)), count)[:, None]
+        weights, variances = (part.repeat(len(nodes.values), 0) for part in (weights, variances))
+        return super().log_likelihood(weights, variances, each).reshape(count, -1)
+
+
+def indexed(exact: Projected, weights: Array, variances: Array, most: int) -> Indexed:
+    """Return an `Indexed` solver, given the surrogates' weights and variances at some draws.
+
+    If the parameters move more than `most` statistics, the solver is approximate.
+    """
+    statistics, typical = exact.statistics, np.median(variances, axis=0)
+    folded = typical * (statistics.moved > most)
+    if statistics.moved > most:
+        statistics = _compressed(statistics, weights, folded)
+    # Candidates cost the cube of the number of statistics, so more are drawn where those are few.
+    effective_count = 600 if len(statistics.data) <= 64 else 200
+    rule = quadrature_rule(statistics, weights, typical - folded, NODES, effective_count)
+    rule.nodes.covariance[:] -= np.tensordot(folded, statistics.blocks, 1)
+    return Indexed(statistics, rule, weights, typical)
+
+
+def summed(exact: Projected, weights: Array, variances: Array) -> Summed:
+    """Return a `Summed` solver. Every node is factorised at every point, so they are few."""
+    count = int(np.clip(64 // max(exact.statistics.moved, 1), 24, 64))
+    typical = np.median(variances, axis=0)
+    return Summed(exact.statistics, quadrature_rule(exact.statistics, weights, typical, count, 50))
+
+
+def _log_sum(logs: Array) -> Array:
+    top = logs.max(1)
+    return np.asarray(top + np.log(np.exp(logs - top[:, None]).sum(1)))
+
+
+def _weighted(nodes: Nodes, log_weights: Array) -> Nodes:
+    """Return nodes whose densities are multiplied by these weights."""
+    return nodes._replace(rest=nodes.rest - 2 * np.outer(log_weights, [0, 1]))
+
+
 def _compressed(statistics: Statistics, weights: Array, variances: Array) -> Statistics:
-    """Let the parameters move only the sums with most signal. The others keep typical moments.
+    """Let the parameters move only the statistics with most signal. The others keep their means.
 
     The blocks at their typical `variances` become part of the white noise.
     """
-    k, spread = statistics.count, signal(statistics, weights)
-    turn = whitening(statistics, spread[:0], variances)
-    constant = statistics.constant + float(np.log(np.diag(turn)).sum())
-    white = spread @ turn[:k, :k].T
-    turn[:k, :k] = np.linalg.eigh(white.T @ white)[1].T[::-1] @ turn[:k, :k]
+    k, turn = statistics.moved, np.eye(len(statistics.data))
+    covariance = turn[:k, :k] + np.tensordot(variances, statistics.blocks, 1)
+    root = np.linalg.cholesky(covariance * (1 + 1e-12 * np.eye(k)))
+    whiten = solve_triangular(root, np.eye(k), lower=True)
+    spread = signal(statistics, weights) @ whiten.T
+    turn[:k, :k] = np.linalg.eigh(spread.T @ spread)[1].T[::-1] @ whiten
     loadings, data = statistics.loadings @ turn[:k, :k].T, turn @ statistics.data
-    data[KEPT_SUMS:k] -= weights.mean(0) @ loadings[:, KEPT_SUMS:]
-    kept = turn[:KEPT_SUMS, :k]
+    data[KEPT:k] -= weights.mean(0) @ loadings[:, KEPT:]
     return replace(
         statistics,
-        weights=turn @ statistics.weights,
+        matrix=turn @ statistics.matrix,
         data=data,
-        loadings=loadings[:, :KEPT_SUMS],
-        blocks=kept @ statistics.blocks @ kept.T,
-        constant=constant,
-        _shapes={},
+        loadings=loadings[:, :KEPT],
+        blocks=turn[:KEPT, :k] @ statistics.blocks @ turn[:KEPT, :k].T,
+        constant=statistics.constant - float(np.log(np.diag(root)).sum()),
+        _covariances={},
     )

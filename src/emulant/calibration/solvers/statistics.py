@@ -1,6 +1,10 @@
-"""A group's observations, reduced once to a few sums that hold what they say about the model."""
+"""A group's values, reduced once to a few sufficient statistics.
 
-from collections.abc import Sequence
+With the fixed errors' covariance F and the loadings L at the values, the statistics L F⁻¹ z hold
+all that z says about the weights. Sampled error terms need more statistics, which measure them.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,105 +13,97 @@ from scipy import linalg
 from scipy.special import chdtri
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import DENSE, Whitener, independent, multiply
-from emulant.calibration.errors.fields import Field
+from emulant.calibration.algebra import DENSE, LOG_2PI, Whitener, independent, multiply
+from emulant.calibration.errors.base import ErrorTerm
 from emulant.calibration.model import Group
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 
-LOG_2PI = float(np.log(2 * np.pi))
-WHOLE = 256  # With sampled errors, up to this many observations are all kept.
-PATTERNS = 96  # Beyond that, this many sums measure the errors.
+WHOLE = 256  # With sampled errors, up to this many values are all kept.
+PATTERNS = 96  # Beyond that, this many statistics measure the errors.
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """The m sums `weights @ (values - mean)`, called `data`, in which the fixed noise is white.
+    """The m statistics `data = matrix @ (values - mean)`, in which the fixed errors are white.
 
-    Only the first k sums depend on the parameters, through `loadings` (rank, k) and `blocks`
-    (blocks, k, k). The sums' distribution is exact. If `complete`, so is the likelihood of all the
-    observations, whose other combinations add `rest` to the squared distance and `constant` to the
-    log density. The distance has `freedom` degrees of freedom.
-    `power` and `typical` are the group's.
+    Only the first k depend on the parameters, through `loadings` (rank, k) and `blocks`
+    (blocks, k, k). The statistics' distribution is exact. If they are `complete`, so is the
+    likelihood of all the values, whose other combinations add `rest` to the squared distance and
+    `constant` to the log density.
     """
 
-    weights: Array
+    matrix: Array
     data: Array
     loadings: Array
     blocks: Array
-    terms: Sequence[Field]
+    terms: Sequence[ErrorTerm]
     complete: bool
-    freedom: int
+    degrees_of_freedom: int
     rest: float
     constant: float
-    power: float
-    typical: Array
-    _shapes: dict[tuple[int, int], Array] = field(default_factory=dict)
+    _covariances: dict[tuple[int, int], Array] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls, group: Group, noise: Sequence[Covariance] | None = None, runs: Array | None = None
     ) -> "Statistics":
-        """Reduce a group, with its own fixed noise or this one.
+        """Reduce a group, with its own fixed errors or with `noise` in their place.
 
-        The predictions are the emulator's, or else sums of the rows of `runs`, which have no error.
+        The predictions are the surrogate's, or else sums of the rows of `runs`, with no error.
         """
         noise = group.parts() if noise is None else noise
         loadings, blocks = (group.loadings, group.blocks) if runs is None else (runs, [])
         spanned = not blocks or all(source.within_loadings for source in group.sources)
-        whitener, basis, count = _directions(group, noise, loadings, spanned)
-        count = count if spanned else len(basis)
-        weights = whitener.transposed(basis)
-        if not whitener.exact:  # A triangular step keeps the last sums free of the loadings.
-            root = np.linalg.cholesky((weights @ multiply(noise, weights).T)[::-1, ::-1])
-            weights = linalg.solve_triangular(root, weights[::-1], lower=True)[::-1]
-        residual, seen = group.values - group.mean, weights[:count]
-        data, white = weights @ residual, whitener(residual[None])[0]
-        everything = len(basis) >= whitener.freedom
-        complete = whitener.exact and (everything or (spanned and not group.terms))
-        rest = float(np.sum((white - data @ basis) ** 2)) if complete else 0.0
-        jacobian = sum(
-            float(np.log(item.slope / item.match.scale).sum()) for item in group.comparisons
-        )
-        constant = -2 * jacobian + whitener.log_determinant + whitener.freedom * LOG_2PI + rest
+        whitener, basis, moved = _directions(group, noise, loadings, spanned)
+        moved = moved if spanned else len(basis)
+        matrix = whitener.transposed(basis)
+        if not whitener.exact:  # A triangular step keeps the last statistics free of the loadings.
+            root = np.linalg.cholesky((matrix @ multiply(noise, matrix).T)[::-1, ::-1])
+            matrix = linalg.solve_triangular(root, matrix[::-1], lower=True)[::-1]
+
+        residual = group.values - group.mean
+        data, count = matrix @ residual, whitener.degrees_of_freedom
+        complete = whitener.exact and (len(basis) >= count or (spanned and not group.terms))
+        if complete:
+            rest = float(np.sum((whitener(residual[None])[0] - data @ basis) ** 2))
+            constant = -0.5 * (whitener.log_determinant + count * LOG_2PI + rest)
+            constant += group.log_jacobian
+        else:
+            count, rest, constant = len(data), 0.0, -0.5 * len(data) * LOG_2PI
+        between = [_between(matrix[:moved], parts) for parts in blocks]
         return cls(
-            weights,
-            data,
-            loadings @ seen.T,
-            np.array([_between(seen, parts) for parts in blocks]).reshape(
-                len(blocks), count, count
-            ),
-            group.terms,
-            complete,
-            whitener.freedom if complete else len(data),
-            rest,
-            -0.5 * (constant if complete else len(data) * LOG_2PI),
-            group.power if blocks else 1.0,
-            group.typical,
+            matrix=matrix,
+            data=data,
+            loadings=loadings @ matrix[:moved].T,
+            blocks=np.reshape(between, (len(blocks), moved, moved)),
+            terms=group.terms,
+            complete=complete,
+            degrees_of_freedom=count,
+            rest=rest,
+            constant=constant,
         )
 
     @property
-    def count(self) -> int:
-        """The number k of sums that depend on the parameters."""
+    def moved(self) -> int:
+        """The number k of statistics that depend on the parameters."""
         return int(self.loadings.shape[1])
 
-    def shape(self, term: int, shape: int) -> Array:
-        """Return the covariance (m, m) of the sums under one field, at a scale of one."""
-        if (term, shape) not in self._shapes:
-            (knots, white), (at_knots, share) = self._seen[term], self.terms[term].at_knots(shape)
-            covariance = knots.T @ (at_knots @ knots) + share * white
+    def covariance(self, term: int, shape: int) -> Array:
+        """Return the statistics' covariance (m, m) under one error term, at a scale of one."""
+        if (term, shape) not in self._covariances:
+            covariance = self._projections[term](shape)
             covariance[np.diag_indices_from(covariance)] += 1e-14 * np.trace(covariance)
-            self._shapes[term, shape] = covariance
-        return self._shapes[term, shape]
+            self._covariances[term, shape] = covariance
+        return self._covariances[term, shape]
 
     @cached_property
-    def _seen(self) -> list[tuple[Array, Array]]:
-        sums = self.weights
-        return [(term.map.T @ sums.T, (sums * term.white) @ sums.T) for term in self.terms]
+    def _projections(self) -> list[Callable[[int], Array]]:
+        return [term.projected(self.matrix) for term in self.terms]
 
 
 def _between(weights: Array, parts: Sequence[Covariance]) -> Array:
-    """Return the covariance of the sums under these parts."""
+    """Return the covariance of the statistics under these parts."""
     total = np.zeros((len(weights),) * 2)
     for part in parts:
         if isinstance(part, LowRank) and not np.any(part.noise):
@@ -144,11 +140,14 @@ def _directions(
 def _excess(group: Group, whitener: Whitener, basis: Array, vectors: Array) -> list[LowRank]:
     """Return the rough error that the fixed noise leaves unexplained, if a field must take it up.
 
-    The sums are chosen as if it were known. Else they would dwell where the fixed noise is least.
+    The statistics are chosen as if it were known. Else they would dwell where the noise is least.
     """
     residual = group.values - group.mean
     white = whitener(residual[None])[0]
-    if not group.terms or np.sum((white - white @ basis.T @ basis) ** 2) < 2 * whitener.freedom:
+    if (
+        not group.terms
+        or np.sum((white - white @ basis.T @ basis) ** 2) < 2 * whitener.degrees_of_freedom
+    ):
         return []
     unit = np.sum([term.white for term in group.terms], axis=0)
     plain = Whitener([independent(np.where(unit > 0, unit, 1e200))], group.size, group.levels)

@@ -1,0 +1,63 @@
+"""Say in the result what likelihood was used, and whether its integral is an evidence."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from emulant.calibration.comparison import Comparison
+from emulant.calibration.model import Group
+from emulant.calibration.problem import Problem
+from emulant.calibration.solvers.base import Solver
+
+NOTICEABLE = 0.1  # The variance that an inflation may add to whitened values, in all.
+
+
+def record(group: Group, solver: Solver, error: float) -> dict[str, dict[str, float | str]]:
+    """Return the attributes that describe the model and the solver of each stream of a group."""
+    return {
+        comparison.name: {
+            "likelihood": _in_words(group, comparison),
+            "shrinkage": 0.0,
+            **group.adjustments.get(comparison.name, {}),
+            "solver": solver.name,
+            "solver_error": error,
+            "read": str(comparison.stream.observed.attrs.get("read", "")),
+        }
+        for comparison in group.comparisons
+    }
+
+
+def evidence(problem: Problem, sampled: Mapping[Any, float], offset: float) -> dict[str, float | str]:
+    """Return the attributes on the posterior's integral, given the sampler's and an offset.
+
+    It is called the evidence only if it is the marginal likelihood of a model that was set before
+    the observations were seen. Otherwise it can only compare priors, with all else the same.
+    """
+    integral, reasons = sampled["log_evidence"] + offset, " ".join(_obstacles(problem))
+    return {
+        "log_normalising_constant": integral,
+        "log_evidence": math.nan if reasons else integral,
+        "log_evidence_error": math.nan if reasons else sampled["log_evidence_error"],
+        "evidence_withheld": reasons,
+    }
+
+
+def _in_words(group: Group, comparison: Comparison) -> str:
+    scale = f" on the scale of the emulator ({comparison.link})" if comparison.link else ""
+    errors = ["reported errors"] * comparison.has_errors + ["the emulator's error"]
+    errors += comparison.stream.terms
+    return f"normal{scale}, with {', '.join(errors)}"
+
+
+def _obstacles(problem: Problem) -> Iterator[str]:
+    """Yield the reasons why the posterior's integral is no marginal likelihood."""
+    for group, solver in zip(problem.groups, problem.solvers, strict=True):
+        for term in (term for term in group.terms if not term.stated):
+            yield f"The prior of {term.name} was set from the observations: state its scale."
+        added = np.hstack([source.added_variances for source in group.sources])
+        if added @ np.einsum("bkk->b", solver.statistics.blocks) > NOTICEABLE:
+            yield f"The inflation of {group.name!r} was tuned to these streams: state it."
+        if not solver.statistics.complete:
+            yield f"The likelihood of {group.name!r} is that of a summary of its many values."

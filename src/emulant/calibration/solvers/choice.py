@@ -1,0 +1,30 @@
+"""Each group's solvers, from the fastest to the exact one.
+
+There is one rule. The posterior is sampled with each group's first solver. If a solver's error at
+the draws is too large, its group takes the next one, which is prepared at those draws.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+from emulant.arrays import Array
+from emulant.calibration.solvers.projected import Projected
+from emulant.calibration.solvers.quadrature import KEPT, indexed, summed
+
+TOLERANCE = 0.3  # The largest standard deviation of a solver's error in the log likelihood.
+MOST_INDEXED = 4  # With more groups that have sampled terms, their nodes are summed over.
+MOVED, MOVED_AT_MOST = 64, 200  # Moved statistics that are tabulated quickly, and at all.
+
+Preparation: TypeAlias = Callable[[Array, Array], Projected]
+"""Makes a solver, given the surrogates' weights and variances at some draws."""
+
+
+def solvers_for(exact: Projected, sampled_groups: int) -> list[Preparation]:
+    """Return the ways to solve a group, in a problem that has this many with sampled terms."""
+    fast: list[Preparation] = []
+    if exact.priors:
+        fast = [partial(indexed, exact, most=most) for most in (MOVED, MOVED_AT_MOST)]
+        if sampled_groups > MOST_INDEXED and exact.statistics.moved <= KEPT:
+            fast = [partial(summed, exact), partial(summed, exact), fast[0]]
+    return [*fast, lambda weights, variances: exact]
