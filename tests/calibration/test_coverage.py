@@ -210,7 +210,7 @@ def test_many_runs_give_the_same_posterior_through_their_sketch(ensemble, observ
     stream = em.Stream("y", observed, sd=0.05, discrepancy=None)
     exact = em.calibrate(em.fit(ensemble), stream, rng=0)
     monkeypatch.setattr("emulant.emulation.blocks.MANY_RUNS", 30)
-    monkeypatch.setattr("emulant.gp.sketch.RUNS", 25)
+    monkeypatch.setattr("emulant.gp.subset.RUNS", 25)
     emulator = em.fit(ensemble)
     problem = em.Problem.of(emulator, stream)
     assert problem.sketched() is not problem

@@ -141,7 +141,6 @@ def _sample(
             problem.joint,
             gradient=problem.gradient,
             nuisance=set(problem.names) - set(problem.parameters.numbers),
-            near=None,  # NEAR
             approximation=None if cheap is problem else (cheap.log_likelihood, cheap.gradient),
             stopping=stopping,
             checkpoint=checkpoint,

@@ -175,6 +175,10 @@ class Problem:
             for group, solver, state in self.evaluate(x)
         }
 
+    def joint_distance(self, x: Array) -> Array:
+        """Return the squared distance of all streams together, with the sum of their `freedom`."""
+        return np.asarray(np.sum(list(self.distances(x).values()), axis=0))
+
     @property
     def freedom(self) -> dict[str, int]:
         """The degrees of freedom of each stream's distance."""

@@ -29,7 +29,9 @@ def record(group: Group, solver: Solver, error: float) -> dict[str, dict[str, fl
     }
 
 
-def evidence(problem: Problem, sampled: Mapping[Any, float], offset: float) -> dict[str, float | str]:
+def evidence(
+    problem: Problem, sampled: Mapping[Any, float], offset: float
+) -> dict[str, float | str]:
     """Return the attributes on the posterior's integral, given the sampler's and an offset.
 
     It is called the evidence only if it is the marginal likelihood of a model that was set before
