@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from emulant.data import netcdf, storage
+from emulant.data import netcdf, slabs, storage
 from emulant.errors import InputError
 
 LARGE = 40_000  # A row of this length is read only on demand.
@@ -153,6 +153,8 @@ def test_a_replaced_file_is_read_as_it_is_now(tmp_path, form, size, put):
 
 @pytest.mark.parametrize("compression", [None, "zlib", "zstd"])
 def test_a_large_file_is_read_in_slabs_as_xarray_reads_it(tmp_path, compression):
+    if compression == "zstd" and not netCDF4.__has_zstandard_support__:
+        pytest.skip("needs a netCDF library with Zstandard")
     values = np.random.default_rng(0).random((20, LARGE))
     values[3, 4] = np.nan
     runs = xr.Dataset({"y": (("run", "x"), values, {"units": "K", "range": [0, 1]})})
@@ -169,6 +171,26 @@ def test_a_large_file_is_read_in_slabs_as_xarray_reads_it(tmp_path, compression)
     assert peak < values.nbytes / 10
     xr.testing.assert_identical(slab, expected.isel(run=[7, 3, 3], x=slice(2, 9)))
     xr.testing.assert_identical(pickle.loads(pickle.dumps(lazy)), expected)
+
+
+@pytest.mark.parametrize("chunks", [None, (2, 7, 500)])
+def test_any_selection_of_a_large_file_gives_the_values_in_memory(tmp_path, monkeypatch, chunks):
+    monkeypatch.setattr(slabs, "_BLOCK", 2**17)
+    field = xr.DataArray(np.random.default_rng(0).random((5, 12, 900)), name="y")
+    field.to_netcdf(tmp_path / "y.nc", encoding={"y": {"chunksizes": chunks}})
+    lazy = storage.open_netcdf(tmp_path / "y.nc")["y"]
+
+    def selections(size):
+        place = st.integers(-size, size - 1)
+        ranges = st.slices(size).filter(lambda part: range(size)[part])
+        return place | ranges | st.lists(place, min_size=1, max_size=4)
+
+    @settings(max_examples=100)
+    @given(st.tuples(*map(selections, field.shape)))
+    def same(key):
+        xr.testing.assert_equal(lazy[key], field[key])
+
+    same()
 
 
 def test_a_file_that_is_being_written_is_called_locked(tmp_path):

@@ -13,8 +13,8 @@ from typing import Any
 
 import netCDF4
 import xarray as xr
-from xarray.core import indexing
 
+from emulant.data.slabs import pinned
 from emulant.errors import InputError
 from emulant.files import FilePath, Version, existing, lock
 
@@ -47,7 +47,7 @@ def open_root(path: FilePath) -> xr.Dataset:
                 dataset = _group(root)
                 if dataset.nbytes <= _SMALL:  # It may be compressed.
                     return dataset.compute()
-        return _pinned(_on_disk(file), version)
+        return pinned(_on_disk(file), version)
 
 
 def read_groups(path: FilePath) -> dict[str, xr.Dataset]:
@@ -169,28 +169,3 @@ def _check_length(file: Path) -> None:
         from scipy.io import netcdf_file
 
         netcdf_file(file, mmap=True).close()
-
-
-def _pinned(dataset: xr.Dataset, version: Version) -> xr.Dataset:
-    """Make the lazy variables refuse to be read once their file has changed."""
-    for name, variable in dataset.variables.items():
-        if name not in dataset.indexes:
-            variable.data = indexing.LazilyIndexedArray(_PinnedArray(variable, version))
-    return dataset
-
-
-class _PinnedArray(xr.backends.BackendArray):
-    def __init__(self, variable: xr.Variable, version: Version) -> None:
-        self.variable, self.version = variable.copy(deep=False), version
-        self.shape, self.dtype = variable.shape, variable.dtype
-
-    def __getitem__(self, key: Any) -> Any:
-        support = indexing.IndexingSupport.OUTER
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
-
-    def _read(self, key: tuple[Any, ...]) -> Any:
-        self.version.check()
-        try:
-            return self.variable[key].to_numpy()
-        finally:
-            self.version.check()
