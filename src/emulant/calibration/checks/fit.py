@@ -1,48 +1,32 @@
-"""How each stream is fitted: predictions, whitened residuals, the error budget, and a verdict."""
+"""Whether the model matches each stream."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from scipy.special import chdtri, ndtri
+from scipy.special import chdtri
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import Whitener, simplified, times, variances
+from emulant.calibration.algebra import times
 from emulant.calibration.comparison import Comparison
-from emulant.calibration.errors.base import locate
-from emulant.calibration.model import EMULATOR, REPORTED, Group
+from emulant.calibration.fits import Fit
+from emulant.calibration.model import EMULATOR
 from emulant.calibration.problem import Problem
-from emulant.calibration.solvers.projected import Diagonalised, Projected
+from emulant.calibration.solvers.projected import Diagonalised
 from emulant.calibration.solvers.statistics import Statistics
-from emulant.covariance.base import Covariance
 
 LEVEL = 0.005  # A model fails to match if its best distance has less probability than this.
 LARGE = 3.0  # An error this many times the stated one is worth a warning.
-
-
-def budget(result: xr.DataTree) -> pd.DataFrame:
-    """Return the error budget of a result of `calibrate`, with a row for each stream and term.
-
-    `sd` is the term's root mean square in the stream's `units`, and `share` its part of the
-    variance. Sampled terms are at their posterior medians.
-    """
-    tables = {}
-    for name, stream in result["streams"].children.items():
-        sd = stream.to_dataset()["budget"].to_series()
-        units = stream["budget"].attrs["units"]
-        tables[name] = pd.DataFrame({"sd": sd, "units": units, "share": sd**2 / (sd**2).sum()})
-    return pd.concat(tables, names=["stream"])
 
 
 def describe(problem: Problem, points: Array) -> tuple[dict[str, xr.Dataset], list[str], list[str]]:
     """Return a Dataset and a verdict for each stream at the posterior's points, and any doubts."""
     fits, verdicts, doubts = {}, [], []
     for group, likelihood, state in problem.evaluate(points):
-        fit = _Fit(group, likelihood, *state)
+        fit = _Judged(group, likelihood, state)
         for item, rows in zip(group.comparisons, group.rows, strict=True):
-            dataset = fit.labelled(item, rows)
+            dataset = fit.labelled(item, rows).assign_attrs(distance=fit.test[0], limit=fit.test[1])
             matches, verdict = fit.verdict(item, rows, dataset["budget"])
             fits[item.name] = dataset.assign_attrs(matches=int(matches), verdict=verdict)
             verdicts.append(verdict)
@@ -50,60 +34,12 @@ def describe(problem: Problem, points: Array) -> tuple[dict[str, xr.Dataset], li
     return fits, verdicts, doubts
 
 
-@dataclass(frozen=True, eq=False)
-class _Fit:
-    """One group, with the weights, variances and errors' columns of some posterior draws."""
+class _Judged(Fit):
+    """A fit, with a test of whether it is good enough."""
 
-    group: Group
-    likelihood: Projected
-    weights: Array
-    variances: Array
-    nuisance: Array
-
-    def labelled(self, item: Comparison, rows: slice) -> xr.Dataset:
-        paired, natural = item.match, item.natural
-        mean, sd = self.mean[rows], np.sqrt(self.parametric[rows])
-        total = np.sqrt(sd**2 + sum(term[rows] for term in self.terms.values()))
-        slope, reach = item.slope / paired.scale, ndtri(0.975)
-        fields = {
-            "observed": ("observed", paired.values, False),
-            "observed_sd": ("reported error", np.sqrt(self.terms[REPORTED][rows]) / slope, True),
-            "fitted": ("model at the posterior", natural(mean), False),
-            "fitted_lower": ("2.5% point of the model", natural(mean - reach * sd), False),
-            "fitted_upper": ("97.5% point of the model", natural(mean + reach * sd), False),
-            "predictive_lower": (
-                "2.5% point of a new observation",
-                natural(mean - reach * total),
-                False,
-            ),
-            "predictive_upper": (
-                "97.5% point of a new observation",
-                natural(mean + reach * total),
-                False,
-            ),
-            "whitened": ("whitened residual", self.whitened[rows] * paired.scale, True),
-        }
-        values = np.array([values for _, values, _ in fields.values()])
-        values[[not difference for *_, difference in fields.values()]] -= paired.offset
-        stacked = paired.restore(values, ["_"], difference=True)
-        variables = {
-            key: xr.Variable(paired.layout.dims, data, {"long_name": title, "units": item.units})
-            for (key, (title, *_)), data in zip(fields.items(), stacked.to_numpy(), strict=True)
-        }
-        variables["whitened"].attrs["units"] = "1"
-        budget = {key: np.sqrt(np.mean(v[rows] / item.slope**2)) for key, v in self.terms.items()}
-        budget = {key: value for key, value in budget.items() if value or key == REPORTED}
-        attrs = {"long_name": "root mean square error", "units": item.units}
-        variables["budget"] = xr.Variable("term", list(budget.values()), attrs)
-        coords = {k: c.variable for k, c in stacked.coords.items() if k not in variables}
-        return xr.Dataset(variables, coords | {"term": list(budget)}).assign_attrs(
-            output=item.stream.output,
-            operator=repr(item.stream.operator),
-            observations=len(paired.values),
-            left_out="; ".join(f"{count} {reason}" for reason, count in paired.left_out.items()),
-            distance=self.test[0],
-            limit=self.test[1],
-        )
+    @property
+    def sampled(self) -> list[str]:
+        return list(dict.fromkeys(term.kind for term in self.group.terms))
 
     def verdict(self, item: Comparison, rows: slice, budget: xr.DataArray) -> tuple[bool, str]:
         """Say whether the model matches: within the fixed errors, or with modest sampled ones."""
@@ -141,71 +77,23 @@ class _Fit:
         )
 
     @cached_property
-    def mean(self) -> Array:
-        """The posterior mean of the model, at the observations' levels if those are free."""
-        mean = self.group.mean + self.weights.mean(0) @ self.group.loadings
-        levels = self.group.levels
-        if levels is not None:
-            mean += levels @ ((levels.T @ (self.group.values - mean)) / levels.sum(axis=0))
-        return np.asarray(mean)
-
-    @cached_property
-    def parametric(self) -> Array:
-        """The variance of the model's values over the posterior."""
-        root = np.linalg.qr(self.weights - self.weights.mean(0), mode="r") @ self.group.loadings
-        return np.asarray((root**2).sum(0) / len(self.weights))
-
-    @cached_property
-    def typical(self) -> int:
-        """The draw whose sampled errors are nearest their medians."""
-        ranks = np.argsort(np.argsort(self.nuisance, axis=0, kind="stable"), axis=0)
-        scales = [key.endswith("_scale") for key in self.likelihood.priors]
-        return int(np.argmin(np.abs(ranks - len(ranks) / 2) @ np.where(scales, 10.0, 1.0)))
-
-    @cached_property
-    def sampled(self) -> dict[str, list[Covariance]]:
-        """Each sampled term at the typical draw."""
-        terms: dict[str, list[Covariance]] = {}
-        states = locate(self.group.terms, self.nuisance[[self.typical]])
-        for term, (scale, shape) in zip(self.group.terms, states, strict=True):
-            parts = term.covariance(float(scale[0]), int(shape[0]))
-            terms.setdefault(term.kind, []).extend(parts)
-        return terms
-
-    @cached_property
-    def terms(self) -> dict[str, Array]:
-        """The variance that each term gives each value."""
-        size, terms = self.group.size, dict[str, Array]()
-        for key, parts in (*self.group.fixed.items(), *self.sampled.items()):
-            terms[key] = terms.get(key, 0) + variances(parts, size)
-        for variance, parts in zip(self.variances.mean(0), self.group.blocks, strict=True):
-            terms[EMULATOR] += variance * variances(parts, size)
-        return terms
-
-    @cached_property
-    def whitened(self) -> Array:
-        """The posterior mean's residuals, which are standard normal if the errors are right."""
-        group, parts = self.group, [part for parts in self.sampled.values() for part in parts]
-        parts += group.emulated(self.variances.mean(0))
-        parts = [new for old in (*group.parts(), *parts) for new in simplified(old, group.size)]
-        return np.asarray(
-            Whitener(parts, group.size, group.levels)((group.values - self.mean)[None])[0]
-        )
-
-    @cached_property
     def test(self) -> tuple[float, float]:
         """The draws' smallest squared distance with no sampled term, and its limit.
 
         Both all the values and the sums that the parameters move are tested, and the worse counts.
         The emulator's error differs much between runs, so a failure must stand if it is larger.
         """
-        group, stated = replace(self.group, terms=[]), self.likelihood
+        group, stated = replace(self.group, terms=[]), self.solver
         for slack in (1, LARGE):
             if self.group.terms or slack > 1:
                 noise = group.parts(EMULATOR) + times(slack, group.fixed[EMULATOR], group.size)
                 stated = Diagonalised(Statistics.of(group, noise))
             sums = stated.statistics
-            state = (self.weights, slack**2 * self.variances, self.nuisance[:, :0])
+            state = (
+                self.state.weights,
+                slack**2 * self.state.variances,
+                self.state.nuisance[:, :0],
+            )
             whole = float(stated.split(*state)[0].min())
             moved = whole - float(np.sum(sums.data[sums.moved :] ** 2))
             tests = (whole + sums.rest, sums.degrees_of_freedom), (moved, sums.moved)

@@ -28,7 +28,7 @@ class ErrorTerm(Protocol):
         """The prior of each hyperparameter, by its name in the posterior."""
 
     @property
-    def attrs(self) -> Mapping[str, Mapping[str, str]]:
+    def attrs(self) -> Mapping[str, Mapping[str, str | float]]:
         """The attributes of each hyperparameter. A choice among forms has `flag_meanings`."""
 
     @property

@@ -58,12 +58,15 @@ def correlated_field(
 
     transformed = on_model and comparison.link is not None
     slope = np.ones(len(comparison.values)) if transformed else comparison.slope
+    scale, negligible = term.scale, 0.0
+    if scale is None:
+        scale, negligible = scale_prior(comparison, place, errors, slope)
     return Field(
         name=f"{comparison.name}_{kind}",
         kind=kind,
         map=place @ sparse.diags_array(slope) @ from_knots,
         axes=axes,
-        scale=term.scale or scale_prior(comparison, place, errors, slope),
+        scale=scale,
         ranges=[term.ranges.get(axis.name) or range_prior(axis) for axis in axes],
         steps=steps,
         forms=forms,
@@ -71,16 +74,18 @@ def correlated_field(
         white=place @ slope**2,
         units="" if transformed else comparison.units,
         stated=term.scale is not None,
+        negligible=negligible,
     )
 
 
 def scale_prior(
     comparison: Comparison, place: Sparse, errors: list[Covariance], slope: Array
-) -> LogUniform:
+) -> tuple[LogUniform, float]:
     """Return a prior from a scale that changes nothing to one beyond the spread and the misfit.
 
     One or two values cannot rule out a large scale. If they have reported errors, the prior's
-    lower end is moved down until only about a tenth of it lies above those errors.
+    lower end is moved down until only about a tenth of it lies above those errors. The scale that
+    changes nothing is returned too.
     """
     noise = place.T @ variances(errors, place.shape[0])
     misfit = (comparison.values - comparison.centre) ** 2
@@ -89,7 +94,8 @@ def scale_prior(
     weights = place @ (slope / noise)
     of_mean = np.sqrt(multiply(errors, weights[None])[0] @ weights) / np.sum(slope**2 / noise)
     stretch = max(small / large, 1e-6) ** (8 / len(noise) ** 1.5) if comparison.has_errors else 1.0
-    return LogUniform(NEGLIGIBLE * stretch * min(of_mean, small), large)
+    negligible = NEGLIGIBLE * min(of_mean, small)
+    return LogUniform(stretch * negligible, large), negligible
 
 
 def range_prior(axis: Axis) -> Prior:

@@ -37,6 +37,7 @@ class Field:
     K = A C Aᵀ, where C is the product of the `axes`' correlations between knots and A is `map`.
     A shape indexes `forms` and then each axis's `ranges`, all flattened in C order. `spread` is
     the runs' standard deviation at the knots, and `white` the variances of an independent error.
+    A scale below `negligible` changes nothing.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Field:
     white: Array
     units: str
     stated: bool
+    negligible: float = 0.0
     _correlations: dict[tuple[int, str, float], Array] = field(default_factory=dict)
 
     @cached_property
@@ -62,12 +64,13 @@ class Field:
         return {storable(f"{self.name}_{k}"): v for k, v in sizes.items() if isinstance(v, Prior)}
 
     @cached_property
-    def attrs(self) -> dict[str, dict[str, str]]:
+    def attrs(self) -> dict[str, dict[str, str | float]]:
         """The attributes of each sampled quantity."""
         title = self.name.replace("_", " ")
         meanings = " ".join(map(str, self.forms))
-        described = {
-            "scale": {"long_name": f"scale of {title}", "units": self.units},
+        described: dict[str, dict[str, str | float]] = {
+            "scale": {"long_name": f"scale of {title}", "units": self.units}
+            | ({"negligible": self.negligible} if self.negligible else {}),
             "form": {"long_name": f"form of {title}", "flag_meanings": meanings},
         }
         for axis in self.axes:
