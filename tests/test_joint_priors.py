@@ -112,6 +112,9 @@ def test_conditions(text, expected):
         (np.linspace(1e-6, 1, 30), False),
         (np.geomspace(100, 110, 30), False),
         ([1, 2, 5], False),
+        ([1.14, 1.6, 2.15, 2.62, 3.1, 3.98, 5.36, 6.51, 8.2, 11.2], False),
+        (1 + stats.gamma(1.5, scale=0.8).ppf(np.linspace(0.001, 0.999, 500)), False),
+        (10 ** stats.qmc.LatinHypercube(1, rng=0).random(30)[:, 0], True),
         ([1, 1000], False),
         (np.r_[np.linspace(0.01, 1, 40), np.linspace(0.09, 0.11, 40)], False),  # A second wave.
     ],

@@ -243,7 +243,7 @@ def test_a_budget_ends_the_run_and_the_result_says_so(budget):
 
 
 @pytest.mark.parametrize("proposal", [None, SCALING])
-@pytest.mark.parametrize("calls", [3, 12, 25])
+@pytest.mark.parametrize("calls", [2, 8, 14])
 def test_an_interrupted_run_resumes_to_the_same_draws(tmp_path, monkeypatch, proposal, calls):
     monkeypatch.setattr(chains, "SAVE_SECONDS", 0)
     options = {"proposal": proposal, "checkpoint": tmp_path / "run.npz", "rng": 0}

@@ -18,7 +18,13 @@ def sampling_warnings(
     worst, length = int(chains.shortfalls.argmax()), chains.draws.shape[1]
     name, factor, rhat = names[worst], chains.shortfalls[worst], chains.marginals[worst].rhat
     remedy = "Raise max_draws or max_seconds"
-    if length < LEAST_DRAWS:
+    if chains.unconfirmed:
+        cause = (
+            f"only one of the independent searches found the modes that hold "
+            f"{chains.unconfirmed:.0%} of the probability, so others may be missing. Narrow the "
+            "priors or the spread, or give a start in each mode"
+        )
+    elif length < LEAST_DRAWS:
         cause = f"the budget allowed only {length} draws a chain, too few to trust. {remedy}"
     elif math.isinf(factor):
         cause = f"a chain does not move in parameter {name}. Check the density and any proposal"

@@ -65,7 +65,7 @@ def sample(
         if proposal is None:
             target = around(log_density, gradient, starts, _spread(spread, p))
         elif isinstance(proposal, Proposal) and gradient is None and spread is None:
-            target = Target.affine(log_density, None, np.zeros(p), np.ones(p))
+            target = Target.affine(log_density, None, np.zeros((1, p)), np.ones(p))
             own = proposal, starts if len(starts) > 1 else starts.repeat(CHAINS, 0)
         else:
             raise InputError("Give proposal=Proposal(draw, ...), with no gradient or spread.")
@@ -83,7 +83,7 @@ def sample_posterior(
     *,
     gradient: Gradient | None = None,
     nuisance: Collection[str] = (),
-    near: Array | None = None,
+    near: ArrayLike | None = None,
     approximation: Approximation | None = None,
     stopping: Stopping | None = None,
     checkpoint: str | PathLike[str] | None = None,
@@ -129,10 +129,8 @@ def sample_posterior(
     for name in set(nuisance) - set(names):
         raise unknown("parameter", name, names)
     columns = [i for i, name in enumerate(names) if name in nuisance]
-    target = Target.posterior(log_likelihood, gradient, prior, columns, approximation)
-    if near is not None:
-        scores = prior.scores(np.asarray(near, float))
-        target = target.near(np.r_[scores[columns], np.delete(scores, columns)])
+    starts = None if near is None else _near(near, names)
+    target = Target.posterior(log_likelihood, gradient, prior, columns, approximation, starts)
     chains = run_chains(
         target, stopping=stopping, checkpoint=checkpoint, progress=progress, rng=rng
     )
@@ -151,6 +149,15 @@ def _starts(log_density: LogDensity, start: ArrayLike) -> Array:
         point = starts[values.argmin() // (starts.shape[1] + 1)]
         raise InputError(f"The log density is -inf or NaN at {point}. Start inside the support.")
     return starts
+
+
+def _near(near: ArrayLike, names: list[str]) -> Array:
+    points = np.atleast_2d(np.asarray(near, float))
+    if points.shape[1:] != (len(names),) or not np.isfinite(points).all():
+        raise InputError(
+            f"near has shape {np.shape(near)}. Give finite numbers, a column for each of {names}."
+        )
+    return points
 
 
 def _spread(spread: ArrayLike | None, p: int) -> Array | None:

@@ -50,7 +50,7 @@ class Parameter:
 
     @classmethod
     def of(
-        cls, name: str, variable: xr.Variable, categorical: bool, linear: bool = True
+        cls, name: str, variable: xr.Variable, categorical: bool, linear: bool = False
     ) -> "Parameter":
         """Describe a coordinate of the runs. If `linear`, only its prior can be on a log scale."""
         values, attrs = variable.to_numpy(), variable.attrs
@@ -229,7 +229,7 @@ class Space:
             unit[:, i] = self.parameters[column[i]].position(inputs[:, column[i]])
         return np.where(is_level, unit == 0, unit) if is_level.any() else np.asarray(unit)
 
-    def scale_pullback(self, gradient: Array, inputs: Any = None) -> Array:
+    def scale_pullback(self, gradient: Array, inputs: Array) -> Array:
         """Carry a gradient in the unit box back to the inputs. It is zero for categories."""
         column, _, width, is_level = self._columns
         result = np.zeros((len(gradient), len(self.parameters)))

@@ -22,6 +22,9 @@ RECORDED = ("lower", "upper", "scale", "distribution", "constraint")
 
 CHANCE = 1e-3  # Uniform random runs may pass for log-spaced ones about this often.
 UNEVEN = 0.1  # Runs within this share of the range from even spacing are left on a linear scale.
+# Over a factor of less than WIDE, any skewed design looks log-spaced. Only a geometric series then
+# counts (to GRID_GAP of the range), or MANY values in a Latin hypercube (to LATIN_GAP strata).
+WIDE, GRID_GAP, MANY, LATIN_GAP = 30, 0.02, 15, 1.5
 
 
 def design_scale(name: str, values: Array, attrs: Mapping[str, object]) -> tuple[str, bool]:
@@ -75,6 +78,9 @@ def is_log_spaced(values: Array) -> bool:
     logs = np.log(distinct)
     linear_gap, log_gap = _gap_from_grid(distinct), _gap_from_grid(logs)
     if linear_gap < max(UNEVEN, 2 * log_gap):
+        return False
+    regular = log_gap < (LATIN_GAP / len(distinct) if len(distinct) >= MANY else GRID_GAP)
+    if distinct[-1] < WIDE * distinct[0] and not regular:
         return False
     k = len(distinct) - 2  # The smallest and the largest only set the range.
     log_ratio = logs[1:-1].sum() + k * math.log(np.ptp(logs) / np.ptp(distinct))

@@ -15,17 +15,22 @@ from emulant.errors import InputError
 from emulant.parallel import one_thread
 from emulant.sampling.checkpoints import Run
 from emulant.sampling.estimates import Estimate
+from emulant.sampling.exploring import explore
 from emulant.sampling.kernels import Adaptive, Proposal
+from emulant.sampling.mixture import fit, folds
 from emulant.sampling.moves import Trace, independence
 from emulant.sampling.stopping import Marginal, Stopping
 from emulant.sampling.target import Target
-from emulant.sampling.tempering import log_evidence, temper, train
+from emulant.sampling.tempering import Population, log_evidence, train
 from emulant.sampling.weights import effective
 
 CHAINS = 32
 FIRST_ROUND, LEAST_DRAWS = 64, 256  # Draws in each chain.
 LONG_ROUND = 4096  # A round is judged by this length. If a chain never moves in it, the run ends.
 SAVE_SECONDS = 10.0
+COMPARISONS = 512  # Draws of the base at which an approximation is checked.
+HIDDEN = 3.0  # An approximation hides a point where its log density is this much too low.
+NEGLIGIBLE_SHARE = 0.002
 
 Progress: TypeAlias = Callable[[str, float], None]
 """Receives the stage ("tempering", "warm-up" or "sampling") and the fraction of it that is done."""
@@ -42,11 +47,12 @@ class Chains:
     log_evidence: Estimate
     sampler: str
     diagnostic_seconds: float
+    unconfirmed: float
 
     @property
     def converged(self) -> bool:
-        """Whether the chains agree and every estimate has the precision."""
-        return bool(self.shortfalls.max() <= 1)
+        """Whether the searches agree, the chains agree, and every estimate has the precision."""
+        return bool(self.shortfalls.max() <= 1 and not self.unconfirmed)
 
 
 def run_chains(
@@ -97,27 +103,42 @@ class _Driver:
             return Run.load(self.path, blank, self.target, self.rng)
         if own:
             return Run(own[0], [Trace.at(self.target, own[1])], FIRST_ROUND)
+        if self.target.gradient:  # A faulty one is refused now, whether or not it is needed.
+            self.target.gradient(np.zeros((1, self.target.p)))
         seen = self.target.approximation or self.target
-        kernel, population = temper(seen, self.proceed, self.rng)
-        if seen is not self.target and not self.is_close(seen, kernel, population):
+        found = explore(seen, self.proceed, self.rng)
+        if seen is not self.target and not self.is_close(seen, found.population):
             seen = self.target
-            kernel, population = temper(seen, self.proceed, self.rng)
-        kernel = replace(kernel, delayed=seen is not self.target)
-        kernel, population = train(seen, kernel, population, self.proceed, self.rng)
-        first = Trace.at(self.target, self.rng.permutation(population.z[-1])[:CHAINS])
+            found = explore(seen, self.proceed, self.rng)
+        z, log_density = found.population.z, found.population.log_density
+        kernel = replace(
+            Adaptive.blank(seen),
+            mixture=fit(folds(z), modes=found.modes),
+            modes=found.modes,
+            delayed=seen is not self.target,
+        )
+        kernel, last = train(
+            seen, kernel, Trace(z[None], log_density[None]), self.proceed, self.rng
+        )
+        first = Trace.at(self.target, self.rng.permutation(last.z[-1])[:CHAINS])
         spent = self.target.tally.evaluations // CHAINS
-        return Run(kernel, [first], 2 * FIRST_ROUND, spent, spent)
+        return Run(kernel, [first], 2 * FIRST_ROUND, spent, spent, found.unconfirmed)
 
-    def is_close(self, approximate: Target, kernel: Adaptive, population: Trace) -> bool:
-        """Return whether the approximation is like the target, and hides no broad part of it."""
-        z, log_density = (evenly(part[-1]) for part in population[:2])
-        integral = np.median(log_density - kernel.mixture.logpdf(z))
-        base = Adaptive.blank(approximate).mixture
-        exact = self.target.log_density(anywhere := base.draw(1024, self.rng))
-        hidden = np.where(exact > approximate.log_density(anywhere) + 3, exact, -np.inf)
-        lost = np.logaddexp.reduce(hidden - base.logpdf(anywhere)) - np.log(len(anywhere))
+    def is_close(self, approximation: Target, population: Population) -> bool:
+        """Return whether the approximation is like the target, and hides no part of it.
+
+        It is compared at its own draws, at the starts, and at draws of the base.
+        """
+        z, log_density = evenly(population.z), evenly(population.log_density)
         kept = effective(self.target.log_density(z) - log_density) / len(z)
-        return bool(kept > 0.5 and lost < integral - 6)
+        n_starts, base = len(self.target.starts), self.target.base
+        anywhere = np.concatenate([self.target.starts, base.draw(COMPARISONS, self.rng)])
+        exact = self.target.log_density(anywhere)
+        hidden = np.where(exact > approximation.log_density(anywhere) + HIDDEN, exact, -np.inf)
+        hides_a_start = np.any(hidden[:n_starts] > log_density.min())
+        lost = np.logaddexp.reduce((hidden - base.logpdf(anywhere))[n_starts:])
+        lost_share = np.exp(lost - population.log_evidence) / COMPARISONS
+        return bool(kept > 0.5 and lost_share < NEGLIGIBLE_SHARE and not hides_a_start)
 
     def proceed(self, stage: str, fraction: float) -> bool:
         self.progress(stage, fraction)
@@ -149,7 +170,9 @@ class _Driver:
             evidence = log_evidence(kept, run.kernel.mixture)
         offset = self.target.offset(kept.z.reshape(-1, self.target.p)).reshape(n, -1)
         name, density = run.kernel.name, (kept.log_density - offset).T
-        return Chains(draws, density, marginals, shortfalls, evidence, name, self.judging)
+        return Chains(
+            draws, density, marginals, shortfalls, evidence, name, self.judging, run.unconfirmed
+        )
 
     def judge(self, kept: Trace) -> tuple[Array, list[Marginal], Array]:
         """Return a round's draws, their estimates, and how many times longer each needs it."""

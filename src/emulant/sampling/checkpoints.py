@@ -20,6 +20,7 @@ class Run:
 
     `traces` begins with the point where this round started, and the round is next judged when each
     chain has `goal` draws. Each chain has taken `spent` steps, `discarded` of them earlier.
+    `unconfirmed` is the probability of the modes that only one search found.
     """
 
     kernel: Kernel
@@ -27,11 +28,12 @@ class Run:
     goal: int
     spent: int = 0
     discarded: int = 0
+    unconfirmed: float = 0.0
 
     def save(self, path: Path, target: Target, rng: np.random.Generator) -> None:
         """Write plain arrays, in such a way that an interruption leaves the earlier file whole."""
         trace = Trace.join(self.traces)
-        counts = [self.goal, self.spent, self.discarded]
+        counts = [self.goal, self.spent, self.discarded, self.unconfirmed]
         state = json.dumps([counts, rng.bit_generator.state], default=np.ndarray.tolist)
         own = {"state": state, "last": target.values(trace.z[-1]), **trace._asdict()}
         with replacing(path) as scratch, scratch.open("wb") as file:

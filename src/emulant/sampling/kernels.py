@@ -50,13 +50,15 @@ class Adaptive:
     It takes `n_independence` independence proposals, `n_pcn` preconditioned Crank-Nicolson (pCN)
     steps of this `size` and a random-walk step for each nuisance, all `repeats` times, and then
     `n_hmc` steps of Hamiltonian Monte Carlo (HMC) with this `angle`. One draw in `thin` is kept.
-    `memory` holds the points that the mixture was fitted to, as folds (3, n, p).
+    `memory` holds the points that the mixture was fitted to, as folds (3, n, p), and `modes`
+    has a component at each mode that the search found.
 
     If `delayed`, the moves see only the approximation, and the exact density then accepts or
     rejects where they end (delayed acceptance).
     """
 
     mixture: Mixture
+    modes: Mixture
     memory: Array
     size: float = 0.5
     angle: float = 0.5
@@ -70,7 +72,7 @@ class Adaptive:
     @classmethod
     def blank(cls, target: Target) -> Self:
         """Return a kernel that knows only where tempering starts."""
-        return cls(Mixture.standard(target.p, target.dof), np.empty((3, 0, target.p)))
+        return cls(target.base, target.base, np.empty((3, 0, target.p)))
 
     @property
     def name(self) -> str:
@@ -141,7 +143,9 @@ class Adaptive:
         some = rng.permutation(trace.z.shape[1])[:32]
         seen = target.approximation if self.delayed and target.approximation else target
         last = Trace.at(seen, trace.z[-1, some])
-        return replace(self, mixture=fit(memory), memory=memory)._tuned(seen, last, rng)
+        return replace(self, mixture=fit(memory, modes=self.modes), memory=memory)._tuned(
+            seen, last, rng
+        )
 
     def _tuned(self, target: Target, last: Trace, rng: np.random.Generator) -> Self:
         """Try the moves, and share the work by the distance that each moves for its cost.
@@ -192,12 +196,17 @@ class Adaptive:
 
     def arrays(self) -> dict[str, Any]:
         values = asdict(self)
-        return {**values.pop("mixture"), **values}
+        for name in ("mixture", "modes"):
+            values |= {f"{name}_{key}": array for key, array in values.pop(name).items()}
+        return values
 
     def restored(self, arrays: Mapping[str, Array]) -> Self:
-        mixture = Mixture(*(arrays[field.name] for field in fields(Mixture)))
-        settings = (arrays[field.name].item() for field in fields(self)[2:])
-        return type(self)(mixture, arrays["memory"], *settings)
+        mixture, modes = (
+            Mixture(*(arrays[f"{name}_{field.name}"] for field in fields(Mixture)))
+            for name in ("mixture", "modes")
+        )
+        settings = (arrays[field.name].item() for field in fields(self)[3:])
+        return type(self)(mixture, modes, arrays["memory"], *settings)
 
 
 def _count(ratio: float, most: int) -> int:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from emulant.arrays import Array
 from emulant.errors import InputError
 from emulant.priors import Joint
+from emulant.sampling.mixture import Mixture
 
 LogDensity: TypeAlias = Callable[[Array], Array]
 """Maps points (n, p) to their log densities (n,), up to a constant."""
@@ -16,6 +17,10 @@ Gradient: TypeAlias = Callable[[Array], tuple[Array, Array]]
 """Maps points (n, p) to their log densities (n,) and the gradients of those (n, p)."""
 Approximation: TypeAlias = tuple[LogDensity, Gradient | None]
 """A cheaper log density that is close to the exact one, and its gradient if that is known."""
+
+
+MOST_TRIALS = 400_000  # Points drawn in search of the support.
+EDGE_SCORE = 4.0  # A start on a bound has an infinite score, and is moved in to this one.
 
 
 @dataclass
@@ -58,18 +63,20 @@ class Tally:
 class Target:
     """A log density over z, its `slope` if known, and the map from z to the user's `values`.
 
-    `offset(z)` is what the density adds to the user's function. Tempering starts from a standard
-    Student-t distribution over z with this `dof`. The values' `nuisance` columns come first in
-    z, and the density may step in them. `approximation` is a cheaper target, close to this one.
+    `offset(z)` is what the density adds to the user's function. The search for modes draws from
+    the broad `base`, and also climbs from the `starts` (n, p). If `bounded_width`, the density is
+    a posterior, so no mode is much wider than the base. The values' `nuisance` columns come first
+    in z, and the density may step in them. `approximation` is a cheaper target, close to this one.
     """
 
-    p: int
     log_density: LogDensity
     gradient: Callable[[Array], Array] | None
     values: Callable[[Array], Array]
     offset: LogDensity
-    dof: float
+    base: Mixture
+    starts: Array
     tally: Tally
+    bounded_width: bool = False
     nuisance: Sequence[int] = ()
     approximation: "Target | None" = None
 
@@ -81,11 +88,14 @@ class Target:
         prior: Joint,
         nuisance: Sequence[int] = (),
         approximation: Approximation | None = None,
+        near: Array | None = None,
         tally: Tally | None = None,
     ) -> "Target":
         """Return a log likelihood plus its priors, over the priors' scores."""
         tally, p = tally or Tally(), len(prior.priors)
-        approximate = approximation and cls.posterior(*approximation, prior, nuisance, None, tally)
+        approximate = approximation and cls.posterior(
+            *approximation, prior, nuisance, None, near, tally
+        )
         order = [*nuisance, *(i for i in range(p) if i not in nuisance)]
         back = np.argsort(order)
 
@@ -107,22 +117,28 @@ class Target:
             assert gradient
             z, x = z[:, back], values(z)
             total = prior.score_gradient(z, x)
-            possible = prior.allowed(x) if prior.allowed else slice(None)
+            possible = prior.allowed(x) if prior.allowed else np.ones(len(x), bool)
             if len(inside := x[possible]):
                 total[possible] += prior.slopes(z[possible], inside) * tally.slopes(
                     gradient, inside
                 )
-            return total[:, order]
+            return np.where(possible[:, None], total[:, order], np.nan)
 
         known = slope if gradient and len(nuisance) < p else None
-        return cls(p, log_density, known, values, offset, 20 + 4 * p, tally, nuisance, approximate)
+        base = Mixture.standard(p, 20 + 4 * p)  # The prior of the scores, with heavier tails.
+        with np.errstate(all="ignore"):
+            starts = np.empty((0, p)) if near is None else prior.scores(near)[:, order]
+        starts = np.nan_to_num(starts, posinf=EDGE_SCORE, neginf=-EDGE_SCORE)
+        return cls(
+            log_density, known, values, offset, base, starts, tally, True, nuisance, approximate
+        )
 
     @classmethod
     def affine(
-        cls, density: LogDensity, gradient: Gradient | None, centre: Array, scale: Array
+        cls, density: LogDensity, gradient: Gradient | None, starts: Array, scale: Array
     ) -> "Target":
-        """Return a log density over z = (x - centre) / scale."""
-        tally = Tally()
+        """Return a log density over z = (x - centre) / scale, about the mean of the `starts`."""
+        tally, centre = Tally(), starts.mean(0)
 
         def values(z: Array) -> Array:
             return np.asarray(centre + scale * z)
@@ -137,50 +153,55 @@ class Target:
             assert gradient
             return np.asarray(scale * tally.slopes(gradient, values(z)))
 
-        return cls(len(centre), log_density, slope if gradient else None, values, offset, 4, tally)
+        known = slope if gradient else None
+        base = Mixture.standard(len(centre), 4)  # Heavy tails, since the scale is only a guess.
+        return cls(log_density, known, values, offset, base, (starts - centre) / scale, tally)
+
+    @property
+    def p(self) -> int:
+        """The number of columns."""
+        return int(self.starts.shape[1])
 
     @property
     def free(self) -> Array:
         """Marks the columns of z that are no nuisance."""
         return np.arange(self.p) >= len(self.nuisance)
 
-    def near(self, centre: Array) -> "Target":
-        """Return the same density, with tempering starting from a small cloud around `centre`."""
-        scale = np.where(self.free, _reach(self.log_density, centre), 1)
-        return self._moved(centre * self.free, scale)
+    def populate(self, source: Mixture, size: int, rng: np.random.Generator) -> "Points":
+        """Return draws of `source` at which the density is not zero."""
+        z, heights, tried = np.empty((0, self.p)), np.empty(0), 0
+        while len(z) < 0.8 * size and tried < MOST_TRIALS:
+            fresh = source.draw(max(size, tried // 4), rng)
+            values = self.log_density(fresh)
+            alive, tried = np.isfinite(values), tried + len(fresh)
+            z, heights = np.concatenate([z, fresh[alive]]), np.concatenate([heights, values[alive]])
+        if len(z) < 2 * self.p + 16:
+            raise InputError(
+                f"The density is positive at only {len(z)} of {tried:,} trial points. "
+                "Start well inside its support, or narrow the priors or the spread."
+            )
+        kept = np.arange(size) * min(len(z), size) // size
+        return Points(z[kept], heights[kept], len(z) / tried)
 
-    def _moved(self, centre: Array, scale: Array) -> "Target":
-        volume = np.log(scale).sum()
-
-        def slope(z: Array) -> Array:
-            assert self.gradient
-            return np.asarray(scale * self.gradient(centre + scale * z))
-
-        return replace(
-            self,
-            log_density=lambda z: self.log_density(centre + scale * z) + volume,
-            gradient=slope if self.gradient else None,
-            values=lambda z: self.values(centre + scale * z),
-            offset=lambda z: self.offset(centre + scale * z) + volume,
-            approximation=self.approximation and self.approximation._moved(centre, scale),
-        )
-
-    def base(self, z: Array) -> Array:
-        """Return the log density that tempering starts from, up to a constant."""
-        return np.asarray(-(self.dof + self.p) / 2 * np.log1p((z**2).sum(1) / self.dof))
-
-    def tempered(self, power: float) -> "Target":
+    def tempered(self, base: Mixture, power: float) -> "Target":
         """Return base^(1 - power) × target^power."""
 
         def log_density(z: Array) -> Array:
-            return power * self.log_density(z) + (1 - power) * self.base(z)
+            return power * self.log_density(z) + (1 - power) * base.logpdf(z)
 
         def slope(z: Array) -> Array:
             assert self.gradient
-            pull = (self.dof + self.p) / (self.dof + (z**2).sum(1, keepdims=True))
-            return np.asarray(power * self.gradient(z) - (1 - power) * pull * z)
+            return power * self.gradient(z) + (1 - power) * base.gradient(z)
 
         return replace(self, log_density=log_density, gradient=slope if self.gradient else None)
+
+
+class Points(NamedTuple):
+    """Points `z`, their `log_density`, and the `share` of all the points tried that were kept."""
+
+    z: Array
+    log_density: Array
+    share: float
 
 
 def around(
@@ -197,7 +218,7 @@ def around(
             if np.isfinite(Tally().values(density, starts[0] + spread * cloud)).mean() > 0.2:
                 break
             spread = 0.7 * spread
-    return Target.affine(density, gradient, starts.mean(0), spread)
+    return Target.affine(density, gradient, starts, spread)
 
 
 def _reach(density: LogDensity, start: Array) -> Array:

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import permutations
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
 
 from emulant.arrays import Array
-from emulant.errors import InputError
 from emulant.sampling import moves
 from emulant.sampling.estimates import Estimate, mean
 from emulant.sampling.kernels import HMC_DISTANCE, PCN_DISTANCE, Adaptive
@@ -20,37 +19,54 @@ from emulant.sampling.target import Target
 from emulant.sampling.weights import resample, steepest
 
 MOST_STAGES = 500
+STAGE_COMPONENTS = 4  # A stage's proposal is used briefly, so a finer fit would not repay its time.
+POINTS_PER_PARAMETER = 24  # Half the population must give a fair covariance matrix.
+POINTS = 1024  # In a population, and twice as many if there are several modes.
 FORGOTTEN = 0.35  # The correlation of a population with its past at which training ends.
 
 Proceed: TypeAlias = Callable[[str, float], bool]
 """Receives the stage and its progress, and returns whether the budget allows more."""
 
 
-def temper(target: Target, proceed: Proceed, rng: np.random.Generator) -> tuple[Adaptive, Trace]:
-    """Return a rough kernel and a population drawn from the target, by sequential Monte Carlo.
+class Population(NamedTuple):
+    """Draws `z` of a target, their `log_density`, and the log of the integral that they cover."""
+
+    z: Array
+    log_density: Array
+    log_evidence: float
+    stages: int
+
+
+def temper(
+    target: Target, base: Mixture, modes: Mixture | None, proceed: Proceed, rng: np.random.Generator
+) -> Population:
+    """Carry draws of the `base` to the target, by sequential Monte Carlo.
 
     Each stage raises the target's power until the weights are worth half the population, then
     resamples. Each half moves by a mixture fitted to the other; by its own, it would collapse.
     """
     kernel, power = Adaptive.blank(target), 0.0
-    # In few dimensions, a larger population costs little and finds narrower modes.
-    size = 2048 if target.p - len(target.nuisance) <= 6 else max(512, 24 * target.p)
-    z, excess = _populate(target, kernel.mixture, size, rng)
-    if target.gradient:
-        target.gradient(z[:2])  # A faulty gradient is refused now, whether or not it is needed.
-    for _ in range(MOST_STAGES):
-        if power == 1 or not proceed("tempering", power):
-            break
-        rise = steepest(excess, len(z) / 2, 1 - power)
+    several = modes is not None and len(modes.weights) > 1
+    size = max(POINTS_PER_PARAMETER * target.p, POINTS * (2 if several else 1))
+    z, log_density, share = target.populate(base, size, rng)
+    excess, log_evidence = log_density - base.logpdf(z), math.log(share)
+    stages = 0
+    while stages < MOST_STAGES and proceed("tempering", power):
+        stages += 1
+        rise = steepest(excess, size / 2, 1 - power)
+        log_evidence += float(np.logaddexp.reduce(rise * excess)) - math.log(size)
         chosen = resample(rise * excess, rng)
-        z, excess, power = z[chosen], excess[chosen], 1.0 if rise == 1 - power else power + rise
-        for own, other in permutations(np.split(np.arange(len(z)), 2)):
-            kernel = replace(kernel, mixture=fit(folds(z[other]), most=4))
-            first = Trace(z[None, own], (target.base(z[own]) + power * excess[own])[None])
-            kernel, last = _refresh(target.tempered(power), kernel, first, rng)
+        z, excess = z[chosen], excess[chosen]
+        if rise == 1 - power:
+            break
+        power += rise
+        for own, other in permutations(np.split(np.arange(size), 2)):
+            kernel = replace(kernel, mixture=fit(folds(z[other]), STAGE_COMPONENTS, modes))
+            first = Trace(z[None, own], (base.logpdf(z[own]) + power * excess[own])[None])
+            kernel, last = _refresh(target.tempered(base, power), kernel, first, rng)
             z[own] = last.z[-1]
-            excess[own] = (last.log_density[-1] - target.base(z[own])) / power
-    return kernel, Trace(z[None], (target.base(z) + excess)[None])
+            excess[own] = (last.log_density[-1] - base.logpdf(z[own])) / power
+    return Population(z, base.logpdf(z) + excess, log_evidence, stages)
 
 
 def train(
@@ -60,7 +76,7 @@ def train(
 
     The harder the target, the longer this takes, and the more there is to gain from it.
     """
-    kernel, goal, memory = replace(kernel, mixture=fit(folds(last.z[-1]))), 4, 1.0
+    goal, memory = 4, 1.0
     while True:
         traces, spent = [last], target.tally.evaluations
         kernel = replace(
@@ -77,27 +93,6 @@ def train(
         kernel, goal = kernel.refitted(target, last, rng), 2 * goal
         if not memory > FORGOTTEN or not proceed("warm-up", 1 - memory):
             return kernel, last
-
-
-def _populate(
-    target: Target, base: Mixture, size: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Return draws of the base at which the target is not zero, and log(target / base) there."""
-    z, excess = np.empty((0, target.p)), np.empty(0)
-    for _ in range(200):
-        fresh = base.draw(size, rng)
-        values = target.log_density(fresh) - target.base(fresh)
-        alive = np.isfinite(values)
-        z, excess = np.concatenate([z, fresh[alive]]), np.concatenate([excess, values[alive]])
-        if len(z) >= 0.9 * size:
-            break
-    if len(z) < 2 * target.p + 16:
-        raise InputError(
-            f"The density is positive at only {len(z)} of {200 * size:,} trial points. "
-            "Start well inside its support, or narrow the priors or the spread."
-        )
-    kept = np.arange(size) * min(len(z), size) // size
-    return z[kept], excess[kept]
 
 
 def _refresh(
