@@ -54,7 +54,7 @@ def test_the_variance_between_levels_is_in_derivatives_draws_and_files(tmp_path)
     process = em.load(tmp_path / "emulator.nc")["y"].model.blocks[0].process
     points = np.array([[0.1, 0.45], [0.8, 0.6]])
     mean, variance, pullback = process.linearise(points)
-    assert process.levels
+    assert process.grid_variances
     assert_allclose(process.covariance(points).diagonal(), variance, rtol=1e-5)
     steps = [
         process.predict(points + h)[1] - process.predict(points - h)[1] for h in np.eye(2) / 1e3

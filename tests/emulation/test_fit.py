@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 
 import emulant as em
 from emulant import parallel
-from emulant.emulation.basis import components
 from emulant.emulation.decomposition import runs
 from tests.emulation.toys import TIME, coverage, response, rmse, toy
 
@@ -180,7 +179,7 @@ def test_choices_can_be_fixed_and_are_reported():
 
 
 def test_a_search_on_some_of_the_runs_still_predicts_with_all(monkeypatch):
-    monkeypatch.setattr(components, "SEARCH_RUNS", 40)
+    monkeypatch.setattr("emulant.gp.fitting.SEARCH_SITES", 40)
     emulator = em.fit(toy(200))
     assert rmse(emulator, TRUTH) < 0.012
     assert 0.92 < coverage(emulator, TRUTH).mean() < 0.98
@@ -194,7 +193,7 @@ def test_a_search_on_some_of_the_runs_still_predicts_with_all(monkeypatch):
         ({"kernal": "gaussian"}, "Did you mean 'kernel'"),
         ({"components": 0}, "above zero"),
         ({"nugget": 0.1}, "method='separable'"),
-        ({"transform": "log"}, "strictly inside"),
+        ({"transform": "log"}, "within its bounds"),
     ],
 )
 def test_mistakes_get_a_remedy(options, message):

@@ -5,7 +5,8 @@ from scipy import integrate, stats
 
 import emulant as em
 from emulant.emulation.fitting import fit_quietly
-from emulant.emulation.scores import crps, score
+from emulant.emulation.predictive import LatentNormal, Predictive
+from emulant.emulation.predictive import normal_crps as crps
 from emulant.emulation.transforms import Transform
 from tests.emulation.toys import rmse, toy
 
@@ -21,7 +22,8 @@ def integrated_crps(distribution, value):
 def test_crps_is_its_defining_integral():
     assert_allclose(crps(np.array(1.3), np.array(0.7)), integrated_crps(stats.norm(0, 0.7), 1.3))
     assert crps(np.array(-2.0), np.array(0.0)) == 2
-    logged = score(np.array([1.5]), np.zeros(1), np.array([0.5]), Transform())[0][1]
+    one = np.ones((1, 1))
+    logged = Predictive([LatentNormal(0 * one, 0.5 * one, Transform())], one).crps(1.5 * one)
     assert_allclose(logged, integrated_crps(stats.lognorm(0.5), 1.5), rtol=0.005)
 
 

@@ -51,6 +51,11 @@ class BlockModel:
         rows = self.by_block(self.loadings)
         return tuple(b.covariance or LowRank(r) for b, r in zip(self.blocks, rows, strict=True))
 
+    @property
+    def by_cell(self) -> tuple[Array, Array, Array]:
+        """What `expand` needs of each cell: the mean, the loadings and the diagonals."""
+        return self.mean, self.loadings, self.diagonals
+
     def by_block(self, rows: Array) -> list[Array]:
         """Share an array with a row for each weight among the blocks."""
         return np.split(rows, self._ends)[:-1]
@@ -80,10 +85,6 @@ class BlockModel:
     def by_weight(self, variances: Array) -> Array:
         """Repeat each block's variance (n, blocks) for each of its weights."""
         return np.repeat(variances, np.diff(self._ends, prepend=0), axis=1)
-
-    @property
-    def sketch(self) -> "BlockModel":
-        return self.approximation
 
     @cached_property
     def approximation(self) -> "BlockModel":

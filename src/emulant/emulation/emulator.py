@@ -29,11 +29,14 @@ MAX_JOINT_INPUTS = 10_000
 OWN_AXIS = "<own axis>"  # Stands for a result's own axis, until `name_own_axis` names it.
 
 
+def making_room(result: xr.Dataset, *names: str) -> xr.Dataset:
+    """Free some names for a result's own use. The ensemble's namesakes get an underscore."""
+    taken = [name for name in names if name in result.variables or name in result.dims]
+    return result.rename({name: f"{name}_" for name in taken})
+
+
 def name_own_axis(result: xr.Dataset, name: str) -> xr.Dataset:
-    """Name a result's own axis. Whatever the ensemble calls by that name gets an underscore."""
-    if name in result.variables or name in result.dims:
-        result = result.rename({name: f"{name}_"})
-    return result.rename({OWN_AXIS: name})
+    return making_room(result, name).rename({OWN_AXIS: name})
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +83,21 @@ class Output:
         if self.classifier is None:
             return np.ones((len(inputs), 1))
         return self.classifier.probabilities(self.model.space.scale(inputs))
+
+    @property
+    def held_out_probabilities(self) -> Array:
+        """Those of each used run, given the other runs."""
+        return self.classifier.held_out if self.classifier else np.ones((self.used.sum(), 1))
+
+    def held_out_states(self, design: Array) -> list[tuple[Array, Array]]:
+        """Return each regime's weights and variances at every used run, given the other runs."""
+        if not self.branches:
+            return [self.held_out]
+        states = [regime.model.in_batches(design[self.used]) for regime in self.branches]
+        for regime, (weights, variances) in zip(self.branches, states, strict=True):
+            own = regime.used[self.used]
+            weights[own], variances[own] = regime.held_out
+        return states
 
     def predictive(self, inputs: Array, forced_mean: bool = False) -> Predictive:
         """Return the distribution of each cell at each input."""
@@ -197,7 +215,7 @@ class Emulator:
     @cached_property
     def failed(self) -> Array:
         """Which runs failed, in any output."""
-        return np.array([output.failed for output in self.outputs.values()]).any(0)
+        return np.asarray(np.any([output.failed for output in self.outputs.values()], axis=0))
 
     @cached_property
     def _support(self) -> Support:

@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from emulant import parallel
 from emulant.arrays import Array, Seed
@@ -16,29 +17,46 @@ from emulant.data.geometry import area_weights
 from emulant.data.layout import Layout
 from emulant.data.tables import find_column
 from emulant.emulation.basis.components import TRENDS, Settings
-from emulant.emulation.basis.fitting import Fitted, fit_basis
+from emulant.emulation.basis.fitting import Fitted
 from emulant.emulation.basis.partial import completed
-from emulant.emulation.basis.skew import better_transformed
-from emulant.emulation.basis.wavelets import fit_wavelets
+from emulant.emulation.classifier import Classifier
 from emulant.emulation.decomposition.principal import Decomposition, screen
 from emulant.emulation.decomposition.runs import SLAB, Runs
 from emulant.emulation.emulator import Emulator, Output
+from emulant.emulation.selection.links import with_near_bounds
+from emulant.emulation.selection.search import Search
+from emulant.emulation.selection.stated import (
+    BoundsOption,
+    TransformOption,
+    for_output,
+    stated_bounds,
+    stated_errors,
+    stated_transform,
+)
+from emulant.emulation.selection.trials import Fitter
 from emulant.emulation.space import Parameter, Space
-from emulant.emulation.transforms import Transform
+from emulant.emulation.transforms import UNBOUNDED
 from emulant.emulation.warnings import fit_warnings
 from emulant.errors import InputError, LimitError, unknown, warn
+from emulant.files import FilePath
 from emulant.gp.kernels import KERNELS
+
+if TYPE_CHECKING:
+    from dask.distributed import Client
 
 MAX_RUNS, MAX_PARAMETERS, MAX_CELLS = 10_000, 200, 10**8
 
 
 def fit(
-    ensemble: Any,
+    ensemble: xr.Dataset | FilePath,
     *,
     method: str = "auto",
     outputs: str | Sequence[str] | None = None,
     categorical: str | Sequence[str] = (),
-    transform: Any = "auto",
+    transform: TransformOption | Mapping[str, TransformOption] = "auto",
+    bounds: BoundsOption | Mapping[str, BoundsOption] = "auto",
+    regimes: bool = True,
+    errors: Mapping[str, str] | None = None,
     basis: str = "pca",
     components: int | None = None,
     kernel: str | None = None,
@@ -46,9 +64,9 @@ def fit(
     tilt: bool = True,
     trend: str = "linear",
     keep_extremes: bool = False,
-    client: Any = None,
+    client: "Client | None" = None,
     rng: Seed = None,
-    **separable: Any,
+    **separable: ArrayLike | Mapping[str, float] | None,
 ) -> Emulator:
     """Fit an emulator to each output of an ensemble. Print it to see what was chosen.
 
@@ -87,16 +105,27 @@ def fit(
         `coefficients`, `decay`, `nugget` and `variance`.
     """
     _check_extras(method, separable)
+    if errors and (method == "separable" or not isinstance(errors, Mapping)):
+        raise InputError(
+            f"errors is {errors!r:.60}. Give a dict from an output to the variable with its "
+            "standard errors, such as {'y': 'y_se'}. The separable model takes none."
+        )
     ensemble = open_ensemble(ensemble)
     available, names = output_names(ensemble), parameter_names(ensemble)
     categorical = [find_column(names, name, "parameter") for name in _listed(categorical)]
-    if isinstance(transform, Mapping):
-        transform = {find_column(available, k, "output"): v for k, v in transform.items()}
+    stated = {
+        find_column(available, name, "output"): find_column(available, variable, "variable")
+        for name, variable in (errors or {}).items()
+    }
+    available = [name for name in available if name not in stated.values()]
     options = {
         "method": _one_of("method", method, ("auto", "basis", "separable")),
         "outputs": [find_column(available, k, "output") for k in _listed(outputs or available)],
         "categorical": categorical,
-        "transform": transform,
+        "transform": _by_output(transform, available),
+        "bounds": _by_output(bounds, available),
+        "regimes": regimes,
+        "errors": stated,
         "basis": _one_of("basis", basis, ("pca", "wavelets")),
         "components": components,
         "kernel": kernel and _one_of("kernel", kernel, KERNELS),
@@ -117,19 +146,15 @@ def fit_quietly(
 ) -> Emulator:
     """`fit` with checked options and a given space. Its warnings are stored but not issued."""
     _check_limits(ensemble, options, space)
-    design, outputs, faults = space.encode(ensemble), {}, {}
+    design, faults = space.encode(ensemble), {}
+    outputs: dict[str, Output] = {}
     for name in options["outputs"]:
-        layout = Layout.of(ensemble, name)
-        runs = replace(Runs.of(ensemble, name, client), transform=_transform(options, name))
+        errors = stated_errors(ensemble, name, options.get("errors", {}).get(name))
+        runs = replace(Runs.of(ensemble, name, client), errors=errors)
         small = runs.field.size < parallel.THREADED_VALUES
         with parallel.threads_for(len(design)) if small else nullcontext():
-            found, faults[name] = screen(
-                runs, design, area_weights(layout), options["keep_extremes"]
-            )
-            failed = np.isin(
-                np.arange(len(design)), [i for rows in faults[name].values() for i in rows]
-            )
-            outputs[name] = _fit_output(space, design, found, failed, layout, options)
+            layout = Layout.of(ensemble, name)
+            outputs[name], faults[name] = _fit_output(space, design, runs, layout, options, outputs)
     warnings = fit_warnings(space, design, ensemble["run"].to_numpy(), outputs, faults)
     return Emulator(space, outputs, design, options, (*space.notes, *warnings), ensemble)
 
@@ -147,45 +172,63 @@ def unstorable(parameters: Sequence[str]) -> list[str]:
 def _fit_output(
     space: Space,
     design: Array,
-    found: Decomposition,
-    failed: Array,
+    runs: Runs,
     layout: Layout,
     options: dict[str, Any],
-) -> Output:
-    settings = Settings(
-        *(options[key] for key in ("kernel", "warp", "trend", "tilt", "components"))
-    )
-
-    def basis(decomposition: Decomposition) -> Fitted:
-        inputs = design[decomposition.runs.used]
-        if options["basis"] == "wavelets":
-            return fit_wavelets(space, inputs, decomposition, settings, layout.shape)
-        return fit_basis(space, inputs, decomposition, settings)
-
-    found, layout = completed(found, design, basis), layout.masked(found.valid)
+    earlier: dict[str, Output],
+) -> tuple[Output, dict[str, Array]]:
+    """Return an output's emulator, and the indices of its failed runs by their fault."""
+    transform, bounds = (for_output(options, key, runs.name) for key in ("transform", "bounds"))
+    runs = replace(runs, transform=stated_transform(transform, runs))
+    found, faults = screen(runs, design, area_weights(layout), options["keep_extremes"])
+    limits, notes = stated_bounds(bounds, layout.field.attrs, found)
+    settings = Settings(*(options[k] for k in ("kernel", "warp", "trend", "tilt", "components")))
+    fitter = Fitter(space, design, layout, settings, limits, options["basis"] == "wavelets")
     if options["method"] == "separable":
-        from emulant.emulation.separable import fit_separable
-
-        extras = {key: options[key] for key in _separable_options() if key in options}
-        inputs, values = design[found.runs.used], found.centred() + found.mean
-        with parallel.threads_for(len(inputs)):
-            fitted = Fitted(*fit_separable(space, inputs, values, layout, **extras))
+        output = _fit_separable(fitter, found, options)
     else:
-        fitted = basis(found)
-        if options["method"] == "auto" and _stated(options, layout.name) == "auto":
-            found, fitted = better_transformed(found, fitted, design, basis)
-    transform = found.runs.transform
+        auto = options["method"] == "auto"
+        search = Search(
+            transforms=auto and transform == "auto",
+            bounds=auto and transform not in (None, "none") and bounds is not None,
+            regimes=auto and options.get("regimes", True),
+            garbage=auto and not options["keep_extremes"],
+        )
+        known = [each.regimes[0].used for each in earlier.values() if len(each.regimes) == 2]
+        output, found, garbage = search.run(fitter, found, known)
+        faults |= garbage
+    failed = np.isin(np.arange(len(design)), [i for rows in faults.values() for i in rows])
     counts = {
-        "transform": transform and str(transform),
+        "bounds": output.bounds != UNBOUNDED and "{:.6g} to {:.6g}".format(*output.bounds),
         "repeated runs": int((~failed & ~found.runs.used).sum()),
         "cells with no values": int((~found.valid).sum()),
         "cells with gaps": int(found.gappy.sum()),
         "constant cells": int((found.valid & (found.variance == 0)).sum()),
     }
-    choices = fitted.choices | {key: value for key, value in counts.items() if value}
-    return Output(
-        layout, fitted.model, transform, found.runs.used, failed, fitted.held_out, choices
-    )
+    choices = output.choices | notes | {key: value for key, value in counts.items() if value}
+    layout = layout.masked(found.valid)
+    branches = tuple(replace(each, layout=layout, failed=failed) for each in output.branches)
+    classifier = _shared_classifier(output, earlier)
+    output = replace(output, layout=layout, failed=failed, choices=choices)
+    return replace(output, branches=branches, classifier=classifier), faults
+
+
+def _fit_separable(fitter: Fitter, found: Decomposition, options: dict[str, Any]) -> Output:
+    from emulant.emulation.separable import fit_separable
+
+    found, layout = completed(found, fitter.design, fitter.basis), fitter.layout.masked(found.valid)
+    extras = {key: options[key] for key in _separable_options() if key in options}
+    inputs, values = fitter.design[found.runs.used], found.centred() + found.mean
+    with parallel.threads_for(len(inputs)):
+        fitted = Fitted(*fit_separable(fitter.space, inputs, values, layout, **extras))
+    return with_near_bounds(fitter, found, fitter.output(found, fitted, found.runs.transform))
+
+
+def _shared_classifier(output: Output, earlier: dict[str, Output]) -> Classifier | None:
+    """Outputs whose runs split alike have one classifier, so that they change regime together."""
+    split = [regime.used for regime in output.regimes]
+    alike = (o for o in earlier.values() if np.array_equal([r.used for r in o.regimes], split))
+    return next(alike, output).classifier
 
 
 def _space(ensemble: xr.Dataset, categorical: list[str], linear: bool) -> Space:
@@ -200,20 +243,10 @@ def _space(ensemble: xr.Dataset, categorical: list[str], linear: bool) -> Space:
     return space
 
 
-def _stated(options: dict[str, Any], name: str) -> Any:
-    stated = options["transform"]
-    return stated.get(name, "auto") if isinstance(stated, Mapping) else stated
-
-
-def _transform(options: dict[str, Any], name: str) -> Transform | None:
-    named = {"auto": None, "none": None, "log": Transform(), "logit": Transform(0.0, 1.0)}
-    match _stated(options, name):
-        case None:
-            return None
-        case [int() | float() as lower, int() | float() as upper] if -np.inf < lower < upper:
-            return Transform(float(lower), float(upper))
-        case other:
-            return named[_one_of("transform", str(other), named)]
+def _by_output(option: object, outputs: Sequence[str]) -> object:
+    if isinstance(option, Mapping):
+        return {find_column(outputs, name, "output"): value for name, value in option.items()}
+    return option
 
 
 def _check_limits(ensemble: xr.Dataset, options: dict[str, Any], space: Space) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize.elementwise import find_root
 from scipy.special import erf, ndtr, ndtri
 
 from emulant.arrays import Array
@@ -11,8 +12,7 @@ from emulant.emulation.transforms import UNBOUNDED, Transform
 
 IDENTITY = Transform.clipping(UNBOUNDED)
 
-BISECTIONS = 36  # A mixture's quantiles are right to 1e-11 of the distance between its regimes.
-CERTAIN = 1 - 1e-9  # The probability at which the other regimes are ignored.
+TOLERANCE = 1e-8  # In the level of a mixture's quantile.
 IMPOSSIBLE = 10.0  # The residual that stands for a value with no probability.
 CRPS_LEVELS = 32  # So many quantiles stand for a transformed normal. The CRPS is then 0.2% high.
 
@@ -31,8 +31,8 @@ class LatentNormal(NamedTuple):
     link: Transform = IDENTITY
 
     def quantiles(self, levels: Array) -> Array:
-        """Return an array (levels, inputs, cells)."""
-        latent = ndtri(levels)[:, None, None] * self.sd
+        """Return an array (levels, inputs, cells). Each input may have its own levels."""
+        latent = ndtri(levels).reshape(len(levels), -1, 1) * self.sd
         latent += self.mean
         return self.link.inverse(latent)
 
@@ -47,7 +47,7 @@ class LatentNormal(NamedTuple):
         up_to = np.where(values < low, -np.inf, np.where(constant | (values >= high), np.inf, z))
         return below, up_to
 
-    def rows(self, chosen: Array) -> "LatentNormal":
+    def at(self, chosen: Array | tuple[Array, Array]) -> "LatentNormal":
         return LatentNormal(self.mean[chosen], self.sd[chosen], self.link)
 
 
@@ -71,15 +71,20 @@ class Predictive:
         """Return an array (levels, inputs, cells)."""
         if len(self.regimes) == 1:
             return self.regimes[0].quantiles(levels)
+        # The likeliest regime has a share π, so the mixture's quantile at level q lies between
+        # that regime's at (q - 1 + π) / π and at q / π, and also between all the regimes' at q.
         own = np.array([each.quantiles(levels) for each in self.regimes])
-        likeliest = self.probabilities.argmax(1)[None, None, :, None]
-        result: Array = np.take_along_axis(own, likeliest, 0)[0]
-        mixed = self.probabilities.max(1) < CERTAIN
-        unsure = Predictive([each.rows(mixed) for each in self.regimes], self.probabilities[mixed])
-        # A mixture's quantile lies between those of its regimes.
-        low, high = own.min(0)[:, mixed], own.max(0)[:, mixed]
-        result[:, mixed] = unsure._bisect(levels[:, None, None], low, high)
-        return result
+        low, high, likeliest = own.min(0), own.max(0), self.probabilities.argmax(1)
+        for number, regime in enumerate(self.regimes):
+            rows = likeliest == number
+            share = self.probabilities[rows, number]
+            for end, other in ((low, 1 - share), (high, 0)):
+                level = (levels[:, None] - other) / share
+                usable = (level > 0) & (level < 1)
+                bound = regime.at(rows).quantiles(np.where(usable, level, 0.5))
+                tighter = bound.clip(low[:, rows], high[:, rows])
+                end[:, rows] = np.where(usable[..., None], tighter, end[:, rows])
+        return self._solve(levels, low, high)
 
     def cdf(self, values: Array) -> Array:
         """Return P(y ≤ value), for values (..., inputs, cells)."""
@@ -97,7 +102,7 @@ class Predictive:
             )
         below, up_to = probits[0]
         residuals = np.clip(0, below, up_to)
-        return np.where(np.isinf(residuals), IMPOSSIBLE * np.sign(residuals), residuals)
+        return np.asarray(np.where(np.isinf(residuals), IMPOSSIBLE * np.sign(residuals), residuals))
 
     def crps(self, values: Array) -> Array:
         """Return the CRPS, as twice the quantile loss averaged over the levels."""
@@ -114,13 +119,23 @@ class Predictive:
         errors = values - points
         return np.asarray(2 * (masses * errors * (levels - (errors < 0))).sum(0))
 
-    def _bisect(self, levels: Array, low: Array, high: Array) -> Array:
-        high = np.where(self.cdf(low) >= levels, low, high)  # An atom at the bound is hit exactly.
-        for _ in range(BISECTIONS):
-            middle = (low + high) / 2
-            reached = self.cdf(middle) >= levels
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return high
+    def _solve(self, levels: Array, low: Array, high: Array) -> Array:
+        """Return the quantiles, given brackets (levels, inputs, cells)."""
+
+        def excess(values: Array, level: Array, row: Array, cell: Array) -> Array:
+            total = -level
+            for share, regime in zip(self.probabilities.T, self.regimes, strict=True):
+                total = total + share[row] * ndtr(regime.at((row, cell)).probits(values)[1])
+            return np.asarray(total)
+
+        result = np.where(self.cdf(low) >= levels[:, None, None] - TOLERANCE, low, high)
+        level, row, cell = open_ = np.nonzero(result > low)
+        # At an atom the level jumps, and the bracket must shrink to the rounding of the values.
+        tolerances = {"fatol": TOLERANCE, "xatol": 1e-12 * np.max(high - low)}
+        bracket, args = (low[open_], high[open_]), (levels[level], row, cell)
+        found = find_root(excess, bracket, args=args, tolerances=tolerances)
+        result[open_] = np.where(found.success, found.x, high[open_])
+        return result
 
     @property
     def _shares(self) -> Array:

@@ -168,6 +168,11 @@ class Transform:
         return first, second
 
 
+def resolution(excess: Array) -> float:
+    """Return a distance from a bound that values barely resolve, given theirs: for counts, 1."""
+    return float(np.quantile(excess[excess > 0], 0.01)) if np.any(excess > 0) else np.inf
+
+
 def _density(t: Array) -> Array:
     return np.asarray(np.exp(-t * t / 2) / np.sqrt(2 * np.pi))
 

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from emulant.arrays import Array
+from emulant.emulation.decomposition.principal import BLEW_UP
 from emulant.emulation.emulator import Output
+from emulant.emulation.selection.garbage import COPIED, GARBAGE
 from emulant.emulation.space import Space
 
 
@@ -19,6 +21,7 @@ def fit_warnings(
 ) -> Iterator[str]:
     """Yield each warning once, with all the outputs that it concerns."""
     failed, few = defaultdict(list), defaultdict(list)
+    judged = (BLEW_UP, GARBAGE, COPIED)  # These runs have values, which may be real.
     needed = max(10, 2 * len(space.unit_names))
     for name, output in outputs.items():
         for fault, rows in faults[name].items():
@@ -34,7 +37,7 @@ def fit_warnings(
         yield (
             f"Runs that {fault} are left out of {', '.join(names)}: {listed}. "
             + (f"They cluster at {where}, where the emulator knows little. " if where else "")
-            + ("Rerun them, or pass keep_extremes=True." if fault == "blew up" else "Rerun them.")
+            + ("Rerun them, or pass keep_extremes=True." if fault in judged else "Rerun them.")
         )
     for count, names in few.items():
         yield (

@@ -4,13 +4,11 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-import xarray as xr
 
 from emulant.arrays import Array
 from emulant.emulation.basis.components import Settings
 from emulant.emulation.basis.fitting import Fitted, fit_basis
 from emulant.emulation.decomposition.principal import Decomposition, decompose
-from emulant.emulation.decomposition.runs import Runs
 from emulant.emulation.space import Space
 
 WAVELET = "sym4"
@@ -23,7 +21,7 @@ def fit_wavelets(
     centred = found.centred()
     smooth, kept = denoise(centred, shape)
     smooth *= found.variance > 0
-    runs = Runs(found.runs.name, xr.Variable(("run", "cell"), smooth), np.ones(len(smooth), bool))
+    runs = found.runs.holding(smooth)
     model, held_out, choices = fit_basis(space, inputs, decompose(runs, found.weights), settings)
     noise = model.remainder.noise + (centred - smooth).var(0, ddof=1)
     model = replace(model, mean=found.mean, remainder=replace(model.remainder, noise=noise))

@@ -14,8 +14,11 @@ from emulant.emulation.decomposition.repeats import repeats
 from emulant.emulation.decomposition.runs import SLAB, Runs
 from emulant.errors import InputError
 
+BLEW_UP = "blew up"
+
 MIN_RUNS = 3
-SAMPLE_CELLS, PROBE_CELLS = 2000, 24
+SAMPLE_CELLS = 2000
+PROBE_CELLS, PROBE_VALUES = 128, 16_000  # The probe has at most so many, but at least 16 cells.
 BLOW_UP = 100  # How many times further out than all the rest a run lies before it has blown up.
 
 
@@ -25,8 +28,9 @@ class Decomposition:
 
     `scores` (runs, components) are the principal components with unit variance, and `variances`
     their shares of the weighted variance. By cell: the `mean`, the `variance`, and the number of
-    runs that have `seen` it. By run: the share of the usual cells that are `present`. `lowest` is
-    the smallest value of all, and `probe` holds a few whole cells, (runs, cells).
+    runs that have `seen` it. By run: the share of the usual cells that are `present`. In the
+    output's own units, whatever the transform: the `lowest` and `highest` of all values, and a
+    `probe` (runs, cells) of the values in a few `probe_cells`, from the quietest to the liveliest.
     """
 
     runs: Runs
@@ -39,7 +43,9 @@ class Decomposition:
     seen: Array
     present: Array
     lowest: float
+    highest: float
     probe: Array
+    probe_cells: Array
 
     @property
     def valid(self) -> Array:
@@ -81,8 +87,8 @@ def screen(
         rest = without(extreme)
         if not rest.variance.any():
             break
-        known = faults.get("blew up", np.arange(0))
-        faults["blew up"] = np.union1d(known, np.flatnonzero(found.runs.used)[extreme])
+        known = faults.get(BLEW_UP, np.arange(0))
+        faults[BLEW_UP] = np.union1d(known, np.flatnonzero(found.runs.used)[extreme])
         found = rest
     if found.variance.any() and (copies := repeats(design[found.runs.used], found.points)).any():
         found = without(copies)
@@ -101,7 +107,13 @@ def decompose(runs: Runs, weights: Array, filler: Filler | None = None) -> Decom
     if count < MIN_RUNS:
         raise InputError(f"{runs.name} has {count} usable runs, but needs at least {MIN_RUNS}.")
     wide = cells > count or cells * count > SLAB
-    tally = runs.map(partial(_tally, filler, wide), np.sqrt(weights), combine=_combine)
+    probed = int(np.clip(PROBE_VALUES // count, 16, PROBE_CELLS))
+    tally = runs.map(
+        partial(_tally, filler, wide, probed / cells),
+        np.sqrt(weights),
+        np.arange(cells),
+        combine=_combine,
+    )
     mean, variance, seen = tally.by_cell
     if not tally.present.any():
         raise InputError(f"{runs.name} has no values that most runs share. Check its files.")
@@ -114,9 +126,16 @@ def decompose(runs: Runs, weights: Array, filler: Filler | None = None) -> Decom
     real = variances > 1e-13 * variances[0]
     scores, shares = vectors[:, real] * np.sqrt(count), variances[real] / variances[real].sum()
     present = tally.present / tally.present.max()
-    probe = tally.probe[:, _spread(tally.probe.var(0), PROBE_CELLS)]
+    chosen = _spread(variance[tally.probe_cells], probed)
+    ends, probe = tally.ends, tally.probe[:, chosen]
+    if runs.transform:
+        ends, probe = runs.transform.inverse(ends), runs.transform.inverse(probe)
     return Decomposition(
-        runs, weights, filler, scores, shares, mean, variance, seen, present, tally.lowest, probe
+        *(runs, weights, filler, scores, shares, mean, variance, seen, present),
+        lowest=float(ends[0]),
+        highest=float(ends[1]),
+        probe=probe,
+        probe_cells=tally.probe_cells[chosen],
     )
 
 
@@ -142,8 +161,9 @@ class _Tally(NamedTuple):
     matrix: Array  # The Gram matrix of the runs, or the runs themselves if they are few cells.
     by_cell: Array
     present: Array
-    lowest: float
+    ends: Array  # The least and the greatest value.
     probe: Array
+    probe_cells: Array
 
 
 def _spread(variance: Array, count: int) -> Array:
@@ -154,21 +174,30 @@ def _spread(variance: Array, count: int) -> Array:
     return chosen
 
 
-def _tally(filler: Filler | None, wide: bool, values: Array, root_weights: Array) -> _Tally:
+def _tally(
+    filler: Filler | None,
+    wide: bool,
+    probed: float,
+    values: Array,
+    root_weights: Array,
+    cells: Array,
+) -> _Tally:
     centred, mean, seen, _ = centre(values, filler)
     with np.errstate(over="ignore"):
         variance = np.einsum("ij,ij->j", centred, centred) / len(values)
     if not (variance < 1e280).all():  # A run that blew up must not overflow the Gram matrix.
-        return _tally(filler, wide, values.clip(-1e130, 1e130), root_weights)
+        return _tally(filler, wide, probed, values.clip(-1e130, 1e130), root_weights, cells)
     variance[variance <= (1e-14 * mean) ** 2] = 0
     centred *= root_weights * (variance > 0)
     usual = seen > 0.25 * len(values)
     whole = (seen[usual] == len(values)).all()
     present = np.full(len(values), usual.sum()) if whole else np.isfinite(values[:, usual]).sum(1)
     matrix = centred @ centred.T if wide else centred
-    probe = values[:, _spread(variance * (seen == len(values)), PROBE_CELLS)]
-    lowest = float(np.fmin.reduce(values, axis=None))
-    return _Tally(matrix, np.array([mean, variance, seen]), present, lowest, probe)
+    # Each piece offers more than its share, so that the probe hardly depends on the pieces.
+    probe = _spread(variance * (seen > len(values) / 2), max(8, int(8 * probed * len(cells))))
+    ends = np.array([end.reduce(values, axis=None) for end in (np.fmin, np.fmax)])
+    by_cell = np.array([mean, variance, seen])
+    return _Tally(matrix, by_cell, present, ends, values[:, probe], cells[probe])
 
 
 def _combine(tallies: Iterator[_Tally]) -> _Tally:
@@ -177,9 +206,12 @@ def _combine(tallies: Iterator[_Tally]) -> _Tally:
     for tally in tallies:
         matrix += tally.matrix
         rest.append(tally[1:])
-    by_cell, present, lowest, probe = zip(*rest, strict=True)
-    totals = np.sum(present, axis=0), float(np.fmin.reduce(lowest))
-    return _Tally(matrix, np.hstack(by_cell), *totals, np.hstack(probe))
+    by_cell, present, ends, probe, cells = zip(*rest, strict=True)
+    lowest, highest = np.transpose(ends)
+    extent = np.array([np.fmin.reduce(lowest), np.fmax.reduce(highest)])
+    return _Tally(
+        matrix, np.hstack(by_cell), np.sum(present, 0), extent, np.hstack(probe), np.hstack(cells)
+    )
 
 
 def _extremes(found: Decomposition) -> Array:

@@ -13,7 +13,6 @@ from emulant import parallel
 from emulant.arrays import Array
 from emulant.data.missing import as_missing
 from emulant.emulation.transforms import Transform
-from emulant.errors import InputError
 
 T = TypeVar("T")
 
@@ -23,13 +22,17 @@ PIECE = 2**19  # Values worked on at once, within the processor's cache.
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """The `used` runs of `field`, after `transform`. Missing values are NaN."""
+    """The `used` runs of `field`, after `transform`. Missing values are NaN.
+
+    Any stated standard `errors` have shape (all runs, 1 or cells), and the output's own units.
+    """
 
     name: str
     field: xr.Variable
     used: Array
     transform: Transform | None = None
     client: Any = None
+    errors: Array | None = None
 
     @classmethod
     def of(cls, ensemble: xr.Dataset, name: str, client: Any = None) -> "Runs":
@@ -48,6 +51,28 @@ class Runs:
         used[used] = rows
         return replace(self, used=used)
 
+    def holding(self, values: Array, cells: Array | slice = slice(None)) -> "Runs":
+        """Return these runs with other `values` (used runs, some `cells`), on the fitted scale."""
+        errors = self.fitted_errors()
+        if errors is not None:
+            errors = self._by_run(errors if errors.shape[1] == 1 else errors[:, cells])
+        field = xr.Variable(("run", "cell"), self._by_run(values))
+        return Runs(self.name, field, self.used, errors=errors)
+
+    def fitted_errors(self) -> Array | None:
+        """Return the used runs' stated errors (runs, 1 or cells) on the transformed scale."""
+        if self.errors is None:
+            return None
+        errors, transform = self.errors[self.used], self.transform
+        if transform is None or transform.power == 1:
+            return np.asarray(errors)
+        values = replace(self, transform=None).columns().clip(*transform.bounds)
+        if transform.power:  # A root's slope is infinite at zero.
+            errors = transform.forward(values + errors) - transform.forward(values)
+        else:
+            errors = errors * transform.slope(values)
+        return np.where(np.isnan(errors), np.nanmedian(errors), errors)
+
     def map(self, function: Callable[..., T], *by_cell: Array, combine: Callable[[Any], T]) -> T:
         """Combine `function(values, *by_cell)` over pieces of cells, in order.
 
@@ -57,7 +82,10 @@ class Runs:
         # A worker reads its slab itself, as waiting for other workers could deadlock.
         visit = partial(_visit, function, combine, self.client and "synchronous")
         slabs = (
-            (replace(self, field=slab, client=None), [array[..., cells] for array in by_cell])
+            (
+                replace(self, field=slab, client=None, errors=None),
+                [array[..., cells] for array in by_cell],
+            )
             for slab, cells in self._slabs()
         )
         return combine(parallel.apply(visit, slabs, self.client))
@@ -66,6 +94,12 @@ class Runs:
         """Read the cells that the mask `chosen` marks, or all, into memory."""
         chosen = np.ones(self.shape[1], bool) if chosen is None else chosen
         return self.map(_chosen, chosen, combine=side_by_side)
+
+    def _by_run(self, values: Array) -> Array:
+        """Give an array of the used runs a row of NaN for each other run."""
+        rows = np.full((len(self.used), values.shape[1]), np.nan)
+        rows[self.used] = values
+        return rows
 
     def _slabs(self) -> Iterator[tuple[xr.Variable, slice]]:
         shape, start = self.field.shape[1:], 0
@@ -84,13 +118,7 @@ class Runs:
         values = np.asarray(as_missing(block if self.used.all() else block[self.used]), float)
         if self.transform is None:
             return values
-        beyond = (values <= self.transform.lower) | (values >= self.transform.upper)
-        if beyond.any():
-            raise InputError(
-                f"{self.name} reaches {values[beyond][0]:g}, but its transform ({self.transform}) "
-                "needs values strictly inside its bounds. Widen them, or use transform=None."
-            )
-        return self.transform.forward(values)
+        return self.transform.forward(values.clip(*self.transform.bounds))
 
 
 def side_by_side(pieces: Iterator[Array]) -> Array:

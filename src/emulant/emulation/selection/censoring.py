@@ -1,0 +1,109 @@
+"""Completing censored values: a value at a bound stands for a latent value beyond it.
+
+The latent field has no kink at the bound, so it takes fewer components and smoother processes.
+Each cell is a Tobit regression on patterns over the runs. Those are the leading eigenvectors of a
+covariance between runs, which mixes that of the completed cells with a smooth kernel in the
+inputs. Patterns and completion are refined in turn.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.spatial.distance import cdist
+from scipy.special import log_ndtr
+
+from emulant.arrays import Array, evenly
+
+ROUNDS, NEWTON_STEPS = 10, 3
+KERNEL_ROUNDS = 2  # The first rounds use the kernel alone: the cells still have their kinks.
+KERNEL_SHARE = 0.05  # Later it steadies runs that have few uncensored cells.
+PATTERNS = 40
+LEARNING_CELLS = 300  # The patterns are learnt from so many cells,
+BATCH_CELLS = 500  # and the others are completed so many at a time.
+
+
+class _Regression(NamedTuple):
+    """y = patterns @ β + noise, with independent standard normal priors on β."""
+
+    patterns: Array
+    noise: float
+
+    def solve(self, values: Array, side: Array, fitted: Array, steps: int) -> tuple[Array, Array]:
+        """Take Newton steps from `fitted`. Return the fit, and each value's leverage on its own."""
+        count, k = self.patterns.shape
+        products = (self.patterns[:, :, None] * self.patterns[:, None, :]).reshape(count, k * k)
+        for _ in range(steps):
+            depth, hazard = self._tail(values, side, fitted)
+            weights = np.where(side, (hazard * (depth + hazard)).clip(0, 1), np.isfinite(values))
+            pull = np.nan_to_num(np.where(side, side * hazard * self.noise, values - fitted))
+            normal = (weights.T @ products).reshape(-1, k, k) + self.noise**2 * np.eye(k)
+            right = (weights * fitted + pull).T @ self.patterns
+            fitted = self.patterns @ np.linalg.solve(normal, right[..., None])[..., 0].T
+        return fitted, weights * (products @ np.linalg.inv(normal).reshape(-1, k * k).T)
+
+    def expected(self, values: Array, side: Array, fitted: Array) -> Array:
+        """Replace each censored value by the mean of a normal that is truncated at its bound."""
+        hazard = self._tail(values, side, fitted)[1]
+        return np.where(side, fitted + side * hazard * self.noise, values)
+
+    def _tail(self, values: Array, side: Array, fitted: Array) -> tuple[Array, Array]:
+        """Return how far the fit lies beyond the bound, in sds, and the inverse Mills ratio."""
+        depth, hazard = np.zeros((2, *values.shape))
+        depth[side != 0] = z = (side * (fitted - values))[side != 0] / self.noise
+        hazard[side != 0] = np.exp(-z * z / 2 - log_ndtr(z)) / np.sqrt(2 * np.pi)
+        return depth, hazard
+
+
+def complete(values: Array, side: Array, inputs: Array) -> Array:
+    """Return latent values (runs, cells), given the `side` on which each is censored, if any.
+
+    `inputs` are scaled so that a distance of 1 is long. Gaps stay NaN.
+    """
+    cells = np.flatnonzero((side == 0).any(0) & (np.fmax.reduce(values) > np.fmin.reduce(values)))
+    mean, latent = np.nanmean(values[:, cells], axis=0), values.copy()
+    centred, side = values[:, cells] - mean, side[:, cells]
+    sample = evenly(np.argsort(np.nanvar(centred, axis=0), kind="stable"), LEARNING_CELLS)
+    regression, centred[:, sample] = _learn(centred[:, sample], side[:, sample], _kernel(inputs))
+    rest = np.setdiff1d(np.flatnonzero(side.any(0)), sample)
+    for first in range(0, len(rest), BATCH_CELLS):
+        batch = rest[first : first + BATCH_CELLS]
+        data = centred[:, batch], side[:, batch]
+        fitted = regression.solve(*data, np.nan_to_num(data[0]), 3 * NEWTON_STEPS)[0]
+        centred[:, batch] = regression.expected(*data, fitted)
+    latent[:, cells] = centred + mean
+    return latent
+
+
+def _learn(values: Array, side: Array, kernel: Array) -> tuple[_Regression, Array]:
+    """Return the regression, and the completed values."""
+    count, exact = len(values), (side == 0) & np.isfinite(values)
+    leading = count - min(PATTERNS, max(1, 2 * count // 3)), count - 1
+    latent, fitted = values, np.nan_to_num(values)
+    noise = 0.3 * float(fitted.std())
+    for number in range(ROUNDS):
+        filled = np.where(np.isfinite(latent), latent, fitted)
+        anomalies = filled - filled.mean(0)
+        share = 1.0 if number < KERNEL_ROUNDS else KERNEL_SHARE
+        covariance = share * anomalies.var() * kernel
+        covariance += (1 - share) * anomalies @ anomalies.T / anomalies.shape[1]
+        variances, vectors = eigh(covariance, subset_by_index=leading, check_finite=False)
+        level = np.full(count, 5 * filled.std())  # A vague prior on each cell's own mean.
+        regression = _Regression(
+            np.column_stack([level, vectors * variances.clip(0) ** 0.5]), noise
+        )
+        fitted, leverage = regression.solve(values, side, fitted, NEWTON_STEPS)
+        latent = regression.expected(values, side, fitted)
+        # The noise falls slowly, so that the patterns keep up with the completion.
+        residual = np.sum((values - fitted)[exact] ** 2) / np.sum(1 - leverage[exact])
+        noise = max(float(np.sqrt(residual)), noise / 2)
+    return regression, latent
+
+
+def _kernel(inputs: Array) -> Array:
+    """Return a Matérn 5/2 plus a linear covariance, centred and of unit mean variance."""
+    r = np.sqrt(5) * cdist(inputs, inputs)
+    kernel = (1 + r + r * r / 3) * np.exp(-r) + 2 * inputs @ inputs.T
+    kernel -= kernel.mean(0)
+    kernel -= kernel.mean(1, keepdims=True)
+    return np.asarray(kernel / np.diag(kernel).mean())

@@ -1,0 +1,92 @@
+"""Fitting a candidate emulator of one output, and scoring it on runs left out in turn."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from emulant.arrays import Array
+from emulant.data.layout import Layout
+from emulant.emulation.basis.components import Settings
+from emulant.emulation.basis.fitting import Fitted, fit_basis
+from emulant.emulation.basis.partial import completed
+from emulant.emulation.basis.small import with_small_cells
+from emulant.emulation.basis.wavelets import fit_wavelets
+from emulant.emulation.blocks import expand
+from emulant.emulation.decomposition.principal import Decomposition
+from emulant.emulation.emulator import Output
+from emulant.emulation.predictive import LatentNormal, Predictive, normal_crps
+from emulant.emulation.space import Space
+from emulant.emulation.transforms import Bounds, Transform
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    """What all the candidates for one output share. `design` has the inputs of every run."""
+
+    space: Space
+    design: Array
+    layout: Layout
+    settings: Settings
+    bounds: Bounds
+    wavelets: bool = False
+
+    def fit(self, found: Decomposition, transform: Transform | None, quick: bool = False) -> Output:
+        """Fit runs that are already transformed. A `quick` fit serves only for comparisons."""
+        basis = partial(self.basis, quick=quick)
+        found = completed(found, self.design, partial(self.basis, quick=True))
+        fitted = basis(found)
+        if not (quick or self.settings.components):
+            fitted = with_small_cells(fitted, found, self._fit_cells)
+        return self.output(found, fitted, transform)
+
+    def basis(self, found: Decomposition, quick: bool = False) -> Fitted:
+        inputs, settings = self.design[found.runs.used], replace(self.settings, quick=quick)
+        if self.wavelets:
+            return fit_wavelets(self.space, inputs, found, settings, self.layout.shape)
+        return fit_basis(self.space, inputs, found, settings)
+
+    def output(self, found: Decomposition, fitted: Fitted, transform: Transform | None) -> Output:
+        """Label a fit. No run counts as failed yet."""
+        used, (model, held_out, choices) = found.runs.used, fitted
+        if transform and (
+            transform.bounds[0] < self.bounds[0] or transform.bounds[1] > self.bounds[1]
+        ):
+            transform = replace(transform, limits=self.bounds)
+        choices = choices | ({"transform": str(transform)} if transform else {})
+        failed = np.zeros_like(used)
+        return Output(self.layout, model, transform, used, failed, held_out, choices, self.bounds)
+
+    def held_out(self, output: Output, cells: Array) -> Predictive:
+        """Return the distribution of some cells in each used run, given the other runs."""
+        regimes = []
+        for regime, state in zip(output.regimes, output.held_out_states(self.design), strict=True):
+            by_cell = (array[..., cells] for array in regime.model.by_cell)
+            regimes.append(LatentNormal(*expand(*state, *by_cell), regime.link))
+        return Predictive(regimes, output.held_out_probabilities)
+
+    def score(self, output: Output, found: Decomposition) -> float:
+        """Return the held-out CRPS on the probe, in natural units. Lower is better.
+
+        Users read quantiles, and also means with standard deviations. So this averages the CRPS of
+        the distribution and that of the normal with its moments, which a long tail would spoil.
+        """
+        predictive, values = self.held_out(output, found.probe_cells), found.probe
+        with np.errstate(all="ignore"):
+            mean, sd = predictive.moments()
+            losses = (predictive.crps(values) + normal_crps(values - mean, sd)) / 2
+            return float(np.nan_to_num(losses[np.isfinite(values)].mean(), nan=np.inf))
+
+    def errors(self, output: Output, found: Decomposition) -> Array:
+        """Return the held-out errors (runs, probe cells) of the predictive mean; 0 in gaps."""
+        mean = self.held_out(output, found.probe_cells).moments()[0]
+        return np.asarray(np.nan_to_num(found.probe - mean))
+
+    def scaled_inputs(self, output: Output, runs: Array) -> Array:
+        """Return the marked runs' inputs, centred, and scaled by how much each matters."""
+        unit = self.space.scale(self.design[runs])
+        relevance = 1 / output.model.blocks[0].process.hyper.ranges
+        return np.asarray((unit - 0.5) * relevance / np.linalg.norm(relevance))
+
+    def _fit_cells(self, found: Decomposition) -> Fitted:
+        return replace(self, wavelets=False).basis(found)
