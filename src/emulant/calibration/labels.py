@@ -7,6 +7,8 @@ import xarray as xr
 
 from emulant.arrays import Array
 from emulant.calibration.problem import Problem
+from emulant.emulation.constraints import condition
+from emulant.priors.multivariate import Hierarchy
 from emulant.sampling.stopping import Marginal
 
 PRIOR_DRAWS = 256
@@ -31,26 +33,41 @@ def labelled(problem: Problem, points: Array, sampled: xr.DataTree) -> dict[str,
 
 
 def prior_draws(problem: Problem) -> xr.Dataset:
-    """Return evenly spaced quantiles of each prior, as ArviZ's draws from it."""
-    levels, attrs, variables = (
-        (np.arange(PRIOR_DRAWS) + 0.5) / PRIOR_DRAWS,
-        _attributes(problem),
-        {},
-    )
-    rng = np.random.default_rng(0)
-    for name, prior in problem.priors.items():
-        values, text = prior.quantile(levels), repr(prior)
+    """Return draws of the prior, for ArviZ. Independent priors give evenly spaced quantiles."""
+    parameters, attrs, variables = problem.parameters, _attributes(problem), {}
+    rng, count = np.random.default_rng(0), PRIOR_DRAWS * (1 if problem.joint.independent else 8)
+    unit = np.column_stack([(rng.permutation(count) + 0.5) / count for _ in problem.names])
+    points = problem.joint.from_unit(unit)
+    for name, levels, values in zip(problem.names, unit.T, points.T, strict=True):
+        text = _prior_text(problem, name)
         if {"levels", "flag_meanings"} & set(attrs[name]):
             values, text = np.floor(values), "equal probabilities"
-        if name in problem.parameters.odds:
-            odds = problem.parameters.odds[name]
-            values = np.searchsorted(np.cumsum(odds) / len(odds), levels)
-            text = "probabilities " + ", ".join(f"{p:.3g}" for p in odds / len(odds))
-        values = problem.parameters.decode(name, rng.permutation(values))
-        variables[name] = xr.Variable(
-            ("chain", "draw"), values[None], attrs[name] | {"prior": text}
-        )
-    return xr.Dataset(variables, {"chain": [0], "draw": np.arange(len(levels))})
+        if name in parameters.odds:
+            probabilities = parameters.odds[name] / len(parameters.odds[name])
+            values = np.searchsorted(probabilities.cumsum(), levels)
+            text = "probabilities " + ", ".join(f"{p:.3g}" for p in probabilities)
+        values = parameters.decode(name, values)[None]
+        variables[name] = xr.Variable(("chain", "draw"), values, attrs[name] | {"prior": text})
+    return xr.Dataset(variables, {"chain": [0], "draw": np.arange(count)})
+
+
+def _prior_text(problem: Problem, name: str) -> str:
+    """Describe a column's prior, with whatever ties it to others."""
+    text, parameters = repr(problem.priors[name]), problem.parameters
+    for columns, prior in parameters.blocks:
+        names = [problem.names[i] for i in columns]
+        if isinstance(prior, Hierarchy) and name in names[2:]:
+            family = "LogNormal" if prior.mean.scale == "log" else "Normal"
+            text = f"{family} about {names[0]}, with sd {names[1]}"
+        elif not isinstance(prior, Hierarchy) and name in names and len(names) > 1:
+            text += f", jointly with {', '.join(other for other in names if other != name)}"
+    known_as = {name, *(k for k, own in parameters.per_stream.items() if name in own.values())}
+    for test in parameters.constraint if name in parameters.priors else ():
+        if callable(test):
+            text += ", under a constraint"
+        elif known_as.intersection(condition(test).names):
+            text += f", where {test}"
+    return text
 
 
 def _attributes(problem: Problem) -> dict[str, dict[str, Any]]:
@@ -63,6 +80,9 @@ def _attributes(problem: Problem) -> dict[str, dict[str, Any]]:
             described[parameter.name]["levels"] = "\n".join(map(str, parameter.levels))
         else:
             described[parameter.name]["design_range"] = [parameter.smallest, parameter.largest]
+    for name, prior in problem.parameters.priors.items():  # Plots follow the prior's scale.
+        described[name].pop("scale", None)
+        described[name] |= {"scale": "log"} if prior.scale == "log" else {}
     return described
 
 
@@ -74,7 +94,8 @@ def _summary(table: xr.Dataset, posterior: xr.Dataset) -> xr.Dataset:
         if "design_range" in draws.attrs:
             rows[name] = known[sampled.index(name)]
         elif "flag_meanings" not in draws.attrs:
-            marginal = Marginal.of(draws.to_numpy(), table.attrs["probability"])
+            values = np.where(draws < draws.attrs.get("negligible", -np.inf), 0, draws)
+            marginal = Marginal.of(values, table.attrs["probability"])
             row = {"sd": marginal.sd, "ess": marginal.ess}
             for key in ("mean", "lower", "median", "upper"):
                 estimate = getattr(marginal, key)  # On a grid's last value, all batches agree.

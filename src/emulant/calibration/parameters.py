@@ -1,7 +1,7 @@
 """The model's parameters in a calibration: which are sampled, which fixed, and their priors."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -10,19 +10,34 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.calibration.comparison import Comparison
+from emulant.calibration.per_experiment import population_names
+from emulant.calibration.stated_priors import (
+    Priors,
+    priors_by_name,
+    split_by_experiment,
+    split_joint_priors,
+    take_constraint,
+)
+from emulant.emulation.constraints import Test, condition, meets
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.space import Parameter, Space
 from emulant.errors import InputError
 from emulant.priors import Joint, Prior, Uniform, as_prior
+from emulant.priors.joint import Block
+from emulant.priors.multivariate import Hierarchy
 
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
     """The parameters of all the emulators. Those of one name are the same.
 
-    `priors` has the sampled ones, and `fixed` the encoded values of the others, of which the user
+    `priors` has the sampled ones, each taken alone. `blocks` and `constraint` make them dependent,
+    and `joint` has it all. `fixed` holds the encoded values of the others, of which the user
     `stated` some. A category with L levels is sampled as a uniform number from 0 to L, and rounded
     down. Its `odds` are the levels' prior probabilities times L.
+
+    A parameter that differs by experiment is several in `space`. `per_stream` has its name in each
+    stream, by the name that the emulators know.
     """
 
     space: Space
@@ -30,22 +45,33 @@ class Parameters:
     fixed: dict[str, float]
     odds: dict[str, Array]
     stated: dict[str, Any]
+    blocks: tuple[Block, ...] = ()
+    constraint: tuple[Test, ...] = ()
+    per_stream: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
         items: Sequence[Comparison],
         emulators: Sequence[Emulator],
-        priors: Mapping[str, Any] | None,
+        priors: Priors,
         fixed: Mapping[str, Any] | None,
     ) -> "Parameters":
+        """Resolve the user's `priors` and `fixed`, given the streams' comparisons."""
         for label, given in (("priors", priors), ("fixed", fixed)):
             if not isinstance(given, Mapping | None):
                 raise InputError(f"{label} is {given!r:.60}. Give a dict by the parameters' names.")
-        stated, held = dict(priors or {}), dict(fixed or {})
-        space = _merged([*emulators, *(item.emulator for item in items)])
+        emulators, held = [*emulators, *(item.emulator for item in items)], dict(fixed or {})
+        space = _merged(emulators)
         controls = {name for item in items for name in item.controls}
         controls -= {k for i in items for k in i.emulator.space.names if k not in i.controls}
+
+        stated = priors_by_name(
+            priors, [name for name in space.names if name not in {*held, *controls}]
+        )
+        constraint = take_constraint(stated, space, emulators, controls)
+        space, stated, per_stream = split_by_experiment(space, stated, items)
+        stated, multivariate = split_joint_priors(stated, space)
         for name in (*stated, *held):
             if space[name].name in controls or (name in stated and name in held):
                 reason = (
@@ -54,6 +80,7 @@ class Parameters:
                     else "it has a prior and is fixed"
                 )
                 raise InputError(f"{name} is set twice: {reason}. Remove one of the two.")
+
         values = {name: _one(space[name], value) for name, value in held.items()}
         idle = [
             p for p in space.parameters if p.name in controls or not (p.varies or p.name in stated)
@@ -67,7 +94,13 @@ class Parameters:
             )
         odds = {p.name: _odds(p, stated[p.name]) for p in free if p.levels and p.name in stated}
         chosen = {p.name: _prior(p, stated.get(p.name)) for p in free}
-        return cls(space, chosen, values, odds, {k: np.ravel(v)[0] for k, v in held.items()})
+        blocks = tuple(
+            Block([list(chosen).index(name) for name in names], prior)
+            for names, prior in multivariate.items()
+        )
+        binding = tuple(t for t in constraint if callable(t) or set(condition(t).names) - {*values})
+        shown = {name: np.ravel(value)[0] for name, value in held.items()}
+        return cls(space, chosen, values, odds, shown, blocks, binding, per_stream)
 
     def check_overlap(self) -> None:
         """Refuse a prior that lies wholly outside the design."""
@@ -92,7 +125,51 @@ class Parameters:
 
     @cached_property
     def joint(self) -> Joint:
-        return Joint(self.priors)
+        """The prior of the sampled parameters together."""
+        return Joint(self.priors, self.blocks, self.allowed if self.constraint else None)
+
+    def allowed(self, x: Array) -> Array:
+        """Mark the points that meet the constraint, in every experiment."""
+        pairs = zip(self.space.parameters, self.values(x).T, strict=True)
+        table = {parameter.name: parameter.decode(column) for parameter, column in pairs}
+        tables = [
+            table | {name: table[own[stream]] for name, own in self.per_stream.items()}
+            for stream in self._streams
+        ]
+        return np.asarray(np.all([meets(self.constraint, each) for each in tables or [table]], 0))
+
+    def columns(self, emulator: Emulator, stream: str | None = None) -> Array:
+        """Return the columns of `values` that are an emulator's inputs, for one of the streams.
+
+        With no stream, a pooled parameter stands at the mean over experiments.
+        """
+        return np.array(
+            [self.space.names.index(self._name(k, stream)) for k in emulator.space.names]
+        )
+
+    def _name(self, name: str, stream: str | None) -> str:
+        if name not in self.per_stream:
+            return name
+        if stream and stream in self.per_stream[name]:
+            return self.per_stream[name][stream]
+        if (mean := population_names(name)[0]) in self.hyperparameters:
+            return mean
+        raise InputError(
+            f"{name} differs by experiment, so it has no one value here. Give it one prior, or "
+            "pool the experiments with PerExperiment(pooled=True)."
+        )
+
+    @cached_property
+    def hyperparameters(self) -> list[str]:
+        """The means and sds of pooled parameters, which no stream depends on directly."""
+        pooled = [block for block in self.blocks if isinstance(block.prior, Hierarchy)]
+        return [list(self.priors)[i] for block in pooled for i in block.columns[:2]]
+
+    @cached_property
+    def _streams(self) -> list[str]:
+        """The streams that have a value of every parameter that differs by experiment."""
+        each = [set(names) for names in self.per_stream.values()]
+        return sorted(set.intersection(*each)) if each else []
 
     def log_prior(self, x: Array) -> Array:
         """Return the log prior density of the leading columns."""

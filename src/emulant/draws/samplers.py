@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from emulant.arrays import Array, Seed
+from emulant.draws.earlier import with_earlier_fitted
 from emulant.draws.results import labelled_run
 from emulant.errors import InputError, unknown
 from emulant.priors import Joint
@@ -119,7 +120,11 @@ def sample_posterior(
     began, stopping = time.monotonic(), stopping or Stopping()
     if not priors:
         raise InputError("There is nothing to sample. Give one or more priors.")
-    prior = priors if isinstance(priors, Joint) else Joint.of(dict(priors.items()))
+    prior = (
+        priors
+        if isinstance(priors, Joint)
+        else Joint.of(with_earlier_fitted(dict(priors.items()), {}))
+    )
     names = prior.names
     if unfit := [name for name in names if name in ("chain", "draw") or "/" in name]:
         raise InputError(

@@ -32,6 +32,11 @@ Allowed: TypeAlias = Callable[[Array], Array]
 """Marks the points (n, p) that meet a constraint. It ignores any columns past those it knows."""
 
 
+def names_in(key: str | tuple[str, ...]) -> list[str]:
+    """Return the parameters that a key in a dict of priors names."""
+    return list(key) if isinstance(key, tuple) else [key]
+
+
 class Block(NamedTuple):
     """A multivariate `prior`, and the `columns` that it covers."""
 
@@ -70,7 +75,7 @@ class Joint:
         marginals: dict[str, object] = {}
         blocks = []
         for key, prior in priors.items():
-            names = [key] if isinstance(key, str) else list(key)
+            names = names_in(key)
             each = prior.marginals if isinstance(prior, Multivariate) else [prior]
             if len(each) != len(names):
                 raise InputError(

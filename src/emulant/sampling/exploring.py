@@ -76,7 +76,7 @@ def _pooled(first: Population, second: Population) -> Population:
     def mixed(one: Array, other: Array) -> Array:
         result = other[(rows * len(other)).astype(int)]
         result[taken] = one[(rows[taken] * len(one)).astype(int)]
-        return result
+        return np.asarray(result)
 
     log_evidence = max(first.log_evidence, second.log_evidence)
     log_density = mixed(first.log_density, second.log_density)

@@ -121,6 +121,6 @@ def _laplace(target: Target, centre: Array, height: float) -> Array:
     heights = target.log_density(centre + steps.reshape(-1, target.p)).reshape(steps.shape[:3])
     still_high = np.logical_and.accumulate(heights > height - 2, axis=1)
     principal *= 2.0 ** still_high.sum(1).max(0)[:, None]
-    upper = np.linalg.qr(principal, mode="r")  # Squaring it first would lose a thin direction.
+    upper = np.linalg.qr(principal).R  # Squaring it first would lose a thin direction.
     factor[-len(axes) :, -len(axes) :] = upper.T * np.sign(np.diag(upper))
     return factor
