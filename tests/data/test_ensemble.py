@@ -7,7 +7,6 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from scipy.special import ndtri
 
 from emulant.data.ensemble import open_ensemble, output_names, parameter_names
 from emulant.data.runs import lazy
@@ -41,9 +40,7 @@ def same(ensemble):
 def test_one_file_with_parameters_as_variables(tmp_path, name, suffix):
     saved, path = STUDY.reset_coords().rename(run=name).transpose(), tmp_path / f"e.{suffix}"
     saved.to_netcdf(path) if suffix == "nc" else saved.to_zarr(path, consolidated=False)
-    ensemble = open_ensemble(path)
-    assert not ensemble["heat"].variable._in_memory
-    xr.testing.assert_equal(ensemble, STUDY)
+    xr.testing.assert_equal(open_ensemble(path, ["a", "b"]), STUDY)
 
 
 def test_other_spellings_of_a_dataset():
@@ -192,49 +189,33 @@ def test_remarks_are_no_parameter(cells):
     same(open_ensemble(BARE, TABLE.assign(Notes=cells)))
 
 
-@pytest.mark.parametrize(
-    "peak",
-    [STUDY.heat.max("time").variable, np.exp(3 * A), A * B, A**2 + B**2, np.sin(5 * A) + B / 9],
-)
-def test_a_scalar_output_is_not_taken_for_a_parameter(peak):
-    bare = STUDY.reset_coords().assign(peak=peak)
+def test_variables_that_could_be_outputs_are_listed_and_not_guessed():
+    bare = STUDY.reset_coords().assign(peak=np.floor(365 * (3 * A + B)) % 365)
     for source in (bare, bare.assign_coords(seed=7 * bare.run), bare.to_dataframe()):
-        with pytest.raises(InputError, match=r"follow from the others.*parameters="):
+        with pytest.raises(InputError, match=r'parameters=\["a", "b", "peak"\]'):
             open_ensemble(source)
     ensemble = open_ensemble(open_ensemble(bare, ["a", "b"]))
     assert (parameter_names(ensemble), output_names(ensemble)) == (["a", "b"], ["heat", "peak"])
+    assert parameter_names(open_ensemble(bare[["heat", "a"]])) == ["a"]
 
 
-@given(runs=st.integers(50, 80), count=st.integers(1, 12), seed=st.integers(0, 99))
-def test_the_columns_of_a_latin_hypercube_are_parameters(runs, count, seed):
-    rng = np.random.default_rng(seed)
-    values = [(rng.permutation(runs) + rng.random(runs)) / runs for _ in range(count)]
-    values[0] = 1e-6 * 1000 ** values[0]
-    design = {f"x{k}": ("run", column) for k, column in enumerate(values)}
-    ensemble = open_ensemble(xr.Dataset({**design, "y": (("run", "t"), np.ones((runs, 2)))}))
-    assert parameter_names(ensemble) == list(design)
-
-
-def test_too_few_runs_to_tell_are_doubted():
-    with pytest.warns(EmulantWarning, match=r"5 runs cannot show.*parameters="):
-        assert parameter_names(open_ensemble(ENSEMBLE.reset_coords())) == ["a", "b"]
+def test_a_coordinate_that_differs_by_run_is_no_axis():
+    extra = {"forcing": ENSEMBLE.heat * 2, "depth": ENSEMBLE.time.broadcast_like(ENSEMBLE.heat)}
+    with pytest.warns(EmulantWarning, match=r"'forcing' varies over \(run, time\)"):
+        ensemble = open_ensemble(ENSEMBLE.assign_coords(extra))
+    assert ensemble["depth"].dims == ("time",)
+    assert "left out: forcing" in ensemble.attrs["read"]
+    same(ensemble.drop_vars("depth"))
 
 
 @pytest.mark.parametrize("name", ["seed", "Random_Seed", "job_id", "walltime", "member"])
 def test_a_stray_coordinate_does_not_hide_the_parameters(name):
     stray = {name: ("run", np.random.default_rng(1).integers(10**6, size=60))}
     matrix = STUDY.reset_coords()[["a", "b"]].to_dataarray("parameter").drop_vars("run")
-    for source in (STUDY.reset_coords(), STUDY.drop_vars(["a", "b"]).assign(inputs=matrix)):
-        ensemble = open_ensemble(source.assign_coords(stray))
-        assert (parameter_names(ensemble), output_names(ensemble)) == (["a", "b"], ["heat"])
-    with pytest.raises(InputError, match="no parameters"):
-        open_ensemble(STUDY.isel(time=0).reset_coords().assign_coords(stray))
-
-
-def test_a_coordinate_that_explains_no_scalar_is_doubted():
-    with pytest.warns(EmulantWarning, match=r"a, b are taken for outputs.*'tag'.*parameters="):
-        open_ensemble(STUDY.reset_coords().assign_coords(tag=A.run * 0.5))
-    assert parameter_names(open_ensemble(xr.Dataset({"y": A**2, "z": B}, {"a": A}))) == ["a"]
+    ensemble = open_ensemble(STUDY.drop_vars(["a", "b"]).assign(inputs=matrix).assign_coords(stray))
+    assert (parameter_names(ensemble), output_names(ensemble)) == (["a", "b"], ["heat"])
+    with pytest.raises(InputError, match="No parameters are marked"):
+        open_ensemble(STUDY.reset_coords().assign_coords(stray))
 
 
 def test_runs_may_spell_an_output_in_another_case(tmp_path):
@@ -257,30 +238,12 @@ def test_a_lone_parameter_may_be_a_count_or_a_code(name):
     assert (parameter_names(ensemble), output_names(ensemble)) == ([name], ["heat", "peak"])
 
 
-@pytest.mark.parametrize("name", ["uvic", "sicopolis", "pism_sea_level", "genie", "al5083"])
-def test_published_designs_are_told_from_a_mean_of_their_output(data, name):
-    with xr.open_dataset(data / name / "ensemble.nc") as ensemble:
-        names, field = parameter_names(ensemble), ensemble[output_names(ensemble)[0]]
-        bare = ensemble.reset_coords(names)
-        assert parameter_names(open_ensemble(bare)) == names
-        with pytest.raises(InputError, match="follow from the others"):
-            open_ensemble(bare.assign(mean=field.variable.mean(field.dims[1:])))
-
-
-@pytest.mark.parametrize("law", ["normal", "lognormal", "gumbel"])
-def test_a_noisy_output_is_not_taken_for_a_parameter(law):
-    noise = getattr(np.random.default_rng(0), law)(size=60)
-    bare = STUDY.reset_coords().assign(peak=("run", noise))
-    with pytest.raises(InputError, match=r"peak could be noisy output.*parameters="):
-        open_ensemble(bare)
-    assert parameter_names(open_ensemble(bare, ["a", "b", "peak"])) == ["a", "b", "peak"]
-
-
 def test_a_log_of_the_runs_is_no_parameter_unless_it_is_listed():
     log = {"Status": ["ok", "ok", "failed", "ok", "ok"], "seed": [4, 9, 1, 7, 3], "wall time": 2.5}
     same(open_ensemble(BARE, TABLE.assign(**log)))
     long = STUDY.to_dataframe().assign(status="ok", seed=np.repeat(np.arange(60), 4))
-    assert parameter_names(open_ensemble(long)) == ["a", "b"]
+    with pytest.raises(InputError, match=r'parameters=\["a", "b"\]'):
+        open_ensemble(long)
     assert parameter_names(open_ensemble(long, ["a", "seed"])) == ["a", "seed"]
     assert parameter_names(open_ensemble(BARE, {"seed": log["seed"]})) == ["seed"]
 
@@ -309,10 +272,3 @@ def test_a_saved_index_is_no_parameter(tmp_path):
     for table in (path, pd.read_csv(path)):
         xr.testing.assert_allclose(open_ensemble(BARE, table), ENSEMBLE)
     same(open_ensemble(ENSEMBLE.reset_coords(), TABLE.columns[1:]))
-
-
-def test_a_latin_hypercube_of_a_normal_prior_is_a_design():
-    rng = np.random.default_rng(0)
-    bell = ndtri((rng.permutation(60) + rng.random(60)) / 60)
-    bare = STUDY.reset_coords().assign(c=("run", bell))
-    assert parameter_names(open_ensemble(bare)) == ["a", "b", "c"]

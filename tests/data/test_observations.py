@@ -238,7 +238,7 @@ def test_a_dataframe_reads_like_its_file(read):
     expected = read(frame.to_csv(index=False))
     for given in (frame, frame.set_index("year")):
         for ours, theirs in zip(read_observations(given), expected, strict=True):
-            xr.testing.assert_identical(ours, theirs)
+            xr.testing.assert_identical(*(part.assign_attrs(read=0) for part in (ours, theirs)))
     assert not frame.attrs
 
 

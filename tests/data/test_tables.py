@@ -92,7 +92,7 @@ def test_units_and_options(read):
         (CLEAN.replace("-0.25", "(0.25)"), "line 3"),
         (CLEAN.replace("1200", "1,200"), "line 2 has 6 cells"),
         (CLEAN[:-16], "line 3 has 3 cells"),
-        ("a,b\n1,5%\n2,7%\n", "'5%' is not a number"),
+        ("a,b\n1,5%\n2,0.07\n", "line 3: '0.07' has no % sign"),
         ("a,a\n1,2\n", "two different columns"),
         (b"\x89HDF\r\n\0\0\0\x01", "not text"),
     ],
@@ -116,7 +116,7 @@ LONG = "".join(f"{k},{k / 4}\n" for k in range(1000, 1300))
         ('# a "note, here\n,,\nn, T (K),\n7,', [7, np.nan]),
     ],
 )
-@pytest.mark.parametrize("above", ["", LONG], ids=["first", "middle"])
+@pytest.mark.parametrize("above", ["", LONG.replace("1", "2")], ids=["first", "middle"])
 def test_a_row_reads_alike_anywhere_in_a_long_table(read, above, lines, row):
     table = read(f"Title\nn,T (K)\n{above}{lines}\n{LONG}END\n")
     assert_array_equal(table.iloc[-301], row)

@@ -9,19 +9,21 @@ import pandas as pd
 import xarray as xr
 
 from emulant.arrays import Array
+from emulant.data import cf
 from emulant.data.layout import Layout, bounds_name, data_names
 from emulant.data.tables.columns import find_column
 from emulant.data.time import YEAR_UNITS, decimal_years, is_dated
 
-Kind: TypeAlias = Literal["latitude", "longitude", "depth", "pressure", "time"]
+Kind: TypeAlias = Literal["latitude", "longitude", "depth", "height", "pressure", "time"]
 
 _NAMES: dict[Kind, str] = {
     "latitude": "lats?|latitude|nav_lat|degrees?_n(orth)?",
     "longitude": "lons?|long|longitude|nav_lon|degrees?_e(ast)?",
-    "depth": "deptht?|z_t|olevel",
+    "depth": "deptht?|z_t|olevel|depth_below_geoid",
     "pressure": "(air_|sea_water_)?pressure|plev|pres|ctdprs",
     "time": "times?|years?|yr|date|datetime|time_counter",
 }
+_PRESSURE = re.compile(r"[hkmd]?pa|[md]?bars?|[md]b|\w*(?:pascal|bar|atmosphere)s?|atm|torr", re.I)
 
 
 def axis_kind(coordinate: xr.DataArray) -> Kind | None:
@@ -39,9 +41,24 @@ def axis_kind(coordinate: xr.DataArray) -> Kind | None:
     own = coordinate.dims == (coordinate.name,)
     if own and (coordinate.name == "t" or units in YEAR_UNITS):
         return "time"
-    if attrs.get("positive") == "down" and units in ("m", "cm", "km", "meters", "metres"):
-        return "depth"
-    return "pressure" if units in ("hPa", "mbar", "millibars", "dbar") else None
+    return _vertical_kind(coordinate, units, own)
+
+
+def _vertical_kind(coordinate: xr.DataArray, units: str, own: bool) -> Kind | None:
+    """An axis is vertical if it has units of pressure, or says which way is `positive` (CF 4.3).
+
+    One that points up but lies below zero is a depth. "height" stands for all others.
+    """
+    attrs = coordinate.attrs
+    positive = str(attrs.get("positive", "")).casefold()
+    named = attrs.get("standard_name") in ("height", "altitude")
+    vertical = positive in ("up", "down") or attrs.get("axis") == "Z" or named
+    if _PRESSURE.fullmatch(units) and (own or vertical or units in ("hPa", "mbar", "dbar")):
+        return "pressure"
+    if not vertical:
+        return None
+    below = positive == "down" or bool(np.nanmax(coordinate) <= 0 > np.nanmin(coordinate))
+    return "depth" if below and units not in ("None", "", "1", "level", "layer") else "height"
 
 
 def find_axis(data: xr.DataArray | xr.Dataset, kind: Kind) -> str | None:
@@ -94,8 +111,24 @@ def labels(values: object) -> pd.Index:
 def stated_bounds(grid: xr.Dataset, name: str, *, even_months: bool = False) -> Array | None:
     """Return the bounds of a coordinate's n values as (n, 2), if the file states them.
 
-    They are a CF bounds variable, or the two coordinates `<name>_lower` and `<name>_upper`.
+    They are a CF bounds variable, or the two coordinates `<name>_lower` and `<name>_upper`. Those
+    of a climatology are its periods in the first of its years.
     """
+    if (seasons := climatology(grid, name)) is not None:
+        return seasons[0]
+    return _span(grid, name, even_months)
+
+
+def climatology(grid: xr.Dataset, name: str) -> tuple[Array, Array] | None:
+    """Return a climatology's (n, 2) periods in its first year, and how many years each recurs."""
+    span = _span(grid, name, even_months=True) if cf.is_climatology(grid[name]) else None
+    if span is None:
+        return None
+    years = np.ceil(np.diff(span)[:, 0] - 1e-6).clip(1).astype(int)
+    return np.column_stack([span[:, 0], span[:, 1] - (years - 1)]), years
+
+
+def _span(grid: xr.Dataset, name: str, even_months: bool) -> Array | None:
     edges = _edges(grid, name)
     columns = [positions(edge, even_months=even_months).ravel() for edge in edges]
     return np.sort(np.column_stack(columns), axis=1) if edges else None
@@ -108,6 +141,7 @@ def with_bounds(data: xr.DataArray | xr.Dataset, name: str | None = None) -> xr.
     """
     if isinstance(data, xr.DataArray):
         return data
+    data = cf.with_measures(data)
     names = data_names(data)
     only = names[0] if len(names) == 1 else None
     field = data[find_column(names, name or only, "variable")]
@@ -119,7 +153,7 @@ def with_bounds(data: xr.DataArray | xr.Dataset, name: str | None = None) -> xr.
 
 def binned(name: str, bounds: Array, attrs: Mapping[Any, Any]) -> xr.Dataset:
     """Return an axis at the middles of the (n, 2) `bounds`."""
-    attrs = {key: value for key, value in attrs.items() if key != "bounds"}
+    attrs = {key: value for key, value in attrs.items() if key not in ("bounds", "climatology")}
     edges = {f"{name}_lower": (name, bounds[:, 0]), f"{name}_upper": (name, bounds[:, 1])}
     return xr.Dataset(coords={name: (name, bounds.mean(axis=1), attrs), **edges})
 
@@ -160,7 +194,7 @@ def _halfway(centres: Array, kind: Kind | None) -> Array:
     if kind == "latitude":  # A grid that leaves no room for another row reaches the pole.
         edges[0] = -90 if edges[0] - 0.99 * steps[0] < -90 else edges[0]
         edges[-1] = 90 if edges[-1] + 0.99 * steps[-1] > 90 else edges[-1]
-    if kind in ("depth", "pressure") and levels[0] >= 0:
+    if kind in ("depth", "height", "pressure") and levels[0] >= 0:
         edges[0] = max(edges[0], 0)
     if kind == "depth" and levels[-1] <= 0:
         edges[-1] = min(edges[-1], 0)
@@ -173,6 +207,8 @@ def _halfway(centres: Array, kind: Kind | None) -> Array:
 def cell_areas(layout: Layout) -> xr.DataArray:
     """Return the relative area of the cells, over the horizontal dimensions alone."""
     field = layout.field
+    if (stated := cf.measure_of(field, "area")) is not None:
+        return xr.DataArray(stated.variable).fillna(0)
     for name, coordinate in field.coords.items():
         if name in ("area", "cell_area") or coordinate.attrs.get("standard_name") == "cell_area":
             return xr.DataArray(coordinate.variable).fillna(0)

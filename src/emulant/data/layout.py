@@ -12,7 +12,8 @@ from emulant.arrays import Array
 
 def bounds_name(coordinate: xr.DataArray | xr.Variable) -> str | None:
     """Return the name of the variable that a coordinate gives as its bounds."""
-    return coordinate.attrs.get("bounds") or coordinate.encoding.get("bounds")
+    stated = coordinate.encoding | coordinate.attrs
+    return stated.get("bounds") or stated.get("climatology")
 
 
 def data_names(dataset: xr.Dataset) -> list[str]:

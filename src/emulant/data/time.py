@@ -25,6 +25,7 @@ def decode_times(dataset: xr.Dataset) -> xr.Dataset:
     """Decode CF times. Counts of years or months, which CF leaves vague, become decimal years."""
     dataset = dataset.copy()
     for name, variable in list(dataset.variables.items()):
+        _prepare(variable, dataset)
         units = str(variable.attrs.get("units", ""))
         match = re.match(r"(?:common_)?(year|month)s? since (\d+)(?:-(\d+))?", units)
         if match and dataset[name].attrs["units"] == units:  # Not converted already, as bounds.
@@ -42,6 +43,20 @@ def decode_times(dataset: xr.Dataset) -> xr.Dataset:
             if "calendar" in variable.encoding or " since " in variable.encoding.get("units", ""):
                 variable.load()
     return dataset
+
+
+def _prepare(times: xr.Variable, dataset: xr.Dataset) -> None:
+    """State, in a variable's attributes, what xarray needs to decode a climatology's times."""
+    stated = times.encoding | times.attrs
+    if re.search(r" since 0+-", str(times.attrs.get("units"))):
+        # The usual calendar has no year 0. That of ISO 8601 has, and agrees with it since 1582.
+        usual = str(stated.get("calendar", "standard")).lower() in ("standard", "gregorian")
+        times.attrs |= {"calendar": "proleptic_gregorian"} if usual else {}
+    if (name := stated.get("climatology")) in dataset.variables:
+        times.attrs["bounds"] = name
+        if not is_dated(bounds := dataset.variables[name]):
+            scale = {k: v for k, v in (stated | times.attrs).items() if k in ("units", "calendar")}
+            bounds.attrs = scale | bounds.attrs
 
 
 def decimal_years(times: xr.DataArray, *, even_months: bool = False) -> Array:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,14 @@ import xarray as xr
 import emulant as em
 from emulant import climate
 from emulant.calibration.streams import check_rows
-from emulant.data import operators
+from emulant.data import cf, operators
 from emulant.data.ensemble import output_names, parameter_names
 from emulant.data.runs.files import run_files
-from emulant.data.storage import existing, open_netcdf
-from emulant.data.tables.columns import column_like, find_column
+from emulant.data.storage import open_netcdf
+from emulant.data.tables.columns import NoSuchColumn, find_column
 from emulant.emulation.fitting import unstorable
-from emulant.errors import AmbiguityError, InputError, LimitError
+from emulant.errors import InputError, LimitError
+from emulant.files import existing
 from emulant.study.file import Section, Stream, Study, Summary, Table, Zonal
 from emulant.study.options import check_known
 
@@ -122,16 +124,11 @@ def _stream(name: str, section: Stream) -> em.Stream:
     output, errors = section.output or name, list[Any](section.errors)
     if section.covariance and {"sd", "limits"} & set(section.options):
         raise InputError("The covariance holds the reported errors. Drop sd and limits, or it.")
-    try:
-        observed, sd = em.read_observations(section.file, **section.options)
-    except AmbiguityError as error:
-        if not (value := column_like(error.choices, output)):
-            raise
-        observed, sd = em.read_observations(section.file, value, **section.options)
+    observed, sd = _observations(output, section.file, section.options)
     if section.control:
         with open_netcdf(section.control) as runs:
             found = find_column(runs.data_vars, output, f"variable in {section.control} called")
-            errors.append({"kind": "variability", "control": runs[found].load()})
+            errors.append({"kind": "variability", "control": cf.decoded(runs)[found].load()})
     return em.Stream(
         output,
         observed,
@@ -143,6 +140,16 @@ def _stream(name: str, section: Stream) -> em.Stream:
         inflation=section.inflation,
         name=name,
     )
+
+
+def _observations(
+    output: str, file: Path, options: Table
+) -> tuple[xr.DataArray, xr.DataArray | None]:
+    """Take the column or variable with the output's name, unless the study chooses another."""
+    if not {"value", "across"} & set(options):
+        with suppress(NoSuchColumn):
+            return em.read_observations(file, output, **options)
+    return em.read_observations(file, **options)
 
 
 def _matrix(path: Path) -> Any:

@@ -12,10 +12,12 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
+from emulant.arrays import Array
+from emulant.data import cf
 from emulant.data.geometry import find_coordinate, is_numeric, with_bounds
 from emulant.data.layout import Layout
 from emulant.data.missing import as_missing
-from emulant.data.operators.linear import LinearMap, Sparse, filled
+from emulant.data.operators.linear import LinearMap, Sparse, filled, normalised, scaled
 from emulant.errors import InputError, unknown
 
 Step = tuple[LinearMap, Layout]
@@ -35,6 +37,9 @@ class Operator(ABC):
     def __init__(self, **arguments: Any) -> None:
         self.arguments: dict[str, Any] = json.loads(json.dumps(arguments, default=_plain))
         self.parts: tuple[Operator, ...] = (self,)
+        least = self.arguments.get("min_coverage")
+        if least is not None and not (isinstance(least, int | float) and 0 <= least <= 1):
+            raise InputError(f"min_coverage is {least!r}. Give a fraction from 0 to 1.")
 
     @abstractmethod
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
@@ -43,6 +48,11 @@ class Operator(ABC):
     def reduces(self, observed: Layout) -> bool:
         """Whether a field still has the detail that this operator removes."""
         return False
+
+    @property
+    def min_coverage(self) -> float | None:
+        """The share of a mean's region that must have values, if one is stated."""
+        return self.arguments.get("min_coverage")
 
     def to_dict(self) -> Any:
         """Describe the operator as a dict that `from_dict` reads, and a chain as a list of them."""
@@ -183,6 +193,27 @@ def replacing_axes(
     mask = xr.Variable([dim for dim, _ in sizes], valid, {**layout.field.attrs, **attrs})
     grid = grid.assign_coords(new.coords).assign({layout.name: mask})
     return LinearMap((matrix,)), Layout(layout.name, grid)
+
+
+def averaging(
+    layout: Layout,
+    dims: Sequence[str],
+    weights: Sparse,
+    new: xr.Dataset | None = None,
+    least: float | None = None,
+    extent: Array | float = 1,
+) -> Step:
+    """Return the step that averages `dims` with each row of `weights`, over the valid cells.
+
+    A mean is missing unless the `least` share of its region has values. The cells, valid or not,
+    fill the share `extent` of each row's region.
+    """
+    matrix = along(layout, dims, weights)
+    if least:
+        shares = scaled(normalised(weights), rows=extent * np.ones(weights.shape[0]))
+        matrix = scaled(matrix, rows=along(layout, dims, shares) @ layout.valid >= least - 1e-9)
+    methods = cf.averaged(layout.field.attrs, dims)
+    return replacing_axes(layout, dims, normalised(matrix, layout.valid), new, **methods)
 
 
 def _plain(value: Any) -> Any:

@@ -65,8 +65,15 @@ class Cells:
         """Say which intervals the cells fill."""
         if not self.widths.any():
             return self.span(intervals)
+        return self.extent(intervals) >= 0.99
+
+    def extent(self, intervals: Array) -> Array:
+        """Return the share of each interval that the cells fill. Points fill any."""
         lengths, widths = (np.diff(_measure(e, self.kind))[:, 0] for e in (intervals, self.edges))
-        return np.asarray(self.shares(intervals) @ widths >= 0.99 * lengths)
+        measured = widths.any() & np.isfinite(lengths) & (lengths > 0)
+        return np.divide(
+            self.shares(intervals) @ widths, lengths, np.ones(len(lengths)), where=measured
+        )
 
     def span(self, intervals: Array) -> Array:
         """Say which intervals hold a cell, and end before another would follow the outermost."""

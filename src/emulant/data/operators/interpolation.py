@@ -11,9 +11,10 @@ import xarray as xr
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.data import geometry, units
+from emulant.data import cf, geometry, units
 from emulant.data.geometry import axis_kind, counterpart, is_numeric, labels, positions
 from emulant.data.layout import Layout
+from emulant.data.operators.aggregates import Method, aggregation, climatological, over_intervals
 from emulant.data.operators.base import along
 from emulant.data.operators.cells import Cells, rounding
 from emulant.data.operators.linear import Sparse, filled, normalised, rowwise_product, scaled
@@ -39,7 +40,7 @@ def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) 
 
     Means over an area or a layer use the cells that have values. Interpolation needs all of its.
     """
-    parts, averaged = dict[tuple[str, ...], Sparse](), False
+    parts, averaged, summed = dict[tuple[str, ...], Sparse](), False, False
     for dim in dims:
         if any(dim in spanned for spanned in parts):
             continue
@@ -47,9 +48,11 @@ def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) 
         pairs = [(layout.field[name], target.field[other]) for name, other in names.items()]
         if len(names) == 1:
             ((name, other),), wanted = names.items(), pairs[0][1]
-            weights, means = _on_axis(layout.grid, name, target.grid, other)
+            weights, method = _on_axis(layout, name, target, other)
             index = wanted.copy(data=np.arange(wanted.size).reshape(wanted.shape))
-            parts[dim,], averaged = weights[at(target, index, entries)], averaged or means
+            parts[dim,] = weights[at(target, index, entries)]
+            averaged |= method == "mean" and axis_kind(layout.field[name]) != "time"
+            summed |= method == "sum"
         elif names:
             axes = [axis for axis, _ in pairs]
             points = [xr.DataArray(positions(c) * _factor(c, a), dims=c.dims) for a, c in pairs]
@@ -61,6 +64,8 @@ def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) 
     inside = reduce(rowwise_product, parts.values(), sparse.csr_array(np.ones((entries.size, 1))))
     weights, valid = along(layout, order, inside), layout.valid
     weights = normalised(weights, valid) if averaged else scaled(weights, weights @ ~valid == 0)
+    if averaged and summed:  # A mean's weights add up to one, and a sum's to its number of cells.
+        weights = scaled(weights, rows=inside.sum(axis=1))
     worst = min(parts, key=lambda spanned: filled(parts[spanned]).sum(), default=())
     return Located(order, weights, int((~filled(inside)).sum()), worst)
 
@@ -101,19 +106,22 @@ def _by_position(layout: Layout, target: Layout, entries: Array, dim: str) -> Sp
     )
 
 
-def _on_axis(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> tuple[Sparse, bool]:
-    """Return the weights of one axis in each value of the target's coordinate `other`."""
+def _on_axis(model: Layout, name: str, seen: Layout, other: str) -> tuple[Sparse, Method]:
+    """Return the weights of one axis in each value of the coordinate `other`, and their kind."""
+    grid, target = model.grid, seen.grid
     axis, wanted = grid[name], target[other]
     numbered = axis.dtype.kind in "iu" and _NUMBERED.fullmatch(name.casefold())
     if axis.to_index().has_duplicates:
         raise InputError(f"The model's {name!r} repeats a value. Drop the repeats before fitting.")
     if numbered or not is_numeric(axis):
-        return _by_label(axis, wanted), False
+        return _by_label(axis, wanted), "point"
     if not is_numeric(wanted):
         raise InputError(
             f"The observed {other!r} holds text such as {wanted.to_numpy().flat[0]!r}, but the "
             f"model's {name!r} holds numbers or dates. Convert it to the same."
         )
+    if geometry.climatology(grid, name) or geometry.climatology(target, other):
+        return climatological(model, name, seen, other)
     nodes, points = _positions(grid, name, target, other)
     tolerance = rounding(nodes, single=np.float32 in (axis.dtype, wanted.dtype))
     kind, bounds = axis_kind(axis), geometry.stated_bounds(grid, name)
@@ -123,7 +131,7 @@ def _on_axis(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> tup
     weights = _linear(nodes, points, tolerance, circular=kind == "longitude")
     intervals = _intervals(grid, name, target, other)
     if intervals is None:
-        return weights, False
+        return weights, "point"
     cells = Cells.of(grid, name)
     widths = np.where(cells.widths > 0, cells.widths, cells.sizes)
     typical = normalised(cells.shares(intervals)) @ widths
@@ -132,8 +140,17 @@ def _on_axis(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> tup
     wide = (
         (lengths > 1.01 * typical) & (typical > 0) if kind == "time" else lengths > 0.99 * typical
     )
-    means = scaled(normalised(cells.weights(intervals)), rows=wide & cells.cover(intervals))
-    return means + scaled(weights, rows=~wide), bool(wide.any()) and kind != "time"
+    finer = (lengths > 0) & (lengths < 0.9 * typical)  # Months differ in length by less.
+    if finer.any() and cf.method(model.field, axis) == "sum":
+        raise InputError(
+            f"{model.name!r} is a sum over each cell of {name!r}, and the observations are for "
+            "shorter intervals. Add them up over the model's intervals first."
+        )
+    if not wide.any():
+        return weights, "point"
+    method = aggregation(model, name, seen, other)
+    whole = scaled(over_intervals(cells, intervals, method), rows=wide)
+    return whole + scaled(weights, rows=~wide), method
 
 
 def _by_label(axis: xr.DataArray, wanted: xr.DataArray) -> Sparse:

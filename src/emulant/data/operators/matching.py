@@ -21,7 +21,7 @@ from emulant.data.operators.linear import LinearMap, Sparse, filled
 from emulant.data.operators.quantities import rows_of
 from emulant.data.operators.spatial import extent, has_axes
 from emulant.data.operators.temporal import Anomaly
-from emulant.data.runs.joining import listed
+from emulant.data.record import listed
 from emulant.data.time import serial_dates
 from emulant.errors import InputError, nearest
 
@@ -48,7 +48,7 @@ class Match:
         If the observations were moved to another baseline, the (n, series) matrix of the series
         to which each value belongs. Each series' level then carries no information.
     left_out, warnings
-        The number of observations that are not used, by reason, and any doubts.
+        The number of observations that are not used, by reason, and any warnings.
     """
 
     map: LinearMap
@@ -117,12 +117,13 @@ def match(
     first, labels = Chain(theirs).step(labels, partial=True)
     linear, model = Chain(own).step(layout)
     weights, left_out = _interpolation(model, labels)
-    doubts = _unknown_labels(model, labels) if left_out[OUTSIDE] else []
+    warnings = _unknown_labels(model, labels) if left_out[OUTSIDE] else []
     linear, labels = linear.then(weights), labels.masked(filled(weights.factors[-1]))
     given = np.where(labels.valid, first @ given, np.nan)
 
     source, target = (side.field.attrs.get("units") for side in (labels, model))
-    scale = units.factor(source, target, "the observations")
+    described = [(side.name, side.field.attrs.get("standard_name")) for side in (labels, model)]
+    scale = units.factor(source, target, "the observations", quantity=str(described))
     offset = _offset(model, labels, scale, given, None if mean is None else linear @ mean)
     if target and not source:
         named = {labels.name: labels.field.assign_attrs(units=target)}
@@ -147,7 +148,7 @@ def match(
         offset=0.0 if "difference" in result.field.attrs.get("units_metadata", "") else offset,
         levels=None if levels is None else levels[:, np.unique(levels.indices)],
         left_out={reason: count for reason, count in left_out.items() if count},
-        warnings=(*doubts, *_unmatched_axes(layout, model, labels)),
+        warnings=(*warnings, *_unmatched_axes(layout, model, labels)),
     )
 
 
@@ -266,29 +267,29 @@ def _merged(linear: LinearMap) -> LinearMap:
 
 
 def _unknown_labels(model: Layout, labels: Layout) -> list[str]:
-    """Doubt stations and the like that the model lacks, since they may be misspelt."""
-    doubts = []
+    """Warn of stations and the like that the model lacks, since they may be misspelt."""
+    warnings = []
     for axis in (model.field[dim] for dim in model.dims if dim in model.field.coords):
         other = counterpart(axis, labels.field, model.field)
         if other and not geometry.is_numeric(axis):
             seen = np.unique(at(labels, labels.field[other], np.flatnonzero(labels.valid)))
             if lacking := seen[~geometry.labels(seen).isin(geometry.labels(axis))].tolist():
-                doubts.append(
+                warnings.append(
                     f"{model.name!r} has no {axis.name} called {listed(map(repr, lacking), 5)}, so "
                     f"those observations are left out.{nearest(lacking[0], axis.to_numpy())} "
                     "Spell them as the model does, or remove them."
                 )
-    return doubts
+    return warnings
 
 
 def _unmatched_axes(output: Layout, model: Layout, labels: Layout) -> tuple[str, ...]:
-    """Doubt an axis of the observations that the model lacks, or has lost to the operator."""
+    """Warn of an axis of the observations that the model lacks, or has lost to the operator."""
     varying = model.field.drop_vars([k for k, c in model.field.coords.items() if not c.ndim])
     return tuple(
         f"The observations vary along {name!r} but {model.name!r} does not, so each is compared "
         f"with the same model value. If that is not meant, average them over {name!r} first."
         for name, axis in labels.field.coords.items()
-        if axis_kind(axis) in ("time", "latitude", "longitude", "depth")
+        if axis_kind(axis) in ("time", "latitude", "longitude", "depth", "height")
         and (name in labels.dims or counterpart(axis, output.field, labels.field))
         and not counterpart(axis, varying, labels.field)
         and np.ptp(positions(axis)) != 0

@@ -6,7 +6,7 @@ import xarray as xr
 from emulant.data.geometry import counterpart, is_numeric, labels
 from emulant.data.layout import Layout
 from emulant.data.tables.columns import bare_name
-from emulant.data.tables.roles import QUANTITY_COLUMNS
+from emulant.data.tables.vocabulary import QUANTITY_COLUMNS
 from emulant.errors import InputError
 
 

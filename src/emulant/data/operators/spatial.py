@@ -1,6 +1,6 @@
 """Means over regions, values at points, and changes of grid or of scale."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,17 +8,34 @@ import xarray as xr
 from scipy import sparse
 
 from emulant.arrays import Array
+from emulant.data import cf
 from emulant.data.geometry import Kind, axis_kind, binned, cell_areas, find_coordinate, is_numeric
 from emulant.data.layout import Layout
-from emulant.data.operators.base import Operator, Step, along, layout_of, named_axis, replacing_axes
+from emulant.data.operators.base import (
+    Operator,
+    Step,
+    averaging,
+    layout_of,
+    named_axis,
+    replacing_axes,
+)
 from emulant.data.operators.cells import Cells, Window, periods_of
 from emulant.data.operators.interpolation import locate
-from emulant.data.operators.linear import Sparse, normalised, scaled
+from emulant.data.operators.linear import Sparse, scaled
 from emulant.errors import InputError
 
 
 class Mean(Operator, kind="mean"):
     """The mean over whole axes, or over windows of them, weighted by area, thickness or duration.
+
+    Parameters
+    ----------
+    *axes, over
+        The axes to average over as a whole. With none, and no windows, all are.
+    min_coverage
+        The share of a mean's region that must have values. Below it, the mean is missing.
+    **windows
+        The first and last position on an axis, in its own units.
 
     Examples
     --------
@@ -26,28 +43,51 @@ class Mean(Operator, kind="mean"):
     Mean(time=[1986, 2005]) | Mean(over=['lon'], depth=[0, 700])
     """
 
-    def __init__(self, *axes: str, over: Sequence[str] | str = (), **windows: Window) -> None:
+    def __init__(
+        self,
+        *axes: str,
+        over: Sequence[str] | str = (),
+        min_coverage: float | None = None,
+        **windows: Window,
+    ) -> None:
         axes += (over,) if isinstance(over, str) else tuple(over)
-        super().__init__(over=axes or None, **windows)
+        super().__init__(over=axes or None, **windows, min_coverage=min_coverage)
 
     def windows(self, layout: Layout) -> dict[str, Window]:
         """Return the window on each axis to average over. None is the whole axis."""
-        windows = dict(self.arguments)
+        windows = {k: v for k, v in self.arguments.items() if k != "min_coverage"}
         return dict.fromkeys(windows.pop("over") or ()) | windows or dict.fromkeys(layout.dims)
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
-        dims, weights = mean_weights(layout, self.windows(layout), partial)
-        return replacing_axes(layout, dims, normalised(along(layout, dims, weights), layout.valid))
+        windows = self.windows(layout)
+        dims, weights = mean_weights(layout, windows, partial)
+        spanned = _spanned(layout, windows) if self.min_coverage else 1
+        return averaging(layout, dims, weights, None, self.min_coverage, spanned)
 
     def reduces(self, observed: Layout) -> bool:
         return varies_along(observed, list(self.windows(observed)))
 
 
 class AreaMean(Mean, kind="area_mean"):
-    """The area-weighted mean over the globe, or over windows of `lat` and `lon` in degrees."""
+    """The area-weighted mean over the globe, or over windows of `lat` and `lon` in degrees.
 
-    def __init__(self, lat: Window = None, lon: Window = None) -> None:
-        Operator.__init__(self, lat=lat, lon=lon)
+    Parameters
+    ----------
+    lat, lon
+        The region's first and last latitude and longitude. Longitudes run east.
+    min_coverage
+        The share of a mean's region that must have values. Below it, the mean is missing.
+
+    Examples
+    --------
+    >>> AreaMean(lat=(-24, 24), min_coverage=0.5)
+    AreaMean(lat=[-24, 24], min_coverage=0.5)
+    """
+
+    def __init__(
+        self, lat: Window = None, lon: Window = None, *, min_coverage: float | None = None
+    ) -> None:
+        Operator.__init__(self, lat=lat, lon=lon, min_coverage=min_coverage)
 
     def windows(self, layout: Layout) -> dict[str, Window]:
         names = {key: find_coordinate(layout.field, key) for key in ("lat", "lon")}
@@ -57,18 +97,32 @@ class AreaMean(Mean, kind="area_mean"):
 
 
 class Bands(Operator, kind="bands"):
-    """Area-weighted means over bands of latitude, given by their `edges` or as pairs of them."""
+    """Area-weighted means over bands of latitude.
 
-    def __init__(self, edges: Sequence[Any]) -> None:
-        super().__init__(edges=edges)
+    Parameters
+    ----------
+    edges
+        The latitudes between the bands, or a pair of them for each band.
+    min_coverage
+        The share of a mean's region that must have values. Below it, the mean is missing.
+
+    Examples
+    --------
+    >>> field = xr.DataArray([1.0, 3, 5, np.nan], {"lat": [-67.5, -22.5, 22.5, 67.5]})
+    >>> Bands([-90, 0, 90], min_coverage=0.9)(field).values.round(2)
+    array([2.41,  nan])
+    """
+
+    def __init__(self, edges: Sequence[Any], *, min_coverage: float | None = None) -> None:
+        super().__init__(edges=edges, min_coverage=min_coverage)
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
         bounds = _bounds(self.arguments["edges"])
         means = [mean_weights(layout, AreaMean(b).windows(layout), partial) for b in bounds]
         dims, weights = means[0][0], sparse.vstack([weights for _, weights in means])
         name = named_axis(layout, "lat")
-        matrix = normalised(along(layout, dims, weights), layout.valid)
-        return replacing_axes(layout, dims, matrix, binned(name, bounds, layout.field[name].attrs))
+        new, spanned = binned(name, bounds, layout.field[name].attrs), Cells.of(layout.grid, name)
+        return averaging(layout, dims, weights, new, self.min_coverage, spanned.extent(bounds))
 
     def reduces(self, observed: Layout) -> bool:
         gridded = varies_along(observed, ["lat", "lon"])
@@ -76,35 +130,60 @@ class Bands(Operator, kind="bands"):
 
 
 class Regrid(Operator, kind="regrid"):
-    """Conservative means over new cells, given by their edges: `Regrid(depth=[0, 700, 2000])`."""
+    """Conservative means over new cells.
 
-    def __init__(self, **edges: Sequence[Any]) -> None:
-        super().__init__(**edges)
+    Parameters
+    ----------
+    min_coverage
+        The share of a new cell that must have values. Without it any value is enough, but the cell
+        must lie within the grid.
+    **edges
+        The edges of the new cells along each axis.
+
+    Examples
+    --------
+    >>> field = xr.DataArray([1.0, 3, 5, np.nan], {"depth": [50, 150, 250, 350]})
+    >>> Regrid(depth=[0, 200, 400], min_coverage=0.75)(field).values
+    array([ 2., nan])
+    """
+
+    def __init__(self, *, min_coverage: float | None = None, **edges: Sequence[Any]) -> None:
+        super().__init__(**edges, min_coverage=min_coverage)
+        self.edges = {k: v for k, v in self.arguments.items() if k != "min_coverage"}
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
         weights, dims, new = sparse.eye_array(1), list[str](), xr.Dataset()
-        for key, edges in self.arguments.items():
+        spanned = np.ones(1)
+        for key, edges in self.edges.items():
             name = named_axis(layout, key)
             if not has_axes(layout, [name]):
                 raise InputError(f"Regrid needs {name!r} to be an axis of its own. Use Bands.")
             cells = Cells.of(layout.grid, name)
             bounds = _bounds(edges, cells.kind)
-            covered = None if partial else cells.cover(bounds)
+            covered = None if partial or self.min_coverage is not None else cells.cover(bounds)
+            spanned = np.outer(spanned, cells.extent(bounds)).ravel()
             weights = sparse.kron(weights, scaled(cells.weights(bounds), covered), format="csr")
             dims += map(str, layout.field[name].dims)
             attrs = {"units": "year"} if cells.calendar else layout.field[name].attrs
             new = new.merge(binned(name, bounds, attrs))
-        matrix = normalised(along(layout, dims, weights), layout.valid)
-        return replacing_axes(layout, dims, matrix, new)
+        return averaging(layout, dims, weights, new, self.min_coverage, spanned)
 
     def reduces(self, observed: Layout) -> bool:
-        return any(_is_finer(observed, key, edges) for key, edges in self.arguments.items())
+        return any(_is_finer(observed, key, edges) for key, edges in self.edges.items())
 
 
 class Select(Operator, kind="select"):
-    """The output at labels or interpolated positions: `Select(scenario="RCP4.5", time=2100)`.
+    """The output at labels or interpolated positions.
 
-    One value removes an axis, and a list of values replaces it.
+    Parameters
+    ----------
+    **positions
+        For each axis, one value, which removes the axis, or a list of values, which replaces it.
+
+    Examples
+    --------
+    >>> float(Select(depth=25)(xr.DataArray([1.0, 3.0], {"depth": [0, 100]})))
+    1.5
     """
 
     def __init__(self, **positions: Any) -> None:
@@ -115,7 +194,11 @@ class Select(Operator, kind="select"):
         for key, wanted in self.arguments.items():
             name = named_axis(layout, key, numeric=False)
             axis, values = layout.field[name], np.asarray(wanted)
-            attrs = {key: text for key, text in axis.attrs.items() if key != "bounds"}
+            attrs = {
+                key: text
+                for key, text in axis.attrs.items()
+                if key not in ("bounds", "climatology")
+            }
             place = ("station",) if isinstance(self, Stations) else (name,) * values.ndim
             if values.dtype.kind == "U" and axis_kind(axis) == "time":
                 (values, stops), attrs = periods_of(values), {}
@@ -135,7 +218,19 @@ class Select(Operator, kind="select"):
 
 
 class Stations(Select, kind="stations"):
-    """The output at scattered points, along a new axis `station`: `Stations(lat=[], lon=[])`."""
+    """The output at scattered points, along a new axis `station`.
+
+    Parameters
+    ----------
+    **positions
+        For each axis, a list with an entry for each station.
+
+    Examples
+    --------
+    >>> field = xr.DataArray([[0.0, 1], [2, 3]], {"lat": [0, 10], "lon": [0, 10]})
+    >>> Stations(lat=[0, 5], lon=[10, 5])(field).values
+    array([1. , 1.5])
+    """
 
     def __init__(self, **positions: Sequence[Any]) -> None:
         super().__init__(**positions)
@@ -145,7 +240,18 @@ class Stations(Select, kind="stations"):
 
 
 class Scale(Operator, kind="scale"):
-    """The output times `factor`, in new `units`: sea level as a loss of ice mass, for example."""
+    """The output times a number, as when sea level is compared with a loss of ice mass.
+
+    Parameters
+    ----------
+    factor, units
+        The number, and the units of the result.
+
+    Examples
+    --------
+    >>> Scale(-3618, "Gt")(xr.DataArray([1.0, 2.0], {"year": [2000, 2001]})).values
+    array([-3618., -7236.])
+    """
 
     def __init__(self, factor: float, units: str | None = None) -> None:
         if not isinstance(factor, int | float | np.number) or not np.isfinite(factor) or not factor:
@@ -162,7 +268,7 @@ def mean_weights(
     layout: Layout, windows: Mapping[str, Window], partial: bool
 ) -> tuple[list[str], Sparse]:
     """Return the dimensions that the windows span, and one row of weights over them."""
-    weights, areas = xr.DataArray(1.0), cell_areas(layout)
+    weights, areas = xr.DataArray(1.0), _measures(layout, windows)
     for key, window in windows.items():
         name = key if key in layout.dims else named_axis(layout, key)
         axis = layout.field[name]
@@ -181,6 +287,26 @@ def mean_weights(
     if set(areas.dims) & set(weights.dims):
         weights = weights * areas.mean([dim for dim in areas.dims if dim not in weights.dims])
     return list(map(str, weights.dims)), sparse.csr_array(weights.to_numpy().reshape(1, -1))
+
+
+def _measures(layout: Layout, axes: Iterable[str]) -> xr.DataArray:
+    """Return the cells' volumes if they are stated and a mean spans them, and else their areas."""
+    volumes = cf.measure_of(layout.field, "volume")
+    if volumes is not None:
+        names = (key if key in layout.dims else named_axis(layout, key) for key in axes)
+        if set(volumes.dims) <= {dim for name in names for dim in layout.field[name].dims}:
+            return xr.DataArray(volumes.variable).fillna(0)
+    return cell_areas(layout)
+
+
+def _spanned(layout: Layout, windows: Mapping[str, Window]) -> float:
+    """Return the share of the windows that has cells. A whole axis is its own measure."""
+    share = 1.0
+    for key, window in windows.items():
+        if window is not None:
+            cells = Cells.of(layout.grid, named_axis(layout, key))
+            share *= float(cells.extent(cells.interval(window))[0])
+    return share
 
 
 def has_axes(layout: Layout, names: Sequence[str]) -> bool:

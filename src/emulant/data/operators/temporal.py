@@ -6,7 +6,7 @@ from scipy import sparse
 from emulant.arrays import Array
 from emulant.data.geometry import binned
 from emulant.data.layout import Layout
-from emulant.data.operators.base import Operator, Step, along, named_axis, replacing_axes
+from emulant.data.operators.base import Operator, Step, along, averaging, named_axis, replacing_axes
 from emulant.data.operators.cells import Cells, Window
 from emulant.data.operators.linear import LinearMap, Sparse, filled, normalised, scaled
 from emulant.data.operators.spatial import mean_weights, varies_along
@@ -26,6 +26,12 @@ class Anomaly(Operator, kind="anomaly"):
     recentre
         Whether to move the observations to this baseline too. By default they are moved if their
         mean over it differs from zero by more than their own scatter explains.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> Anomaly(time=(2000, 2001))(xr.DataArray([1.0, 3, 7], {"year": [2000, 2001, 2002]})).values
+    array([-1.,  1.,  5.])
     """
 
     def __init__(self, time: Window = None, recentre: bool | None = None) -> None:
@@ -39,7 +45,20 @@ class Anomaly(Operator, kind="anomaly"):
 
 
 class Difference(Operator, kind="difference"):
-    """The mean over a `later` period minus the mean over an `earlier` one."""
+    """The mean over a later period minus the mean over an earlier one.
+
+    Parameters
+    ----------
+    earlier, later
+        The first and last year of each period.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> series = xr.DataArray([1.0, 3, 7], {"year": [2000, 2001, 2002]})
+    >>> float(Difference((2000, 2001), 2002)(series))
+    5.0
+    """
 
     def __init__(self, earlier: Window, later: Window) -> None:
         super().__init__(earlier=earlier, later=later)
@@ -55,7 +74,19 @@ class Difference(Operator, kind="difference"):
 
 
 class Trend(Operator, kind="trend"):
-    """The least-squares slope over the period `time`, per year on a calendar."""
+    """The least-squares slope over a period, per year on a calendar.
+
+    Parameters
+    ----------
+    time
+        The period's first and last year. The default is the whole series.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> round(float(Trend()(xr.DataArray([1.0, 3, 5], {"year": [2000, 2001, 2002]}))), 6)
+    2.0
+    """
 
     def __init__(self, time: Window = None) -> None:
         super().__init__(time=time)
@@ -79,23 +110,36 @@ class Trend(Operator, kind="trend"):
 
 
 class AnnualMean(Operator, kind="annual_mean"):
-    """The mean over each whole calendar year, weighted by the days in the file's calendar."""
+    """The mean over each whole calendar year, weighted by the days in the file's calendar.
 
-    def __init__(self) -> None:
-        super().__init__()
+    Parameters
+    ----------
+    min_coverage
+        The share of a year that must have values. Below it, the year's mean is missing.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> monthly = xr.DataArray(np.arange(24.0), {"year": 2000 + np.arange(0.5, 24) / 12})
+    >>> AnnualMean(min_coverage=0.9)(monthly.where(monthly < 21)).values
+    array([5.5, nan])
+    """
+
+    def __init__(self, *, min_coverage: float | None = None) -> None:
+        super().__init__(min_coverage=min_coverage)
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
         cells = Cells.of(layout.grid, named_axis(layout, "time"))
         years = np.unique(cells.edges.mean(axis=1) // 1)[:, None] + [0, 1]
-        years = years if partial else years[cells.cover(years)]
+        years = years if partial or self.min_coverage is not None else years[cells.cover(years)]
         if not cells.calendar or not years.size:
             raise InputError(
                 f"{layout.name!r} covers no whole calendar year. Annual means need dates, or "
                 "times whose `units` are 'year'."
             )
         dims = list(map(str, layout.field[cells.name].dims))
-        matrix = normalised(along(layout, dims, cells.weights(years)), layout.valid)
-        return replacing_axes(layout, dims, matrix, binned(cells.name, years, {"units": "year"}))
+        new, weights = binned(cells.name, years, {"units": "year"}), cells.weights(years)
+        return averaging(layout, dims, weights, new, self.min_coverage, cells.extent(years))
 
     def reduces(self, observed: Layout) -> bool:
         if not varies_along(observed, ["time"]):

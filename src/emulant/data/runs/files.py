@@ -15,14 +15,22 @@ import xarray as xr
 from emulant.arrays import Array
 from emulant.data.geometry import labels
 from emulant.data.layout import data_names
-from emulant.data.runs.joining import listed
+from emulant.data.netcdf import is_netcdf
+from emulant.data.record import listed
 from emulant.data.runs.lazy import Piece, assembled
-from emulant.data.runs.tabular import RUN_NAMES, from_one_run, opened
-from emulant.data.storage import existing, is_netcdf
+from emulant.data.runs.sources import from_array, from_arrays, opened
+from emulant.data.runs.tabular import from_one_run
+from emulant.data.tables.vocabulary import names_runs
 from emulant.errors import InputError, LimitError
+from emulant.files import existing
 
 MAX_FILES = 20_000
-_SUFFIXES = ((".nc", ".nc4", ".zarr"), (".csv", ".tsv", ".xlsx"), (".txt", ".dat"))
+_SUFFIXES = (
+    (".nc", ".nc4", ".zarr"),
+    (".csv", ".tsv", ".xlsx"),
+    (".txt", ".dat"),
+    (".npy", ".npz"),
+)
 
 
 def run_files(source: Any, parameters: Any) -> list[Path]:
@@ -74,19 +82,25 @@ def collected(
             pieces = [p for k, run in runs.items() if (p := _piece(k, run, longest, name, ids[k]))]
             short |= runs.keys() - {p.start for p in pieces if p.values.size == like.size}
             dataset[name] = assembled(pieces, like, len(files))
-    doubts = []
+    warnings = []
     if failures:
         broken = listed(np.delete(ids, list(runs)))
-        doubts.append(f"The runs {broken} cannot be read, and count as failed. {failures[0]}")
+        warnings.append(f"The runs {broken} cannot be read, and count as failed. {failures[0]}")
     if short:
-        doubts.append(f"The runs {listed(ids[sorted(short)])} are short. Rerun them, or drop them.")
-    return dataset.assign_coords(run=ids), doubts
+        warnings.append(
+            f"The runs {listed(ids[sorted(short)])} are short. Rerun them, or drop them."
+        )
+    return dataset.assign_coords(run=ids), warnings
 
 
 def _one_run(file: Path, options: Mapping[str, Any]) -> xr.Dataset:
     content = opened(file, options)
+    if isinstance(content, np.ndarray):
+        return from_array(content[None]).isel(run=0)
+    if isinstance(content, dict):
+        return from_arrays({k: array[None] for k, array in content.items()}, (), 1).isel(run=0)
     run: xr.Dataset = content if isinstance(content, xr.Dataset) else from_one_run(content)
-    own = [name for name in (*run.dims, *run.variables) if str(name).casefold() in RUN_NAMES]
+    own = [name for name in (*run.dims, *run.variables) if names_runs(name)]
     if run.sizes.get("run", 1) > 1:
         raise InputError(f"{file} holds several runs. Combine such files with xarray.concat.")
     run = run.isel({name: 0 for name in own if run.sizes.get(name) == 1})

@@ -1,30 +1,42 @@
 """Joining outputs and parameters on run id."""
 
-from collections.abc import Iterable
-
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from emulant.arrays import Array
 from emulant.data.geometry import labels
+from emulant.data.record import listed
 from emulant.data.runs.lazy import Piece, assembled
+from emulant.data.tables.columns import column_like
 from emulant.errors import InputError
+
+__all__ = ["joined", "listed"]
+
+_ROUNDING = 0.01  # A simulator echoes its parameters to this share of their range, or better.
 
 
 def joined(outputs: xr.Dataset, table: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     """Give runs their parameters: by id if both sides have ids, and otherwise in order."""
-    outputs = outputs.drop_vars(set(table.coords) - {"run"}, errors="ignore")
+    echoed = set(table.coords) - {"run"}
     if "run" not in outputs.coords or "run" not in table.coords:
         if outputs.sizes["run"] != table.sizes.get("run"):
             raise InputError(
                 f"There are outputs of {outputs.sizes['run']} runs and parameters of "
-                f"{table.sizes.get('run', 0)}. Give one row for each run, or give both run ids."
+                f"{table.sizes.get('run', 0)}. Give one row for each run, or give both run ids. If "
+                "each column of a file is a run, give transpose=True."
             )
-        return outputs.assign_coords(table.coords), []
-    ours, theirs = labels(outputs["run"]), labels(table["run"])
+        _check_order(outputs, table)
+        return outputs.drop_vars(echoed, errors="ignore").assign_coords(table.coords), []
+    outputs = outputs.drop_vars(echoed, errors="ignore")
+    ours, theirs = _comparable(labels(outputs["run"]), labels(table["run"]))
     for ids, side in ((ours, "outputs"), (theirs, "parameters")):
         if ids.has_duplicates:
             repeated = listed(ids[ids.duplicated()])
-            raise InputError(f"The {side} repeat the run ids {repeated}. Give each run its own.")
+            raise InputError(
+                f"The {side} repeat the run ids {repeated}. Give each run its own, or name a "
+                "column that does with run=."
+            )
     rows = theirs.get_indexer(ours)
     if (rows < 0).any():  # Most likely one side counts from 0 and the other from 1.
         raise InputError(
@@ -35,22 +47,46 @@ def joined(outputs: xr.Dataset, table: xr.Dataset) -> tuple[xr.Dataset, list[str
     absent = np.flatnonzero(~theirs.isin(ours))
     table = table.isel(run=np.r_[rows, absent])
     outputs = _padded(outputs.drop_vars("run"), table.sizes["run"]) if absent.size else outputs
-    doubt = (
+    warning = (
         f"These runs have no output: {listed(table['run'].to_numpy()[rows.size :])}. "
         "Rerun them, or go on without them."
     )
-    return outputs.assign_coords(table.coords), [doubt] if absent.size else []
+    return outputs.assign_coords(table.coords), [warning] if absent.size else []
 
 
-def listed(ids: Iterable[object], most: int = 50) -> str:
-    """Spell out run ids, or the first of very many."""
-    names = list(map(str, ids))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def _check_order(outputs: xr.Dataset, table: xr.Dataset) -> None:
+    """Refuse to pair by position if a column on both sides has the same values in another order."""
+    scalars = [name for name, v in outputs.variables.items() if v.dims == ("run",)]
+    for name in table.coords.keys() - {"run"}:
+        if (own := column_like(scalars, name)) is None:
+            continue
+        ours, theirs = outputs[own].to_numpy(), table[name].to_numpy()
+        if _agree(np.sort(ours), np.sort(theirs)) and not _agree(ours, theirs):
+            raise InputError(
+                f"The outputs and the parameters have the same values of {name!r} in another "
+                f"order. Give both a column `run` of ids, or run={name!r} if this is one."
+            )
+
+
+def _agree(ours: Array, theirs: Array) -> bool:
+    if ours.dtype.kind not in "iuf" or theirs.dtype.kind not in "iuf":
+        return labels(ours).equals(labels(theirs))
+    return bool(np.allclose(ours, theirs, 0, _ROUNDING * np.ptp(theirs)))
+
+
+def _comparable(ours: pd.Index, theirs: pd.Index) -> tuple[pd.Index, pd.Index]:
+    """Spell ids alike where one side has run_1, run_2, ... and the other has only the numbers."""
+    if ours.isin(theirs).any() or not (ours.str.isdigit().all() or theirs.str.isdigit().all()):
+        return ours, theirs
+    parts = [ids.str.extract(r"^(\D*)(\d+)$") for ids in (ours, theirs)]
+    if any(part[0].hasnans or part[0].nunique() > 1 for part in parts):
+        return ours, theirs
+    return labels(parts[0][1]), labels(parts[1][1])
 
 
 def _padded(outputs: xr.Dataset, runs: int) -> xr.Dataset:
     padded = outputs.drop_dims("run")
     for name, variable in outputs.variables.items():
         if "run" in variable.dims and variable.dtype.kind in "iufb":
-            padded[name] = assembled([Piece(0, variable.transpose("run", ...))], variable, runs)
+            padded[name] = assembled([Piece(0, variable)], variable, runs)
     return padded.set_coords(padded.variables.keys() & outputs.coords.keys())

@@ -10,18 +10,23 @@ from xarray.core import indexing
 
 from emulant.arrays import Array
 
+_SMALL = 2**24  # Up to this many bytes, the order in which values are read does not matter.
+
 
 @dataclass(frozen=True, eq=False)
 class Piece:
     """Consecutive runs of one output. If they are short, `places` has each axis's positions."""
 
     start: int
-    values: xr.Variable  # Over (run, ...), or without `run` for a single run.
+    values: xr.Variable  # With `run` in any place, or without `run` for a single run.
     places: tuple[Array, ...] | None = None
 
     def read(self, runs: Array, key: tuple[Any, ...], shape: tuple[int, ...]) -> Array:
         if "run" in self.values.dims:
-            return self.values[(runs, *key)].to_numpy()
+            # Transposing before reading would make xarray index a file point by point.
+            others = [dim for dim in self.values.dims if dim != "run"]
+            slab = self.values.isel({"run": runs, **dict(zip(others, key, strict=True))})
+            return slab.compute().transpose("run", ...).to_numpy()
         if self.places is None:
             return self.values[key].to_numpy()
         full = np.full(shape, np.nan)
@@ -48,6 +53,13 @@ class _Assembled(xr.backends.BackendArray):
             if rows.any():
                 block[rows] = piece.read(offsets[rows], key[1:], self.shape[1:])
         return block if picked[0].ndim else np.asarray(block[0])
+
+
+def run_first(variable: xr.Variable) -> xr.Variable:
+    """Return a variable over (run, ...) without reading it."""
+    if variable.dims[0] == "run" or variable.chunks or variable.nbytes < _SMALL:
+        return variable.transpose("run", ...)
+    return assembled([Piece(0, variable)], variable, variable.sizes["run"])
 
 
 def assembled(pieces: Sequence[Piece], like: xr.Variable, runs: int) -> xr.Variable:

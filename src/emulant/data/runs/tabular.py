@@ -1,51 +1,22 @@
 """Parameters and outputs that come as tables."""
 
-import os
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from emulant.data.storage import is_netcdf, open_netcdf
-from emulant.data.tables import bare_name, find_column, read_table
-from emulant.data.tables.roles import REMARKS, is_axis, kind_of
-from emulant.data.tables.shaping import (
-    as_numbers,
-    coordinates,
-    gridded,
-    variable,
-    with_dates,
-    with_index,
-)
+from emulant.data.runs.ids import id_column, run_name
+from emulant.data.runs.sources import opened
+from emulant.data.tables.axes import coordinates, is_axis, kind_of
+from emulant.data.tables.cells import typed
+from emulant.data.tables.columns import bare_name, find_column, split_units
+from emulant.data.tables.frames import as_numbers, as_read, variable
+from emulant.data.tables.shaping import gridded
+from emulant.data.tables.vocabulary import REMARKS, REPLICATE
 from emulant.data.time import counts_years
 from emulant.errors import InputError
-
-RUN_NAMES = (
-    *("run", "runs", "run_id", "runid", "run_number", "run_name", "member", "members", "member_id"),
-    *("realization", "realisation", "ensemble", "ensemble_member", "ens", "simulation", "sim"),
-    *("sample", "exp_id", "id", "number"),
-)
-_REPLICATE = re.compile(r"seed|trial|^rep(lica|eat|et|$|[_ ])", re.I)
-
-
-def opened(source: Any, options: Mapping[str, Any]) -> Any:
-    """Return the Dataset or DataFrame in a file. Anything but a path passes through."""
-    if not isinstance(source, str | os.PathLike):
-        return source
-    return open_netcdf(source) if is_netcdf(source) else read_table(source, **options)
-
-
-def run_name(names: Iterable[object], *first: str) -> str | None:
-    """Return the name that stands for runs, if any: one of `first`, or else a usual one."""
-    spelt = {_plain(name): str(name) for name in names}
-    return next((spelt[key] for key in (*map(_plain, first), *RUN_NAMES) if key in spelt), None)
-
-
-def _plain(name: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(name).strip().casefold())
 
 
 def parameter_table(parameters: Any, run: str | None, options: Mapping[str, Any]) -> xr.Dataset:
@@ -56,52 +27,86 @@ def parameter_table(parameters: Any, run: str | None, options: Mapping[str, Any]
         return xr.Dataset(coords=columns)
     if not isinstance(parameters, pd.DataFrame | Mapping) and np.ndim(parameters) in (1, 2):
         parameters = {f"x{k}": x for k, x in enumerate(np.atleast_2d(np.transpose(parameters)), 1)}
+    listing = isinstance(parameters, Mapping)  # Its keys are all parameters, but for `run`.
     try:
-        frame = pd.DataFrame(dict(parameters)) if isinstance(parameters, Mapping) else parameters
-        frame = with_index(frame)
+        frame = as_read(pd.DataFrame(dict(parameters)) if listing else parameters)
     except (AttributeError, ValueError) as error:
         raise InputError(
             f"The parameters, a {type(parameters).__name__}, are no table. Give each parameter "
             "one value for each run."
         ) from error
-    ids = _id_column(frame, run)
-    table = xr.Dataset(coords=_variables(frame, _contents(frame, ids), "run"))
-    return table if ids is None else table.assign_coords(run=variable(frame, ids, "run").values)
+    ids = run_name(frame, run or "run") if listing else id_column(frame, run)
+    return _with_ids(xr.Dataset(coords=_variables(frame, _contents(frame, ids), "run")), frame, ids)
 
 
-def _id_column(frame: pd.DataFrame, run: str | None = None) -> str | None:
-    return run_name(frame, run or "run") or run_name(frame, "index")
+def _with_ids(dataset: xr.Dataset, frame: pd.DataFrame, ids: str | None) -> xr.Dataset:
+    return dataset if ids is None else dataset.assign_coords(run=variable(frame, ids, "run").values)
 
 
 def _contents(frame: pd.DataFrame, ids: str | None) -> list[str]:
     """Name the columns other than run ids, remarks, and what pandas makes of a trailing comma."""
-    unnamed = [c for c in frame if str(c).startswith("Unnamed: ") and frame[c].isna().all()]
+    unnamed = [c for c in frame.columns if c.startswith("Unnamed: ") and frame[c].isna().all()]
     unnamed += [c for c in frame.columns[:1] if c == "index" and _counts(frame[c])]
-    return [str(c) for c in frame if c not in (ids, *unnamed) and not REMARKS.fullmatch(str(c))]
+    return [c for c in frame.columns if c not in (ids, *unnamed) and not REMARKS.fullmatch(c)]
 
 
 def _counts(column: pd.Series) -> bool:
     return column.dtype.kind == "i" and column.is_unique
 
 
-def from_rows(frame: pd.DataFrame, run: str | None, parameters: Sequence[str]) -> xr.Dataset:
+def ids_in(frame: pd.DataFrame, run: str | None, parameters: Sequence[str]) -> str | None:
+    """Return a table's column of run ids. Rows with one id must have the same `parameters`."""
+    if run is not None:
+        return find_column(frame, run)
+    ids = id_column(frame)
+    named = [find_column(frame, name, "parameter") for name in parameters]
+    if ids is None or ids in named:
+        return None
+    if named and (frame.groupby(ids)[named].nunique() > 1).any(axis=None):
+        # As when each model has a member r1. A run given twice is a mistake, and is refused later.
+        return ids if frame[ids].nunique() > len(frame) / 2 else None
+    return ids
+
+
+def from_rows(frame: pd.DataFrame, ids: str | None, parameters: Sequence[str]) -> xr.Dataset:
     """Return the Dataset of a table with one row for each run, or with several rows for each."""
-    frame = with_dates(with_index(frame))
-    ids = _id_column(frame) if run is None else find_column(frame, run)
-    columns = _contents(frame, ids)
-    named = [find_column(columns, name, "parameter") for name in parameters]
-    if ids in (None, "index") and (runs := _unnamed_runs(frame, named)) is not None:
+    named = [find_column(frame, name, "parameter") for name in parameters]
+    unused = id_column(frame) if ids is None and id_column(frame) not in named else ids
+    columns = _contents(frame, unused)
+    if ids in (None, "index") and (runs := _unnamed_runs(frame[columns], named)) is not None:
         frame, ids = frame.assign(run=runs), "run"
     if ids is not None and frame[ids].duplicated().any():
         return _from_long_rows(frame, ids, columns, named)
-    numbers = pd.to_numeric(pd.Series(columns, columns).drop(named), errors="coerce").dropna()
-    dataset = xr.Dataset(_variables(frame, [c for c in columns if c not in numbers], "run"))
-    if numbers.size:  # Columns named by numbers are one output along an axis.
-        dim = "time" if counts_years(xr.DataArray(numbers.to_numpy())) else "dim_1"
-        dim = "dim_1" if dim in dataset else dim
-        dataset["output"] = (("run", dim), as_numbers(frame, list(numbers.index)))
-        dataset.coords[dim] = numbers.to_numpy()
-    return dataset if ids is None else dataset.assign_coords(run=variable(frame, ids, "run").values)
+    places = _places([column for column in columns if column not in named])
+    dataset = xr.Dataset(_variables(frame, [c for c in columns if c not in places], "run"))
+    if places.size:
+        axis = _axis_across(places, frame.attrs.get("across", ""), dataset)
+        dataset["output"] = (("run", *axis.dims), as_numbers(frame, list(places.index)))
+        dataset.coords[axis.dims[0]] = axis
+    return _with_ids(dataset, frame, ids)
+
+
+def _places(columns: list[str]) -> pd.Series:
+    """Return the numbers or dates that name some columns, which are one output along an axis."""
+    names = pd.Series(columns, columns, dtype=object)
+    numbers = pd.to_numeric(names.str.replace(",", "."), errors="coerce").dropna()
+    dated = names[names.str.match(r"\d") & ~names.index.isin(numbers.index)]
+    dates = pd.Series(typed("", dated), dated.index)
+    return dates if dates.dtype.kind == "M" else numbers
+
+
+def _axis_across(places: pd.Series, title: str, dataset: xr.Dataset) -> xr.Variable:
+    """Name the axis by its `title` in a table that was transposed, or else by its values."""
+    name, units = split_units(title)
+    name = name or ("time" if counts_years(xr.DataArray(places.to_numpy())) else "dim_1")
+    name = "dim_1" if name in dataset else name
+    return xr.Variable(name, places.to_numpy(), {"units": units} if units else {})
+
+
+def left_out(frame: pd.DataFrame, ids: str | None) -> list[str]:
+    """Name the columns that are never read as parameters, axes or outputs."""
+    contents = _contents(frame, ids or id_column(frame))
+    return [column for column in frame.columns if column not in (ids, *contents)]
 
 
 def _unnamed_runs(frame: pd.DataFrame, parameters: list[str]) -> pd.Series | None:
@@ -109,7 +114,7 @@ def _unnamed_runs(frame: pd.DataFrame, parameters: list[str]) -> pd.Series | Non
     if not parameters or not frame.duplicated(parameters).any():
         return None
     runs = frame.groupby(parameters, sort=False, dropna=False).ngroup()
-    for column in (c for c in _contents(frame, "index") if not _REPLICATE.search(c)):
+    for column in (c for c in frame.columns if not REPLICATE.search(c)):
         shared = column not in parameters and 1 < frame[column].nunique() <= np.bincount(runs).max()
         if shared and (is_axis(frame, column) or not frame.duplicated([*parameters, column]).any()):
             return runs
@@ -118,7 +123,8 @@ def _unnamed_runs(frame: pd.DataFrame, parameters: list[str]) -> pd.Series | Non
 
 def from_one_run(frame: pd.DataFrame) -> xr.Dataset:
     """Return the outputs in one run's table. Its axes have known names or come first."""
-    columns = _contents(frame, _id_column(frame))
+    frame = as_read(frame)
+    columns = _contents(frame, run_name(frame, "index"))
     axes = _axes(frame, columns)
     variables = _variables(frame, [c for c in columns if c not in axes.values()], "obs")
     if not axes:
@@ -135,7 +141,8 @@ def _from_long_rows(
     if not axes or set(named) & set(varying):
         raise InputError(
             f"The run id {frame[ids][frame[ids].duplicated()].iloc[0]} is in several rows that "
-            "differ. Give each run one row, or the same parameters and a column such as time."
+            "differ. Give each run one row, or the same parameters and a column such as time. If "
+            f"{ids!r} does not tell runs apart, name the column that does with run=."
         )
     rows = frame.dropna(how="all", subset=varying)  # A failed run may have only its parameters.
     outputs = _variables(rows, [c for c in varying if c not in axes.values()], "obs")

@@ -1,61 +1,86 @@
-"""Reading and writing tables as text or as workbooks."""
+"""Reading and writing tables as text, as workbooks or as NumPy's arrays."""
 
 import csv
 import inspect
 import io
-import json
 import re
 import unicodedata
-import zipfile
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from emulant.arrays import Array
-from emulant.data.storage import FilePath, existing, replacing
-from emulant.data.tables import columns
-from emulant.data.tables.rows import Parts, divided, rows
+from emulant.data.tables import cells
+from emulant.data.tables.cells import CellError, Spelling
+from emulant.data.tables.columns import find_column, split_units, to_paste
+from emulant.data.tables.formats import ARRAYS, WORKBOOKS, arrays_of, text_of
+from emulant.data.tables.parts import Parts, divided, numbered, only_lines
+from emulant.data.tables.rows import rows
+from emulant.data.tables.vocabulary import FORMAT, IDENTIFIER, names_runs
 from emulant.errors import InputError, LimitError, unknown
+from emulant.files import FilePath, existing, replacing
 
 MAX_BYTES = 200_000_000
-MAX_SHEET_CELLS = 5_000_000
-WORKBOOKS = (".xlsx", ".xlsm")
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+# Before version 3.1, pandas may be a last digit off unless it is asked to be exact.
+_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+
+
+class NoHeader(InputError):
+    """A table does not name its columns. If it is all numbers, they are the `matrix`."""
+
+    def __init__(self, message: str, matrix: Array | None = None) -> None:
+        super().__init__(message)
+        self.matrix = matrix
 
 
 def read_table(
     path: FilePath,
     *,
     names: Sequence[str] | None = None,
+    header: int | None = None,
     skip: int = 0,
+    lines: Sequence[int] | None = None,
+    transpose: bool = False,
     sheet: str | None = None,
     decimal: str | None = None,
     dayfirst: bool | None = None,
     missing: Sequence[str | float] = (),
+    keep: Sequence[float] = (),
     text: Sequence[str] = (),
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Read a text table or an xlsx sheet, past any titles, comments and footers.
+    """Read a text table, an xlsx sheet or NumPy's arrays, past any titles, comments and footers.
 
     Blanks, `***`, `n/a`, spreadsheet errors and fill values such as -999 become NaN. What is
     ambiguous is refused, and the message names the option that settles it.
 
     Parameters
     ----------
+    path
+        The file.
     names
-        The columns' names, for a table with no header.
+        The columns' names, for a table that has none or whose own cannot be used.
+    header
+        The number of the line that holds the names, counting from 1. It may be a comment.
     skip
         The number of lines to ignore at the top.
+    lines
+        The first and the last line to read, in a file that holds several tables.
+    transpose
+        Whether to exchange rows and columns, as for a table with a column for each run.
     sheet
         The sheet of a workbook, if several hold numbers.
     decimal, dayfirst
         The decimal mark, and whether 01/02/2024 is in February, where the table leaves it open.
     missing
         Further cells that mean a missing value.
+    keep
+        Numbers that are data, though they look like fill values or marks of a failed run.
     text
         Columns to keep as text.
     encoding
@@ -64,40 +89,100 @@ def read_table(
     Returns
     -------
     DataFrame
-        Its `attrs["units"]` maps columns to the units stated in their names or in a row of units,
-        and `attrs["notes"]` holds the lines above the data.
+        Its `attrs["units"]` maps columns to the units stated in their names, in a row of units or
+        by a percent sign, and `attrs["notes"]` holds the lines above the data.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "cover.csv")
+    ...     _ = file.write_text("A survey\\nyear;cover\\n2001;45,5%\\n2002;n/a\\n")
+    ...     table = read_table(file)
+    >>> table["cover"].tolist(), table.attrs["units"]
+    ([45.5, nan], {'cover': '%'})
     """
     file = existing(path)
-    if file.is_dir():
-        raise InputError(f"{path} is a folder, where a table is needed. Name the table's file.")
-    if decimal not in (None, ".", ","):
-        raise unknown("decimal mark", decimal, ".,")
-    if file.stat().st_size > MAX_BYTES:
-        raise LimitError(
-            f"{path} is over the limit of {MAX_BYTES:,} bytes for a table. Use netCDF."
-        )
+    _check(file, decimal, lines)
+    spelling = Spelling(decimal, dayfirst, missing, keep)
+    if file.suffix.lower() in ARRAYS:
+        return _from_arrays(file, names, transpose, spelling)
+    first, last = lines or (1, None)
     try:
-        content = _sheet(file, sheet) if file.suffix.lower() in WORKBOOKS else _text(file, encoding)
-        content = unicodedata.normalize("NFC", content)
-        parts = divided(re.sub(r".*\n", "\n", content, count=skip) if skip else content, names)
-        return _frame(parts, columns.Spelling(decimal, dayfirst, missing), text)
+        content = unicodedata.normalize("NFC", text_of(file, sheet, encoding))
+        content = only_lines(content, max(first, skip + 1), last)
+        parts = divided(content, names, header, whole=lines is None)
+        across, labelled = next(iter(parts.names), ""), bool(parts.names)
+        parts = parts if labelled else replace(parts, names=numbered(parts.shape.count))
+        if transpose:
+            labelled = labelled or 0 not in parts.shape.numeric
+            parts = parts.transposed(labelled)
+        frame = _frame(parts, spelling, text)
     except LimitError:
         raise
-    except columns.CellError as error:
+    except CellError as error:
         cell, rule = error.args
-        found = (row for row in rows(parts.body, parts.shape.separator) if cell in row.cells)
-        line = next((f", line {parts.line(row)}" for row in found), "")
+        found = (row for row in rows(content, parts.shape.separator) if cell in row.cells)
+        line = next((f", line {row.line(content)}" for row in found if not row.comment), "")
         raise InputError(f"{path}{line}: {cell!r} {rule}.") from None
     except (InputError, csv.Error, pd.errors.ParserError, OSError) as error:
         raise InputError(f"{path} cannot be read as a table: {str(error).rstrip('.')}.") from error
+    if not labelled:
+        raise _no_header(path, frame)
+    frame.attrs |= {"across": across} if transpose else {}
+    return frame
 
 
-def check_options(options: Iterable[str], reader: Callable[..., Any]) -> None:
-    """Refuse an option that neither a reader nor `read_table`, to which it passes them, takes."""
-    valid = [k for f in (reader, read_table) for k in list(inspect.signature(f).parameters)[1:]]
+def _check(file: Path, decimal: str | None, lines: Sequence[int] | None) -> None:
+    if file.is_dir():
+        raise InputError(f"{file} is a folder, where a table is needed. Name the table's file.")
+    if decimal not in (None, ".", ","):
+        raise unknown("decimal mark", decimal, ".,")
+    if lines is not None and not (len(lines) == 2 and 1 <= lines[0] <= lines[1]):
+        raise InputError(f"lines={lines!r} cannot be used. Give the first and the last, from 1.")
+    if file.stat().st_size > MAX_BYTES:
+        raise LimitError(
+            f"{file} is over the limit of {MAX_BYTES:,} bytes for a table. Use netCDF."
+        )
+
+
+def _no_header(path: FilePath, frame: pd.DataFrame) -> NoHeader:
+    numeric = all(kind.kind in "iuf" for kind in frame.dtypes)
+    return NoHeader(
+        f"{path} has no header with {frame.shape[1]} names above its data. Give the columns' "
+        "names with names=[...], or the number of the line that has them with header=.",
+        frame.to_numpy() if numeric else None,
+    )
+
+
+def _from_arrays(
+    file: Path, names: Sequence[str] | None, transpose: bool, spelling: Spelling
+) -> pd.DataFrame:
+    """Read a matrix, an array of records, or named arrays that are one column each."""
+    content = arrays_of(file)
+    try:
+        frame = pd.DataFrame(content)
+        frame = frame.T if transpose else frame
+        frame = frame if names is None else frame.set_axis(list(names), axis="columns")
+    except ValueError as error:
+        raise InputError(
+            f"{file} is no table ({error}). Give a matrix with a name for each column, or named "
+            "arrays of one length."
+        ) from error
+    columns = {name: cells.converted(str(name), frame[name], spelling, False) for name in frame}
+    frame = pd.DataFrame(columns)
+    if not all(isinstance(name, str) for name in frame):
+        raise _no_header(file, frame)
+    frame.attrs = {"units": {name: split_units(str(name))[1] for name in frame}, "notes": ""}
+    return frame
+
+
+def check_options(options: Iterable[str], *others: str) -> None:
+    """Refuse an option that is neither `read_table`'s nor one of a reader's `others`."""
+    valid = [*others, *list(inspect.signature(read_table).parameters)[1:]]
     for option in options:
         if option not in valid:
-            raise unknown("option", option, [k for k in valid if k != "table_options"])
+            raise unknown("option", option, valid)
 
 
 def write_table(table: pd.DataFrame, path: FilePath) -> None:
@@ -122,86 +207,50 @@ def write_table(table: pd.DataFrame, path: FilePath) -> None:
 def _marked(cell: Any) -> Any:
     if not isinstance(cell, str) or not cell:
         return cell
-    mistaken = any(form.fullmatch(cell) for form in (columns.NUMBER, columns.DATE, columns.MISSING))
+    mistaken = any(form.fullmatch(cell) for form in (cells.NUMBER, cells.DATE, cells.MISSING))
     return "'" + cell if mistaken or re.match(r"[-=+@'#%`\s]", cell) else cell
 
 
-def _text(file: Path, encoding: str | None) -> str:
-    try:
-        with file.open("rb") as stream:
-            text = file.read_text(encoding or json.detect_encoding(stream.read(4)))
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"it is not text in {encoding or 'Unicode'}. Save it as xlsx or as CSV in UTF-8, or "
-            "give its encoding, such as encoding='cp1252' for a file from Windows"
-        ) from error
-    return text.removeprefix("\ufeff") + "\n"
-
-
-def _sheet(file: Path, name: str | None) -> str:
-    """Return a workbook's sheet as text, with tabs between its cells."""
-    from openpyxl import load_workbook
-
-    try:
-        book = load_workbook(file, read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise InputError("it is truncated, or is not a workbook. Save it again") from error
-    with closing(book):
-        pages = {page.title: page for page in book.worksheets}
-        if name is not None:
-            return _tabbed(pages[columns.find_column(pages, name, "sheet")])
-        tables = [title for title, page in pages.items() if _has_numbers(page)]
-        if len(tables) > 1:
-            raise InputError(f"the sheets {tables} all hold numbers. Choose one with sheet=")
-        return _tabbed(pages[(tables or list(pages))[0]])
-
-
-def _has_numbers(page: Any) -> bool:
-    first = islice(page.values, 200)
-    return any(columns.NUMBER.fullmatch(str(value)) for row in first for value in row)
-
-
-def _tabbed(page: Any) -> str:
-    page.reset_dimensions()  # The size that a workbook states is often wrong.
-    lines, width = dict[int, list[str]](), 0
-    for line, values in enumerate(page.values):
-        cells = ["" if value is None else str(value) for value in values]
-        if any(cells):
-            lines[line], width = cells, max(width, len(cells))
-        if len(lines) * width > MAX_SHEET_CELLS:
-            raise LimitError(f"The sheet is over the limit of {MAX_SHEET_CELLS:,} cells. Use CSV.")
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for line in range(max(lines, default=0) + 1):  # An extra cell gives one column its tab too.
-        writer.writerow(
-            lines[line] + [""] * (width + 1 - len(lines[line])) if line in lines else []
-        )
-    return text.getvalue()
-
-
-def _frame(parts: Parts, spelling: columns.Spelling, text: Sequence[str]) -> pd.DataFrame:
+def _frame(parts: Parts, spelling: Spelling, text: Sequence[str]) -> pd.DataFrame:
     names = [name.removeprefix("'") for name in parts.names]
-    as_text = {names.index(columns.find_column(names, name)) for name in text}
+    as_text = {names.index(find_column(names, name)) for name in text}
     table = _parsed(parts, spelling, as_text)
-    if spelling.decimal is None and columns.decimal_mark(table, parts.body) == ",":
+    if spelling.decimal is None and cells.decimal_mark(table, parts.body) == ",":
         return _frame(parts, replace(spelling, decimal=","), text)
-    data: dict[str, Array] = {}
-    for k, (name, cells) in enumerate(zip(names, table, strict=True)):
-        if not name and cells.isna().all():
+    data, units = dict[str, Array](), dict[str, str]()
+    stated = parts.units + [""] * len(names)
+    for k, (name, column) in enumerate(zip(names, table, strict=True)):
+        if not name and column.isna().all():
             continue
-        if name in data and not cells.equals(table[names.index(name)]):
-            raise InputError(f"it has two different columns called {name!r}. Rename one")
+        if name in data and not column.equals(table[names.index(name)]):
+            raise InputError(
+                f"it has two different columns called {name!r}. Give each its own name, by "
+                f"changing names={to_paste(names)}"
+            )
         name = name or ("index" if k == 0 else f"column {k + 1}")
-        data[name] = columns.converted(name, cells, spelling, k in as_text)
+        data[name] = _column(name, column, spelling, k in as_text)
+        percent = data[name].dtype.kind in "if" and cells.in_percent(column)
+        units[name] = "%" if percent else _units(stated[k]) or split_units(name)[1]
     frame = pd.DataFrame(data, copy=False)
-    units = {name: columns.split_units(name)[1] for name in data}
-    units |= {k: u.strip("()[]") for k, u in zip(names, parts.units, strict=False) if u.strip("-")}
-    frame.attrs["units"] = {name: units[name] for name in data if units[name]}
-    frame.attrs["notes"] = parts.notes
+    frame = frame.set_index("index") if parts.row_names else frame
+    frame.attrs = {"units": {k: text for k, text in units.items() if text}, "notes": parts.notes}
     return frame
 
 
-def _parsed(parts: Parts, spelling: columns.Spelling, as_text: set[int]) -> list[pd.Series]:
+def _column(name: str, column: pd.Series, spelling: Spelling, as_text: bool) -> Array:
+    """Convert a column. Ids may mix numbers with words, as in 1, 2 and base."""
+    if names_runs(name) or IDENTIFIER.fullmatch(name):
+        with suppress(CellError):
+            return cells.converted(name, column, spelling, as_text)
+        as_text = True
+    return cells.converted(name, column, spelling, as_text)
+
+
+def _units(cell: str) -> str:
+    return "" if FORMAT.fullmatch(cell) or not cell.strip("-") else cell.strip("()[]")
+
+
+def _parsed(parts: Parts, spelling: Spelling, as_text: set[int]) -> list[pd.Series]:
     """Let pandas split the data into columns. Those that are not plain numbers stay text."""
     shape, width = parts.shape, len(parts.names)
     numeric = set(shape.numeric) - as_text
@@ -218,6 +267,7 @@ def _parsed(parts: Parts, spelling: columns.Spelling, as_text: set[int]) -> list
         keep_default_na=False,
         skipinitialspace=True,
         low_memory=False,
+        **_EXACT,
     )
     *found, spare = (column for _, column in table.items())
     if shape.separator == " ":  # pandas fills short rows without a word.
@@ -225,5 +275,5 @@ def _parsed(parts: Parts, spelling: columns.Spelling, as_text: set[int]) -> list
     else:
         uneven = parts.body.count(shape.separator) != len(table) * (shape.width - 1)
     if uneven or shape.width < width or spare.count():
-        parts.check_widths()
+        parts.rows()
     return found

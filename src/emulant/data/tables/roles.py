@@ -1,169 +1,240 @@
-"""What the columns of a table of observations hold, judging by their names."""
+"""The role of every column in a table of observations: value, error, coordinate, or left out."""
 
-import re
-from collections.abc import Container, Sequence
-from statistics import NormalDist
-from string import digits
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
-import xarray as xr
 
-from emulant.arrays import Array
-from emulant.data.geometry import Kind, axis_kind
-from emulant.data.tables.columns import bare_name, find_column
-from emulant.errors import InputError
+from emulant.data.tables import axes, uncertainties
+from emulant.data.tables import vocabulary as words
+from emulant.data.tables.columns import bare_name, column_like, find_column, to_paste
+from emulant.data.tables.frames import holds_numbers
+from emulant.data.tables.uncertainties import Term, stem
+from emulant.errors import AmbiguityError, InputError
 
+Columns: TypeAlias = str | Sequence[str] | None
 
-def _words(choices: str) -> re.Pattern[str]:
-    return re.compile(f"(?<![a-z])(?:{choices})(?![a-z])", re.I)
-
-
-QUANTITY_COLUMNS = ("quantity", "variable", "output", "observable")
-UNIT_COLUMNS = ("unit", "units")
-REMARKS = re.compile(r"(note|comment|remark)s?", re.I)
-_ERROR = _words(
-    r"s\.?d|sem?|std?[. _]*(?:dev|err)?|standard[ _]\w+|(?:\d-?)?sigma|σ|err(?:or)?"
-    r"|unc(?:ert(?:ainty)?)?|±|\+/-"
-)
-_ENDS = _words("lower|low|lo|lcl"), _words("upper|high|hi|ucl")
-_FILLER = _words("central|estimate|mean|value|confidence|limit|ci|measurement|abs(?:olute)?")
-_FLAG = _words("flag_w|flag|qc|quality")
-_BAND = re.compile(r"(EQU?|[\d.]+[NS]) ?[-–] ?(EQU?|[\d.]+[NS])", re.I)
-_SIGNS = {"N": 1, "S": -1}
-_LAYER = re.compile(r"(\d+)-(\d+) ?m\b")
+_USUAL = {"time": "time", "latitude": "lat", "longitude": "lon"}
 
 
-def kind_of(table: pd.DataFrame, column: str) -> Kind | None:
-    """Return the kind of axis that a column is, if any."""
-    return axis_kind(xr.DataArray(table[column].to_numpy()[:1], name=bare_name(column)))
+@dataclass(frozen=True)
+class Choice:
+    """The roles that the user has stated, as options of `read_observations`."""
 
+    value: Columns
+    sd: Columns | float
+    limits: Sequence[str] | None
+    level: float | None
+    coords: Columns | Mapping[str, str]
+    across: str | None
+    where: Mapping[str, Any]
+    ignore: Sequence[str]
 
-def is_axis(table: pd.DataFrame, column: str) -> bool:
-    """Whether a column's name or dates say that it is a coordinate."""
-    return bare_name(column).casefold() in ("x", "y", "month", "day") or bool(
-        kind_of(table, column)
-    )
+    @property
+    def states_errors(self) -> bool:
+        return self.sd is not None or self.limits is not None
 
+    def axes(self, columns: Iterable[object]) -> dict[str, str]:
+        """Return the column of each coordinate that `coords` lists or renames."""
+        given = self.coords
+        named = given if isinstance(given, Mapping) else {bare_name(c): c for c in as_list(given)}
+        return {name: find_column(columns, column) for name, column in named.items()}
 
-def is_auxiliary(column: str, columns: Sequence[str]) -> bool:
-    """Whether a column holds errors, limits, bounds or quality flags."""
-    suffixed = column.endswith(("se", "sd")) and column[:-2] in columns
-    if suffixed or any(pattern.search(bare_name(column)) for pattern in (_ERROR, _FLAG)):
-        return True
-    # A limit has a twin, which tells "upper" and "lower" from "upper air".
-    ends = [
-        {c: _stem(c, end).strip(digits) for c in columns if end.search(bare_name(c))}
-        for end in _ENDS
-    ]
-    return any(column in own and own[column] in other.values() for own, other in (ends, ends[::-1]))
+    def ignored(self, columns: Iterable[object]) -> list[str]:
+        """Return the columns that are to have no role. Stated values and filters keep theirs."""
+        stated = [column_like(columns, name) for name in (*as_list(self.value), *self.where)]
+        found = (find_column(columns, name) for name in as_list(self.ignore))
+        return [column for column in found if column not in stated]
 
-
-def error_columns(
-    columns: Sequence[str], value: str, sd: object, limits: Sequence[str] | None
-) -> list[str]:
-    """Return the column of a value's errors, or its two columns of limits, or none."""
-    if limits is not None and (len(limits) != 2 or sd is not None):
-        raise InputError(f"limits={limits!r} cannot be used. Name two columns, and give no sd=.")
-    if sd is not None or limits is not None:
-        named = [sd] if isinstance(sd, str) else limits or ()
-        return [find_column(columns, name) for name in named]
-    suffixed = [column for column in columns if column in (value + "se", value + "sd")]
-    if error := suffixed[0] if suffixed else _companion(columns, value, _ERROR):
-        return [error]
-    lower, upper = (_companion(columns, value, end) for end in _ENDS)
-    return [lower, upper] if lower and upper else _unclaimed_errors(columns, value)
-
-
-def _unclaimed_errors(columns: Sequence[str], value: str) -> list[str]:
-    """Take conc_sd for conc_mg_l, and refuse to overlook errors that no other column claims."""
-    others = [_stem(c, _ERROR) for c in columns if c != value and not is_auxiliary(c, columns)]
-    for column in columns:
-        stem = _stem(column, _ERROR)
-        if column == value or not _ERROR.search(bare_name(column)) or stem in " ".join(others):
-            continue
-        if _stem(value, _ERROR).startswith(stem):
-            return [column]
-        raise InputError(
-            f"The column {column!r} may hold errors of {value!r}. If they are absolute standard "
-            "errors, name it with sd=. Otherwise convert it, or give sd= a number."
-        )
-    return []
-
-
-def bound_columns(columns: Sequence[str], axis: str) -> list[str]:
-    """Return the columns such as `timebound_lower` that hold an axis's two bounds, or none."""
-    pattern = re.escape(bare_name(axis)) + "[ _]?(bounds?)?[ _]"
-    ends = [re.compile(pattern + end, re.I) for end in ("lower", "upper")]
-    found = [column for end in ends for column in columns if end.fullmatch(column)]
-    return found if len(found) == 2 else []
-
-
-def check_flags(table: pd.DataFrame, value: str, chosen: Container[str]) -> None:
-    """Refuse values with mixed quality flags, unless the flags to keep have been `chosen`."""
-    flag = _companion(list(table.columns), value, _FLAG)
-    if flag and flag not in chosen:
-        flags = table[flag][table[value].notna()].unique().tolist()
-        if len(flags) > 1:
+    def errors(self, columns: Sequence[str], values: int) -> list[list[Term]]:
+        """Return the stated errors of each value. A list gives one to each, or all to one."""
+        if self.limits is not None and (len(self.limits) != 2 or self.sd is not None):
             raise InputError(
-                f"{value!r} has the quality flags {flags}. List those to keep, as in "
-                f"where={{{flag!r}: {flags[:1]}}}."
+                f"limits={self.limits!r} cannot be used. Name two columns, and give no sd=."
             )
+        named = [find_column(columns, name) for name in self.limits or as_list(self.sd)]
+        if self.limits:
+            return [[Term(tuple(named), limits=True)]] * values
+        if values == 1 or len(named) < 2:
+            return [uncertainties.stated_terms(named)] * values
+        if len(named) != values:
+            raise InputError(f"There are {values} columns of values. Give sd= one for each.")
+        return [[Term((column,))] for column in named]
 
 
-def standard_errors(values: Sequence[Any], names: Sequence[str], level: float | None) -> Any:
-    """Return standard errors from the `values` of a column of errors, or of two of limits."""
-    half = values[0] if len(values) == 1 else abs(values[1] - values[0]) / 2
-    stated = re.findall(r"([\d.,]+) ?%", " ".join(names))
-    percents = [float(text.replace(",", ".")) / 100 for text in stated]
-    if level is None and percents:
-        level = np.ptp(percents) or percents[0]
-    if level is None and len(names) == 1:
-        sigmas = re.search(r"(\d)[- _]?(?:sigma|σ)", names[0], re.I)
-        return half / (float(sigmas[1]) if sigmas else 1.0)
-    if level is None or not 0 < level < 1:
-        raise InputError(
-            f"The probability between the limits {list(names)} is {level or 'not stated'}. "
-            "Give it as a fraction, such as level=0.95."
+@dataclass(frozen=True)
+class Roles:
+    """What each column of a table is.
+
+    `errors` has the terms of each of the `values`, and `coords` the column of each coordinate.
+    The `unused` columns hold numbers that have no role, though the user has not said so.
+    """
+
+    values: list[str]
+    errors: list[list[Term]]
+    coords: dict[str, str]
+    unused: list[str]
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, choice: Choice) -> "Roles":
+        """Take the stated roles, then those that names give, then those that values show."""
+        columns = list(frame.columns)
+        coords = choice.axes(columns)
+        errors = [find_column(columns, c) for c in (*as_list(choice.sd), *(choice.limits or ()))]
+        filters = [find_column(columns, column) for column in choice.where]
+        values = [find_column(columns, name) for name in as_list(choice.value)]
+        free = _measured(frame, {*values, *coords.values(), *errors, *filters})
+        if not values:
+            values = _values(frame, free, choice.across, placed=bool(coords))
+        for value in values:
+            _check_flags(frame, value, filters)
+        free = [column for column in free if column not in values]
+        if choice.coords is None:
+            coords = _coordinates(frame, free, values)
+        coords = {k: c for k, c in coords.items() if c.casefold() not in words.UNIT_COLUMNS}
+        others = [c for c in free if holds_numbers(frame, c) and c not in coords.values()]
+        if choice.states_errors:
+            terms = choice.errors(columns, len(values))
+        else:
+            bounds = [b for column in coords.values() for b in axes.bound_columns(frame, column)]
+            numeric = [c for c in columns if holds_numbers(frame, c) and c not in bounds]
+            terms = [uncertainties.terms_of(value, numeric, others) for value in values]
+        return cls(values, terms, coords, others if choice.coords is None else [])
+
+
+def as_list(columns: Columns | float) -> list[str]:
+    """Return the one name or the several names that an option gives."""
+    if isinstance(columns, str):
+        return [columns]
+    return list(columns) if isinstance(columns, Sequence) else []
+
+
+def auxiliaries(columns: Sequence[str]) -> set[str]:
+    """Return those of some numeric columns that hold errors, limits or quality flags."""
+    errors = {c for term in uncertainties.terms_among(columns) for c in term.columns}
+    return errors | {column for column in columns if words.FLAG.search(bare_name(column))}
+
+
+def _measured(frame: pd.DataFrame, taken: set[str]) -> list[str]:
+    """Return the columns that could still be values or coordinates."""
+    columns = list(frame.columns)
+    taken = taken | auxiliaries([c for c in columns if holds_numbers(frame, c)]) | {"index"}
+    for pair in uncertainties.pairs(columns, words.BOUNDS):
+        if axis := next((c for c in columns if axes.bound_columns(frame, c) == pair), None):
+            taken |= set(pair) if _is_placed(frame, axis) else set()
+    names = (c for c in columns if c not in taken and frame[c].notna().any())
+    return [c for c in names if not words.REMARKS.fullmatch(c) and not words.FLAG.search(c)]
+
+
+def _is_placed(frame: pd.DataFrame, column: str) -> bool:
+    """Whether a column is an axis by its name, or by having cells that lie end to end."""
+    bounds = axes.bound_columns(frame, column)
+    return axes.is_axis(frame, column) or (bool(bounds) and axes.tiles(frame, bounds))
+
+
+def _is_id(column: str) -> bool:
+    return words.names_runs(column) or bool(words.IDENTIFIER.fullmatch(column))
+
+
+def _values(frame: pd.DataFrame, free: list[str], across: str | None, placed: bool) -> list[str]:
+    """Return the only column that can hold the values, or those that lie `across` an axis."""
+    numeric = [column for column in free if holds_numbers(frame, column)]
+    found = [column for column in numeric if not _is_placed(frame, column)]
+    found = [column for column in found if not _is_id(column)] or found
+    placed = placed or any(_is_placed(frame, column) for column in free)
+    x, y = column_like(numeric, "x"), column_like(numeric, "y")
+    if across == "month":
+        found = [column for column in found if column.casefold()[:3] in words.MONTHS]
+    elif across:
+        found = axes.disjoint_intervals(found) or found
+    elif y and y not in found and (not found or (x and axes.regularity(frame[x]))):
+        found = [y, *found]  # Along an ordered x, y is as likely a curve as a second coordinate.
+    elif len(found) == 2 and not placed and len(frame) > 1:  # One row holds scalars.
+        found = [column for column in found if column != _abscissa(frame, *found)]
+    if not found or (len(found) > 1 and not across):
+        raise AmbiguityError(
+            f"The values could be any of the columns {found or list(frame.columns)}. Choose with "
+            "value=, or name the axis that they lie along, as in across='station'.",
+            found,
         )
-    return half / NormalDist().inv_cdf((1 + level) / 2)
+    return found
 
 
-def interval(column: str) -> tuple[float, float] | None:
-    """Return the band of latitude or the layer that a name such as 24S-EQU or 0-700m means."""
-    if band := _BAND.fullmatch(bare_name(column).upper()):
-        ends = [0.0 if e[0] == "E" else float(e[:-1]) * _SIGNS[e[-1]] for e in band.groups()]
-        return min(ends), max(ends)
-    layer = _LAYER.search(column)
-    return (float(layer[1]), float(layer[2])) if layer else None
+def _abscissa(frame: pd.DataFrame, first: str, second: str) -> str | None:
+    """Return which of two columns was set and not measured, if their values show it."""
+    ours, theirs = (axes.regularity(frame[column]) for column in (first, second))
+    if ours == theirs == 2 or (ours == theirs == 1 and bare_name(first) == "t"):
+        return first
+    if ours == theirs == 0 and axes.has_levels(frame[first]) > axes.has_levels(frame[second]):
+        return first  # Replicates.
+    if ours > theirs:
+        return first
+    # A curve may well be in order, so only even steps put the second column first.
+    return second if theirs == 2 and not axes.has_levels(frame[first]) else None
 
 
-def disjoint_intervals(columns: Sequence[str]) -> list[str]:
-    """Return the columns that name a band or layer with no other inside it."""
-    spans = {column: span for column in columns if (span := interval(column))}
-    inside = {c: [a <= x and y <= b for x, y in spans.values()] for c, (a, b) in spans.items()}
-    return [column for column in spans if sum(inside[column]) == 1]
+def _coordinates(frame: pd.DataFrame, free: list[str], values: list[str]) -> dict[str, str]:
+    """Take the known axes and, while rows are not told apart, labels and then evident settings."""
+    found = [column for column in free if _is_placed(frame, column)]
+    kinds = {c: axes.kind_of(frame, c) for c in found if axes.is_axis(frame, c)}
+    known = [str(kind).replace("pressure", "depth") for kind in kinds.values() if kind]
+    if len(set(known)) < len(known):
+        raise InputError(
+            f"Some of the columns {found} give the same axis. Choose with coords=, such as "
+            "coords={'time': 'DATE', 'depth': 'PRESSURE'}."
+        )
+    rest = [column for column in free if column not in found and frame[column].notna().all()]
+    labels = [column for column in rest if not holds_numbers(frame, column)]
+    numbers = [column for column in rest if column not in labels]
+    if _are_alike(frame, found):
+        found += labels
+    else:
+        quantities = (c for c in labels if c.casefold() in words.QUANTITY_COLUMNS)
+        found += [column for column in quantities if frame[column].nunique() > 1]
+    if _are_alike(frame, found) and len(frame) > 1:
+        found += _settings(frame, numbers, found, values)
+    usual = {c: _USUAL.get(str(kind), bare_name(c).casefold()) for c, kind in kinds.items()}
+    return {usual.get(column, bare_name(column)): column for column in found}
 
 
-def monthly(years: Array, months: Array) -> Array:
-    """Return the first day of each month."""
-    counts = (years.astype(int) - 1970) * 12 + months.astype(int) - 1
-    return np.asarray(counts, "M8[M]").astype("M8[s]")
+def _are_alike(frame: pd.DataFrame, columns: list[str]) -> bool:
+    return not columns or bool(frame.duplicated(columns).any())
 
 
-def _stem(name: str, role: re.Pattern[str]) -> str:
-    return re.sub(r"\(.*\)|[\W_]", "", _FILLER.sub("", role.sub("", bare_name(name)))).casefold()
+def _settings(
+    frame: pd.DataFrame, numbers: list[str], known: list[str], values: list[str]
+) -> list[str]:
+    """Return numeric columns as coordinates if all of them evidently are, and else refuse.
+
+    They must stand before the values and be in order or have levels, unless there is just one.
+    """
+    place = list(frame.columns).index
+    alone = len(numbers) == 1 and not known
+    for column in numbers:
+        before, regular = place(column) < place(values[0]), axes.regularity(frame[column])
+        was_set = regular or axes.has_levels(frame[column]) or _is_id(column)
+        if not ((before and (was_set or alone)) or (alone and regular == 2)):
+            raise InputError(
+                f"The column {column!r} has no evident role, and the rows of {values[0]!r} are not "
+                f"told apart without it. Keep in coords={to_paste([*known, *numbers])} those that "
+                "say where a value lies, and name any errors with sd=."
+            )
+    return numbers
 
 
-def _companion(columns: Sequence[str], value: str, role: re.Pattern[str]) -> str | None:
-    """Find the column whose name is the value's and a role's, or the role's alone."""
-    fitting = [column for column in columns if column != value and role.search(bare_name(column))]
-    stems = {c: re.sub(r"^\d{2,3}$", "", _stem(c, role)) for c in fitting}  # As in upper_95.
-    for sought in (_stem(value, role), ""):
-        found = [column for column, text in stems.items() if text == sought]
-        if len(found) > 1:
-            raise InputError(f"Any of {found} could go with {value!r}. Choose with sd= or limits=.")
-        if found:
-            return found[0]
-    return None
+def _check_flags(frame: pd.DataFrame, value: str, filters: Sequence[str]) -> None:
+    """Refuse values with mixed quality flags, unless the flags to keep have been chosen."""
+    flags = {
+        column: stem(column, words.FLAG, words.FILLER)
+        for column in frame.columns
+        if column != value and words.FLAG.search(bare_name(column))
+    }
+    own = [column for column, key in flags.items() if key == stem(value, words.FILLER)]
+    for flag in own or [column for column, key in flags.items() if not key]:
+        kinds = frame[flag][frame[value].notna()].unique().tolist()
+        if flag not in filters and len(kinds) > 1:
+            raise InputError(
+                f"{value!r} has the quality flags {kinds}. List those to keep, as in "
+                f"where={{{flag!r}: {kinds[:1]}}}."
+            )

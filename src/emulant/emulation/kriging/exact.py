@@ -12,25 +12,28 @@ from emulant.arrays import Array
 from emulant.covariance.simple import Dense
 from emulant.gp.kernels import KERNELS
 
-SHAPES = (*KERNELS, "spherical")
+SMALLEST_RATIO = (
+    1e-10  # The least noise, over the field's variance, that keeps K positive definite.
+)
 
 
 def correlation(left: Array, right: Array, kernel: str, range: float) -> Array:
     """Return the kernel between two sets of points, with shape (len(left), len(right))."""
     squared = cdist(left / range, right / range, "sqeuclidean")
-    if kernel in KERNELS:
-        # Beyond this the correlation is nil, and would only breed slow subnormal numbers.
-        return KERNELS[kernel].value(np.minimum(squared, 1600, out=squared))
-    np.minimum(squared, 1, out=squared)
-    return np.asarray(1 + np.sqrt(squared) * (0.5 * squared - 1.5))
+    # Beyond 40 ranges the correlation is nil, and would only breed slow subnormal numbers.
+    return KERNELS[kernel].value(np.minimum(squared, 40**2, out=squared))
 
 
 @dataclass(frozen=True, eq=False)
 class Exact:
-    """K = correlation + `ratio` I at `points` (n, d), and the `columns` C (n, q) to be kriged."""
+    """K = correlation + `ratio` diag(`noise`) at `points` (n, d), and the `columns` C (n, q).
+
+    `noise` is each point's noise variance over their mean.
+    """
 
     points: Array
     columns: Array
+    noise: Array
     kernel: str
     range: float
     ratio: float
@@ -60,7 +63,8 @@ class Exact:
 
     @cached_property
     def _factor(self) -> Array:
-        return cholesky(correlation(self.points, self.points, self.kernel, self.range), self.ratio)
+        matrix = correlation(self.points, self.points, self.kernel, self.range)
+        return cholesky(matrix, np.maximum(self.ratio * self.noise, SMALLEST_RATIO))
 
     @cached_property
     def _whitener(self) -> Array:
@@ -71,7 +75,7 @@ class Exact:
         return np.asarray(blas.dtrsm(1.0, self._factor, self.columns, lower=1))
 
 
-def cholesky(matrix: Array, ratio: float) -> Array:
-    """Return the lower factor of `matrix + ratio I`, overwriting the matrix."""
+def cholesky(matrix: Array, ratio: float | Array) -> Array:
+    """Return the lower factor of `matrix + diag(ratio)`, overwriting the matrix."""
     matrix[np.diag_indices_from(matrix)] += ratio
     return np.asarray(linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False))

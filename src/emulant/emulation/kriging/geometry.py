@@ -1,8 +1,9 @@
 """Where the points of a table lie, and the terms of their trend."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,24 +11,34 @@ import pandas as pd
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.data.geometry import axis_kind, is_numeric, positions, unit_vectors
+from emulant.data.geometry import Kind, axis_kind, is_numeric, positions, unit_vectors
 from emulant.data.missing import as_missing
+from emulant.data.tables.axes import has_levels
+from emulant.data.tables.columns import bare_name, column_like, to_paste
+from emulant.data.tables.vocabulary import REPLICATE
 from emulant.errors import InputError, unknown
 
 Points: TypeAlias = Mapping[str, Any] | pd.DataFrame | xr.Dataset | xr.DataArray
 
 EARTH_RADIUS = 6371.0  # km
 DEGREES = {"constant": 0, "linear": 1, "quadratic": 2}
+_NOT_HORIZONTAL = ("depth", "height", "pressure", "time")
+_VERTICAL = re.compile(r"z|t|level|layer|altitude|(\w+_)?depth(_\w+)?", re.I)
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """Which columns place a point, and which terms make the trend."""
+    """Which columns place a point, and which terms make the trend.
+
+    On the `sphere`, the first two coordinates are the latitude and the longitude. Distances along
+    some coordinates are multiplied by their `stretch`.
+    """
 
     coords: tuple[str, ...]
     sphere: bool
     degree: int
     covariates: tuple[str, ...]
+    stretch: Mapping[str, float] = field(default_factory=dict)
 
     def read(self, data: xr.Dataset, *value: str) -> tuple[xr.DataArray, Array]:
         """Return a template of the data's shape, and a row of numbers for each point.
@@ -54,9 +65,15 @@ class Geometry:
         return columns[0].assign_coords({name: data[name].variable for name in self.coords}), rows
 
     def points(self, rows: Array) -> Array:
+        """Return the points in a space where the field is isotropic."""
+        points = rows[:, : len(self.coords)] * [self.stretch.get(name, 1) for name in self.coords]
         if self.sphere:
-            return EARTH_RADIUS * unit_vectors(rows[:, 0], rows[:, 1])
-        return rows[:, : len(self.coords)]
+            return np.hstack([EARTH_RADIUS * unit_vectors(rows[:, 0], rows[:, 1]), points[:, 2:]])
+        return points
+
+    def axis(self, name: str) -> int:
+        """Return the column of `points` that holds a coordinate other than an angle."""
+        return self.coords.index(name) + self.sphere
 
     def sites(self, rows: Array) -> Array:
         """Number the places. Longitudes 0 and 360 are one place, and so is each pole."""
@@ -68,7 +85,8 @@ class Geometry:
         return np.hstack(self._groups(rows, origin))
 
     def _groups(self, rows: Array, origin: Array) -> list[Array]:
-        offsets = list((self.points(rows) - self.points(origin)).T)
+        plain = replace(self, stretch={})  # The trend is the same however distances are measured.
+        offsets = list((plain.points(rows) - plain.points(origin)).T)
         products = [a * b for a, b in itertools.product(offsets, repeat=2)]
         powers = [np.array(terms).T for terms in (offsets, products)[: self.degree]]
         covariates = np.where(np.isclose(rows, origin, 1e-12, 0), 0, rows - origin)
@@ -107,24 +125,77 @@ def as_dataset(data: Points) -> xr.Dataset:
 
 def geometry_of(
     table: xr.Dataset,
+    value: str,
     coords: str | Sequence[str] | None,
     trend: str | Sequence[str],
     sphere: bool | None,
 ) -> Geometry:
-    names = [coords] if isinstance(coords, str) else list(coords or map(str, table.variables))
+    """Choose the coordinates, unless they are stated. The `value` is never one of them."""
+    terms = [trend] if isinstance(trend, str) else trend
+    covariates = tuple(term for term in terms if term not in DEGREES)
+    names = [coords] if isinstance(coords, str) else list(coords or ())
+    if value in (*names, *covariates):
+        raise InputError(
+            f"{value!r} is the value, so it cannot predict itself. Leave it out there."
+        )
     for name in set(names) - set(table.variables):
         raise unknown("column", name, table.variables)
-    kinds = {axis_kind(table[name]): name for name in reversed(names)}
+    columns = names or [name for name in map(str, table.variables) if name != value]
+    kinds = {_kind(table[name]): name for name in reversed(columns)}
     angles = [kinds[kind] for kind in ("latitude", "longitude") if kind in kinds]
     if not coords:
-        names = angles if len(angles) == 2 else [name for name in "xyz" if name in names]
+        planar = [column for name in "xyz" if (column := column_like(columns, name))]
+        names = angles if len(angles) == 2 else planar
     sphere = len(angles) == 2 if sphere is None else sphere
-    if not names or (sphere and len(names) != 2):
+    if not names or (sphere and len(names) < 2):
         raise InputError(
             f"The coordinates are {names}. Name them with coords=: any number in the plane, or a "
             "latitude and a longitude on the sphere."
         )
-    terms = [trend] if isinstance(trend, str) else trend
+    if sphere and len(angles) == 2:
+        names = angles + [name for name in names if name not in angles]
+    if not coords:
+        _check_placed(table, value, names, [c for c in columns if c not in (*names, *covariates)])
     degree = max((DEGREES.get(term, 0) for term in terms), default=0)
-    names = angles if sphere and len(angles) == 2 else names
-    return Geometry(tuple(names), sphere, degree, tuple(t for t in terms if t not in DEGREES))
+    return Geometry(tuple(names), sphere, degree, covariates)
+
+
+def unlike_axes(table: xr.Dataset, geometry: Geometry) -> list[str]:
+    """Name the coordinates along which the field may vary on another scale than over the map."""
+    names = geometry.coords
+    others = [n for k, n in enumerate(names) if k >= 2 or _kind(table[n]) in _NOT_HORIZONTAL]
+    others = [name for name in others if np.unique(table[name]).size > 1]
+    return others[1:] if len(others) == len(names) else others
+
+
+def _kind(column: xr.DataArray) -> Kind | None:
+    name = bare_name(str(column.name))
+    vertical = is_numeric(column) and _VERTICAL.fullmatch(name)
+    return axis_kind(column.rename(name)) or ("height" if vertical else None)
+
+
+def _check_placed(table: xr.Dataset, value: str, names: list[str], others: list[str]) -> None:
+    """Refuse to ignore a column that looks like a further coordinate.
+
+    It is named like a depth or a time, or else has a few levels that tell apart the values at one
+    place.
+    """
+    dims = {dim for name in names for dim in table[name].dims}
+    beside = [c for c in others if set(table[c].dims) <= dims and is_numeric(table[c])]
+    beside = [c for c in beside if c != "point" and table[c].ndim]
+    spread = xr.broadcast(*(table[name] for name in (*names, *beside)))
+    rows = pd.DataFrame({str(column.name): positions(column).ravel() for column in spread})
+    repeated = rows.duplicated(names).any()
+
+    def places(column: str) -> bool:
+        if _kind(table[column]) in _NOT_HORIZONTAL:
+            return rows[column].nunique() > 1
+        apart = repeated and not rows.duplicated([*names, column]).any()
+        return bool(apart and has_levels(rows[column]) and not REPLICATE.search(column))
+
+    if ignored := list(filter(places, beside)):
+        raise InputError(
+            f"{value!r} may vary with {', '.join(ignored)} as well as with {', '.join(names)}. "
+            f"Give coords={to_paste([*names, *ignored])} to krige over all of them, or "
+            f"coords={to_paste(names)} to leave that out."
+        )

@@ -1,27 +1,51 @@
 """Kriging from tables and labelled fields."""
 
 import numbers
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, Seed
+from emulant.data.missing import as_missing
+from emulant.data.tables import find_column
 from emulant.emulation.emulator import MAX_VALUES
-from emulant.emulation.kriging.exact import SHAPES, Exact
-from emulant.emulation.kriging.geometry import Geometry, Points, as_dataset, geometry_of
+from emulant.emulation.kriging.estimation import (
+    Sample,
+    Stated,
+    fit_stretch,
+    fit_surface,
+    typical_spacing,
+)
+from emulant.emulation.kriging.exact import Exact
+from emulant.emulation.kriging.geometry import (
+    Geometry,
+    Points,
+    as_dataset,
+    geometry_of,
+    unlike_axes,
+)
 from emulant.emulation.kriging.mixing import place_knots
-from emulant.emulation.kriging.surface import Surface, fit_surface, typical_spacing
+from emulant.emulation.kriging.surface import Surface
 from emulant.errors import InputError, LimitError, unknown, warn
+from emulant.gp.kernels import KERNELS
 
 EXACT_POINTS, KNOTS, MAX_MATRIX = 5000, 1000, 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Kriging:
-    """A field fitted to scattered values, made by `krige`."""
+    """A field fitted to scattered values, made by `krige`.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 6, 20)
+    >>> model = krige({"x": x, "value": np.sin(x)}, "value", kernel="matern52")
+    >>> list(model.estimates), list(model.leave_one_out())
+    (['kernel', 'range', 'variance', 'nugget', 'knots'], ['value', 'value_sd', 'value_observed'])
+    """
 
     observed: xr.DataArray
     geometry: Geometry
@@ -39,9 +63,9 @@ class Kriging:
             "kernel": surface.kernel,
             "range": float(surface.range),
             "variance": float(surface.scale),
-            "nugget": float(surface.scale * solver.ratio),
+            "nugget": float(surface.scale * surface.nugget_ratio),
             "knots": 0 if isinstance(solver, Exact) else len(solver.sums.knots),
-        }
+        } | ({"stretch": dict(self.geometry.stretch)} if self.geometry.stretch else {})
 
     def predict(self, targets: Points, *, forced_mean: bool = False) -> xr.Dataset:
         """Return the mean `<value>` and the standard deviation `<value>_sd` of a new observation.
@@ -77,8 +101,10 @@ class Kriging:
         place = f"{', '.join(self.geometry.coords)}{' on the sphere, in km' * self.geometry.sphere}"
         lines = [f"Kriging of {self.surface.count:,} values of {self.observed.name} over {place}"]
         for key, value in self.estimates.items():
+            if isinstance(value, dict):
+                value = ", ".join(f"{name} by {factor:.4g}" for name, factor in value.items())
             lines.append(f"  {key}: {value:{'.4g' if isinstance(value, float) else ''}}")
-        return "\n".join([*lines, *(f"Warning: {doubt}" for doubt in self.warnings.splitlines())])
+        return "\n".join([*lines, *(f"Warning: {line}" for line in self.warnings.splitlines())])
 
     def _targets(self, targets: Points, copies: int) -> tuple[xr.DataArray, Array, Array, Array]:
         template, rows = self.geometry.read(as_dataset(targets))
@@ -113,12 +139,14 @@ def krige(
     value: str | None = None,
     coords: str | Sequence[str] | None = None,
     *,
+    sd: str | float | Sequence[float] | Array | xr.DataArray | None = None,
     kernel: str = "auto",
     trend: str | Sequence[str] = "constant",
     mean: float | None = None,
     range: float | None = None,
     variance: float | None = None,
     nugget: float | None = None,
+    stretch: Mapping[str, float] | None = None,
     knots: int | None = None,
     sphere: bool | None = None,
 ) -> Kriging:
@@ -130,7 +158,11 @@ def krige(
         The points. Those with a missing value are left out.
     value, coords
         The names of the values and of the coordinates. The defaults are a DataArray itself, and
-        latitude and longitude or else x, y and z.
+        latitude and longitude or else x, y and z. A further column such as a depth must be listed
+        or left out explicitly.
+    sd : str, float or array
+        The standard error of each value, as a column's name or as numbers. Its square adds to the
+        nugget at that point alone, and not in predictions.
     kernel : str
         "exponential", "matern32", "matern52", "matern72", "gaussian" or "spherical". The default
         takes the most likely.
@@ -142,17 +174,32 @@ def krige(
     range, variance, nugget : float
         The covariance is variance × kernel(distance / range), plus the nugget's variance for each
         observation. Those that are not given are estimated by restricted maximum likelihood.
+    stretch : dict
+        Factors for distances along some coordinates, such as `{"depth": 100}`. If the range is
+        estimated, so are those of a depth, a time and any third or later coordinate.
     knots : int
         The number of knots for kernel mixing, or 0 for exact kriging. The default is exact up to
         5,000 points, and 1,000 knots beyond.
     sphere : bool
         Whether distances are chords of the Earth in km. The default for latitude and longitude.
+
+    Returns
+    -------
+    Kriging
+        It predicts, simulates and cross-validates the field.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 6, 20)
+    >>> model = krige({"x": x, "value": np.sin(x)}, "value", sd=0.01)
+    >>> round(model.predict({"x": np.pi / 2})["value"].item(), 1)
+    1.0
     """
     table = as_dataset(data)
     if value is None and len(table.data_vars) != 1:
         raise InputError(f"The data have {list(table.data_vars)}. Name one of them as the value.")
     name = value or str(next(iter(table.data_vars)))
-    geometry = geometry_of(table, coords, trend, sphere)
+    geometry = geometry_of(table, name, coords, trend, sphere)
     template, rows = geometry.read(table, name)
     if extra := set(template.dims) - {dim for key in geometry.coords for dim in table[key].dims}:
         raise InputError(
@@ -161,31 +208,70 @@ def krige(
         )
     known = np.isfinite(rows.sum(1))
     lost = np.sum(np.isfinite(rows[:, -1]) & ~known)
-    known[known] = _distinct(geometry, rows[known], nugget)
+    errors = _error_variances(table, sd, template, known)
+    known[known] = _distinct(geometry, rows[known], nugget, errors[known])
     observed = template.copy(data=np.where(known, rows[:, -1], np.nan).reshape(template.shape))
     observed = observed.rename(name).drop_attrs(deep=False).assign_attrs(table[name].attrs)
     rows, values = rows[known, :-1], rows[known, -1]
-    points, count = geometry.points(rows), _knots(knots, len(rows))
+    count = _knots(knots, len(rows))
     _check(mean, range=range, variance=variance, nugget=nugget)
     if mean is not None and (geometry.degree or geometry.covariates):
         raise InputError(f"Both mean={mean} and trend={trend!r} are given. Give only one.")
 
+    geometry = replace(geometry, stretch=_stated_stretch(geometry, stretch or {}))
     basis = geometry.basis(rows)[:, : None if mean is None else 0]
     if len(values) < basis.shape[1] + 2:
         raise InputError(f"{len(values)} values are too few for this trend. Use a simpler one.")
     level = float(values.mean() if mean is None else mean)
     columns = np.column_stack([geometry.terms(rows, rows[:1]) @ basis, values - level])
-    sites = place_knots(points, count) if count else None
-    surface = fit_surface(points, columns, sites, _kernels(kernel, count), range, variance, nugget)
-    doubts = []
+    sample = Sample(geometry.points(rows), columns, errors[known])
+    if stretch is None and range is None and (unlike := unlike_axes(table, geometry)):
+        factors = fit_stretch(sample, list(map(geometry.axis, unlike))).tolist()
+        found = {key: factor for key, factor in zip(unlike, factors, strict=True) if factor != 1}
+        geometry = replace(geometry, stretch=found)
+        sample = replace(sample, points=geometry.points(rows))
+    sites = place_knots(sample.points, count) if count else None
+    kernels = _kernels(kernel, count, sample.points.shape[1])
+    surface = fit_surface(sample, sites, kernels, Stated(range, variance, nugget))
+    warnings = []
     if lost:
-        doubts.append(f"{lost} values lack a coordinate or covariate and are left out. Fill it in.")
-    if not range and surface.range < 0.55 * typical_spacing(points if sites is None else sites):
-        doubts.append(
+        warnings.append(
+            f"{lost} values lack a coordinate or covariate and are left out. Fill it in."
+        )
+    spacing = typical_spacing(sample.points if sites is None else sites) if not range else 0
+    if surface.range < 0.55 * spacing:  # The search stops at half of it.
+        warnings.append(
             f"The {'knots' if count else 'points'} are too far apart to resolve the correlation "
             f"of {name}, so its range is the shortest allowed. Add more."
         )
-    return Kriging(observed, geometry, surface, rows[:1], basis, level, warn(doubts))
+    return Kriging(observed, geometry, surface, rows[:1], basis, level, warn(warnings))
+
+
+def _error_variances(table: xr.Dataset, sd: Any, template: xr.DataArray, known: Array) -> Array:
+    """Return the square of each point's standard error, which is zero if none is stated."""
+    if isinstance(sd, str):
+        sd = table[find_column(table.variables, sd)]
+    try:
+        if isinstance(sd, xr.DataArray) and set(sd.dims) <= set(template.dims):
+            sd = xr.align(template, sd, join="left")[1].variable.set_dims(template.sizes)
+        errors = np.broadcast_to(np.asarray(0 if sd is None else sd, float), template.shape).ravel()
+    except ValueError:
+        raise InputError(
+            f"sd does not fit the values, which have shape {template.shape}. Give one number, one "
+            "for each value, or the name of a column."
+        ) from None
+    if (bad := ~(as_missing(errors)[known] >= 0)).any():
+        raise InputError(
+            f"{bad.sum()} values have an sd that is missing or negative, such as "
+            f"{errors[known][bad][0]:g}. Correct it, or leave those points out."
+        )
+    return np.asarray(errors**2)
+
+
+def _stated_stretch(geometry: Geometry, stretch: Mapping[str, float]) -> dict[str, float]:
+    _check(None, **{f"The stretch of {name}": factor for name, factor in stretch.items()})
+    straight = geometry.coords[2 * geometry.sphere :]
+    return {find_column(straight, name, "coordinate"): k for name, k in stretch.items()}
 
 
 def _knots(knots: int | None, points: int) -> int:
@@ -201,11 +287,16 @@ def _knots(knots: int | None, points: int) -> int:
     return knots
 
 
-def _kernels(kernel: str, knots: int) -> tuple[str, ...]:
-    if kernel not in ("auto", *SHAPES):
-        raise unknown("kernel", kernel, ("auto", *SHAPES))
-    middle = () if knots else ("matern32", "matern52")
-    return ("exponential", *middle, "gaussian") if kernel == "auto" else (kernel,)
+def _kernels(kernel: str, knots: int, dimensions: int) -> tuple[str, ...]:
+    if kernel not in ("auto", *KERNELS):
+        raise unknown("kernel", kernel, ("auto", *KERNELS))
+    if kernel == "auto":
+        return ("exponential", *(() if knots else ("matern32", "matern52")), "gaussian")
+    if not knots and dimensions > KERNELS[kernel].max_dimensions:
+        raise InputError(
+            f"The {kernel} kernel is not valid in {dimensions} dimensions. Use another."
+        )
+    return (kernel,)
 
 
 def _check(mean: float | None, **given: float | None) -> None:
@@ -219,7 +310,7 @@ def _check(mean: float | None, **given: float | None) -> None:
         raise InputError(f"mean is {mean!r}. Give a finite number, or none to estimate it.")
 
 
-def _distinct(geometry: Geometry, rows: Array, nugget: float | None) -> Array:
+def _distinct(geometry: Geometry, rows: Array, nugget: float | None, errors: Array) -> Array:
     """Mark the rows to use. If no place has two values, repeats are copies and count once."""
     sites = geometry.sites(rows)
     first = np.unique(sites, return_index=True)[1]
@@ -227,7 +318,9 @@ def _distinct(geometry: Geometry, rows: Array, nugget: float | None) -> Array:
         raise InputError(f"There are {len(rows)} values, at under two places. Kriging needs more.")
     values, covariates = rows[:, -1], rows[:, len(geometry.coords) : -1]
     agree = np.allclose(values, values[first[sites]], 0, 1e-9 * np.ptp(values))
-    if nugget == 0 and not agree:
+    if nugget == 0 and not agree and not errors.any():
         raise InputError("nugget is 0, but one place has different values. Leave it open.")
-    copies = agree and not nugget and (covariates == covariates[first[sites]]).all()
+    copies = (
+        agree and not nugget and not errors.any() and (covariates == covariates[first[sites]]).all()
+    )
     return np.isin(np.arange(len(rows)), first) if copies else np.ones(len(rows), bool)

@@ -43,10 +43,11 @@ def mixing_basis(
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """ΦᵀΦ and ΦᵀC from one pass over the points, and the smallest norm of a row."""
+    """ΦᵀN⁻¹Φ and ΦᵀN⁻¹C for N = diag(`noise`), from one pass, and the smallest norm of a row."""
 
     points: Array
     columns: Array
+    noise: Array
     knots: Array
     kernel: str
     range: float
@@ -57,15 +58,16 @@ class Sums:
         projected = np.zeros((len(self.knots), self.columns.shape[1]))
         for rows in batches(len(self.points)):
             basis, norms = mixing_basis(self.points[rows], self.knots, self.kernel, self.range)
+            projected += basis.T @ (self.columns[rows] / self.noise[rows, None])
+            basis /= np.sqrt(self.noise[rows, None])
             gram = blas.dsyrk(1.0, basis.T, 1.0, gram, lower=1, overwrite_c=1)
-            projected += basis.T @ self.columns[rows]
             floor = min(floor, norms.min())
         return gram.T, projected, max(floor, 1e-150)
 
 
 @dataclass(frozen=True, eq=False)
 class Mixing:
-    """K = ΦΦᵀ + `ratio` I, solved by the Woodbury identity. The methods are those of `Exact`.
+    """K = ΦΦᵀ + `ratio` N, solved by the Woodbury identity. The methods are those of `Exact`.
 
     Far from the knots, the variance that the field has lost comes back as independent error.
     """
@@ -76,7 +78,8 @@ class Mixing:
     def quadratic(self) -> tuple[Array, float]:
         columns, spare = self.sums.columns, len(self.sums.points) - len(self.sums.knots)
         logdet = spare * np.log(self.ratio) + 2 * np.log(self._factor.diagonal()).sum()
-        return (columns.T @ columns - self._white.T @ self._white) / self.ratio, logdet
+        gram = columns.T @ (columns / self.sums.noise[:, None]) - self._white.T @ self._white
+        return gram / self.ratio, logdet + np.log(self.sums.noise).sum()
 
     def krige(self, targets: Array) -> tuple[Array, Array]:
         white, lost = self._cross(targets)
@@ -91,10 +94,10 @@ class Mixing:
         return draws
 
     def precision(self) -> tuple[Array, Array]:
-        points, ratio = self.sums.points, self.ratio
+        points, noise = self.sums.points, self.ratio * self.sums.noise
         parts = [self.krige(points[rows]) for rows in batches(len(points))]
         fitted, variance = map(np.concatenate, zip(*parts, strict=True))
-        return (self.sums.columns - fitted) / ratio, (1 - variance / ratio) / ratio
+        return (self.sums.columns - fitted) / noise[:, None], (1 - variance / noise) / noise
 
     def _cross(self, targets: Array) -> tuple[Array, Array]:
         sums, floor = self.sums, self.sums.totals[2]

@@ -1,25 +1,23 @@
-"""Universal kriging on plain arrays, with its covariance fitted by restricted likelihood."""
+"""Universal kriging on plain arrays, for a given covariance."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
-from scipy import optimize, spatial, special
+from scipy import spatial, special
 
 from emulant.arrays import Array
 from emulant.emulation.kriging.exact import Exact
-from emulant.emulation.kriging.mixing import Mixing, Sums, batches
-
-SMALLEST_RATIO, LARGEST_RATIO = 1e-10, 1e3
-SEARCH_POINTS, POINTS_PER_KNOT = 600, 4
+from emulant.emulation.kriging.mixing import Mixing, batches
 
 
 @dataclass(frozen=True, eq=False)
 class Surface:
     """Values y = Xβ + field + noise, where the solver's columns are [X y] and β is unknown.
 
-    The field's variance is `variance`, or else follows from `nugget`, or else is estimated.
+    The field's variance is `variance`, or else follows from the mean variance of the `noise`, or
+    else is estimated. The share `measured` of that noise is the points' own stated errors, and the
+    rest is the nugget.
     """
 
     solver: Exact | Mixing
@@ -27,22 +25,28 @@ class Surface:
     kernel: str
     range: float
     variance: float | None
-    nugget: float | None
+    noise: float | None
+    measured: float
     estimated: int  # How many of the range, the variance and the nugget were left open.
 
     @cached_property
     def scale(self) -> float:
         """The variance of the field."""
-        stated = self.variance or (self.nugget or 0) / self.solver.ratio
+        stated = self.variance or (self.noise or 0) / self.solver.ratio
         return stated or self._regression[2] / (self.count - len(self._regression[0]))
+
+    @property
+    def nugget_ratio(self) -> float:
+        """The nugget over the variance of the field."""
+        return self.solver.ratio * (1 - self.measured)
 
     @cached_property
     def log_likelihood(self) -> float:
         """The restricted log likelihood."""
         beta, _, squares, logdet = self._regression
-        freedom = self.count - len(beta)
+        degrees = self.count - len(beta)
         return float(
-            -(freedom * np.log(2 * np.pi * self.scale) + logdet + squares / self.scale) / 2
+            -(degrees * np.log(2 * np.pi * self.scale) + logdet + squares / self.scale) / 2
         )
 
     def predict(self, targets: Array, terms: Array, noise: bool) -> tuple[Array, Array]:
@@ -70,12 +74,12 @@ class Surface:
     @cached_property
     def _sd(self) -> float:
         """The field's sd, widened to give Student's 95% interval if the covariance is estimated."""
-        freedom = max(self.count - len(self._regression[0]) - self.estimated + 1, 1)
-        widening = special.stdtrit(freedom, 0.975) / special.ndtri(0.975) if self.estimated else 1
+        degrees = max(self.count - len(self._regression[0]) - self.estimated + 1, 1)
+        widening = special.stdtrit(degrees, 0.975) / special.ndtri(0.975) if self.estimated else 1
         return float(widening * np.sqrt(self.scale))
 
     def _independent(self, noise: bool) -> float:
-        return self.solver.ratio if noise else self._unresolved
+        return self.nugget_ratio if noise else self._unresolved
 
     @cached_property
     def _unresolved(self) -> float:
@@ -85,6 +89,8 @@ class Surface:
         """
         if isinstance(self.solver, Exact):
             return 0.0
+        if self.measured:  # The errors of measurement are stated, so the nugget is all field.
+            return self.nugget_ratio
         points, ratio = self.solver.sums.points, self.solver.ratio
         residual = self.solver.precision()[0] @ np.r_[-self._regression[0], 1] * ratio
         distance, other = spatial.KDTree(points).query(points, min(6, self.count))
@@ -109,87 +115,3 @@ class Surface:
         along = gram[-1, :-1] @ root
         squares = max(gram[-1, -1] - along @ along, 1e-300)
         return root @ along, root, squares, logdet - 2 * np.log(root.diagonal()).sum()
-
-
-def fit_surface(
-    points: Array,
-    columns: Array,
-    knots: Array | None,
-    kernels: Sequence[str],
-    range: float | None,
-    variance: float | None,
-    nugget: float | None,
-) -> Surface:
-    """Estimate whichever of the kernel, the range, the variance and the nugget are left open.
-
-    A sample of the points chooses the kernel, and all of them then refine its numbers. With
-    knots, the range stays as the sample found it, since each new range costs a pass.
-    """
-    ratio = None if nugget is None or (nugget and not variance) else nugget / (variance or 1)
-    fixed = np.array([range or np.nan, np.nan if ratio is None else max(ratio, SMALLEST_RATIO)])
-    estimated = [range, variance, nugget].count(None)
-
-    def model(kernel: str, rows: Array | slice) -> Callable[[float, float], Surface]:
-        own = points[rows], columns[rows]
-        sums = lru_cache(2)(lambda range: Sums(*own, knots, kernel, range))  # type: ignore[arg-type]
-
-        def at(range: float, ratio: float) -> Surface:
-            solver = (
-                Exact(*own, kernel, range, ratio) if knots is None else Mixing(sums(range), ratio)
-            )
-            return Surface(solver, len(own[0]), kernel, range, variance, nugget, estimated)
-
-        return at
-
-    if len(kernels) == 1 and not np.isnan(fixed).any():
-        return model(kernels[0], slice(None))(*fixed)
-    sites = points if knots is None else knots
-    spacing = typical_spacing(sites)
-    extent, exact = np.linalg.norm(np.ptp(points, axis=0)), knots is None
-    bounds = np.array(
-        [[spacing / 2, 10 * extent], [SMALLEST_RATIO if exact else 1e-6, LARGEST_RATIO]]
-    )
-    size = SEARCH_POINTS if exact else POINTS_PER_KNOT * len(sites)
-    # The shuffle follows the coordinates, so that the order of the data changes nothing.
-    rows = np.lexsort(points.T)[np.random.default_rng(0).permutation(len(points))[:size]]
-    if np.linalg.matrix_rank(columns[rows, :-1]) < columns.shape[1] - 1:
-        rows = np.arange(len(points))
-    starts = [(r, t) for r in np.geomspace(spacing, extent, 5)[:-1] for t in (1e-3, 0.3)]
-    trials = (_maximise(model(kernel, rows), fixed, starts, bounds) for kernel in kernels)
-    best = max(trials, key=lambda surface: surface.log_likelihood)
-    fixed[0] = fixed[0] if exact else best.range
-    start = (best.range, best.solver.ratio)
-    return _maximise(model(best.kernel, slice(None)), fixed, [start], bounds)
-
-
-def typical_spacing(points: Array) -> float:
-    """Return the median distance to the nearest other site. Half of it is the shortest range."""
-    sites = np.unique(points, axis=0)
-    return float(np.median(spatial.KDTree(sites).query(sites, 2)[0][:, 1]))
-
-
-def _maximise(
-    at: Callable[[float, float], Surface],
-    fixed: Array,
-    starts: Sequence[tuple[float, float]],
-    bounds: Array,
-) -> Surface:
-    """Maximise over the logarithms of those of the range and the ratio that are not `fixed`."""
-    free = np.isnan(fixed)
-
-    def surface(logs: Array) -> Surface:
-        numbers = fixed.copy()
-        numbers[free] = np.exp(logs)
-        return at(*numbers.tolist())
-
-    def loss(logs: Array) -> float:
-        return -surface(logs).log_likelihood
-
-    if not free.any():
-        return surface(fixed[free])
-    start = min(np.log(starts)[:, free], key=loss)
-    options = {"initial_tr_radius": 0.7, "final_tr_radius": 0.02}
-    found = optimize.minimize(
-        loss, start, method="COBYQA", bounds=np.log(bounds)[free], options=options
-    )
-    return surface(found.x)

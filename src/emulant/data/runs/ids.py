@@ -1,0 +1,128 @@
+"""Which column tells runs apart, in one table or in a pair of them."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from emulant.data.geometry import labels
+from emulant.data.tables.columns import column_like
+from emulant.data.tables.vocabulary import IDENTIFIER, LOG, REMARKS, RUN_NAMES, names_runs, plain
+from emulant.errors import InputError
+
+_FEWEST_COUNTED = 5  # Fewer whole numbers in a row may well be the levels of a parameter.
+_NUMBERED_RUN = re.compile(rf"(?:{'|'.join(RUN_NAMES)})_?\d+")
+
+
+def run_name(names: Iterable[object], *first: str) -> str | None:
+    """Return the name that stands for runs, if any: one of `first`, or else a usual one."""
+    spelt = {plain(name): str(name) for name in names}
+    return next((spelt[key] for key in (*map(plain, first), *RUN_NAMES) if key in spelt), None)
+
+
+def id_column(frame: pd.DataFrame, run: str | None = None) -> str | None:
+    """Return the stated column of ids, a usual one, a first one named like ids, or an index."""
+    first = [c for c in frame.columns if c != "index"][:1]
+    named = [c for c in first if IDENTIFIER.fullmatch(c) and _could_be_ids(frame[c])]
+    return run_name(frame, run or "run") or run_name(frame, *named, "index")
+
+
+def is_count(column: pd.Series) -> bool:
+    """Whether a column holds each whole number from 0 or 1 onwards once, in any order."""
+    if column.dtype.kind not in "iuf" or len(column) < _FEWEST_COUNTED:
+        return False
+    values = np.sort(column.to_numpy())
+    return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
+
+
+def _is_discrete(column: pd.Series) -> bool:
+    whole = column.dtype.kind not in "f" or bool((column % 1 == 0).all())
+    return whole and not column.hasnans
+
+
+def _could_be_ids(column: pd.Series) -> bool:
+    return _is_discrete(column) and column.is_unique
+
+
+def check_orientation(outputs: pd.DataFrame) -> None:
+    """Refuse a table of outputs whose columns are named like runs, unless its rows are too."""
+    numbered = [c for c in outputs.columns if _NUMBERED_RUN.fullmatch(plain(c))]
+    if len(numbered) >= max(2, outputs.shape[1] - 1) and id_column(outputs) in (None, "index"):
+        raise InputError(
+            f"The columns {numbered[0]!r} to {numbered[-1]!r} look like runs. If they are, give "
+            "transpose=True. If each row is a run, add a column `run` of ids."
+        )
+
+
+def paired(
+    outputs: pd.DataFrame, design: pd.DataFrame, run: str | None, design_run: str | None
+) -> tuple[pd.DataFrame, pd.DataFrame, str | None, str | None]:
+    """Return two tables and their columns of ids. Only with none do rows pair by position.
+
+    In order of preference, the ids are stated, usual on both sides, shared by name, or the first
+    column of one table and a match for the other's.
+    """
+    ours, theirs = id_column(outputs, run), id_column(design, design_run)
+    if theirs and theirs != "index" and not run:
+        ours = column_like(outputs.columns, theirs) or ours
+    unique = theirs is not None and design[theirs].is_unique
+    if ours and unique and (run or design_run or "index" not in (ours, theirs)):
+        return outputs, design, ours, theirs
+    content = [c for c in design.columns if c != "index" and not REMARKS.fullmatch(c)]
+    shared = {c: own for c in content if (own := column_like(outputs.columns, c))}
+    shared = {c: own for c, own in shared.items() if not LOG.fullmatch(c)}
+    for column, own in shared.items():
+        if _could_be_ids(design[column]) and _is_evidently_ids(design, column, len(shared)):
+            return outputs, design, own, column
+    if shared and not design.duplicated(list(shared)).any():
+        rows = _keys(design, shared).get_indexer(_keys(outputs, shared.values()))
+        if (rows >= 0).all() or all(_is_discrete(design[column]) for column in shared):
+            return (*_numbered(outputs, design, rows, shared), "run", "run")
+    if theirs and not ours:
+        ours = _first_if_among(outputs, design[theirs])
+    elif ours and not theirs and design.shape[1] > 1:
+        theirs = _first_if_among(design, outputs[ours])
+    return outputs, design, ours, theirs
+
+
+def _is_evidently_ids(design: pd.DataFrame, column: str, shared: int) -> bool:
+    """Whether a shared column of distinct labels or whole numbers is ids, and no parameter."""
+    values = design[column]
+    named = names_runs(column) or IDENTIFIER.fullmatch(column)
+    if named or values.dtype.kind not in "iuf" or (is_count(values) and design.shape[1] > 1):
+        return True
+    if shared == 1 and design.shape[1] > 1:
+        raise InputError(
+            f"Both tables have the column {column!r}, which could be run ids or a parameter. Give "
+            f"run={column!r} if it is ids. Otherwise add a column `run` to both."
+        )
+    return False
+
+
+def _keys(frame: pd.DataFrame, columns: Iterable[str]) -> pd.MultiIndex:
+    return pd.MultiIndex.from_arrays([labels(frame[column].to_numpy()) for column in columns])
+
+
+def _numbered(
+    outputs: pd.DataFrame, design: pd.DataFrame, rows: np.ndarray, shared: dict[str, str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Give ids to runs that are known by several columns, such as a model and its member."""
+    if (rows < 0).any():
+        raise InputError(
+            f"Row {np.argmax(rows < 0) + 1} of the outputs has no row of parameters with the same "
+            f"{', '.join(shared)}. Add one, or leave it out."
+        )
+    partial = [column for column in shared if names_runs(column)]
+    outputs = outputs.drop(columns=list(shared.values())).assign(run=rows)
+    return outputs, design.drop(columns=partial).assign(run=np.arange(len(design)))
+
+
+def _first_if_among(frame: pd.DataFrame, ids: pd.Series) -> str | None:
+    """Return a table's first column if it holds the other table's ids under another name."""
+    first = frame.columns[0]
+    found = labels(frame[first].to_numpy()).unique()
+    known = labels(ids.to_numpy()).unique()
+    nested = found.isin(known).all() or known.isin(found).all()
+    enough = 2 * min(len(found), len(known)) > max(len(found), len(known), _FEWEST_COUNTED)
+    return first if frame.shape[1] > 1 and nested and enough else None

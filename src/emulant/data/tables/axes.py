@@ -1,0 +1,136 @@
+"""Which columns place a table's rows, as their names say or their values show."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from emulant.arrays import Array
+from emulant.data.geometry import Kind, axis_kind
+from emulant.data.tables import vocabulary as words
+from emulant.data.tables.columns import bare_name, column_like
+from emulant.data.tables.frames import variable
+from emulant.data.tables.uncertainties import pairs, stem
+
+_EDGE = re.compile(r"bounds?|(?<![a-z])(?:bin|edge)(?![a-z])", re.I)
+_BAND = re.compile(r"(EQU?|[\d.]+[NS]) ?[-–] ?(EQU?|[\d.]+[NS])", re.I)
+_SIGNS = {"N": 1, "S": -1}
+_LAYER = re.compile(r"(\d+)-(\d+) ?m\b")
+_EVEN = 0.01  # Steps that are printed with a few digits differ by this share.
+
+
+def kind_of(frame: pd.DataFrame, column: str) -> Kind | None:
+    """Return the kind of axis that a column is, if any."""
+    return axis_kind(xr.DataArray(frame[column].to_numpy()[:1], name=bare_name(column)))
+
+
+def is_axis(frame: pd.DataFrame, column: str) -> bool:
+    """Whether a column's name or dates say that it is a coordinate."""
+    name = bare_name(column).casefold()
+    if name == "y":  # As often a value as a place.
+        return column_like(frame, "x") is not None or has_levels(frame[column])
+    if name in ("hour", "minute"):
+        return column_like(frame, "day") is not None
+    return name in ("x", "month", "day") or bool(kind_of(frame, column))
+
+
+def has_levels(column: pd.Series) -> bool:
+    """Whether a column takes each of its values twice or more on average, as a setting does."""
+    return 2 * column.nunique() <= len(column)
+
+
+def regularity(column: pd.Series) -> int:
+    """Return 2 for evenly spaced numbers, 1 for others that are in strict order, and else 0."""
+    steps = np.diff(np.sort(column.to_numpy(float)))
+    if not steps.size or not (steps > 0).all():
+        return 0
+    if np.ptp(steps) <= _EVEN * steps.mean():
+        return 2
+    return int(column.is_monotonic_increasing or column.is_monotonic_decreasing)
+
+
+def bound_columns(frame: pd.DataFrame, axis: str) -> tuple[str, ...]:
+    """Return the columns such as `E LOW` and `E HIGH` that hold the edges of an axis's cells."""
+    for pair in pairs(list(frame.columns), words.BOUNDS):
+        if axis not in pair and _unbounded(pair[0]) == stem(axis, _EDGE):
+            return pair
+    return ()
+
+
+def _unbounded(column: str) -> str:
+    """Return the stem of the axis that a column is the lower bound of."""
+    return stem(_axis_name(column), _EDGE)
+
+
+def _axis_name(column: str) -> str:
+    return " ".join(words.BOUNDS[0].sub("", column).strip("_ .-").split())
+
+
+def tiles(frame: pd.DataFrame, pair: Sequence[str]) -> bool:
+    """Whether most intervals begin where another ends, as cells do and confidence limits do not."""
+    cells = frame[list(pair)].drop_duplicates()
+    lower, upper = cells[pair[0]], cells[pair[1]]
+    if lower.dtype.kind not in "iufM" or (lower.dtype.kind == "M") != (upper.dtype.kind == "M"):
+        return False
+    if upper.dtype.kind not in "iufM" or not (lower < upper).all():
+        return False
+    cells = cells.sort_values(list(pair))
+    meets = cells[pair[0]].to_numpy()[1:] == cells[pair[1]].to_numpy()[:-1]
+    return bool(2 * meets.sum() > meets.size)
+
+
+def with_centres(frame: pd.DataFrame) -> pd.DataFrame:
+    """Add a column for the middles of cells that have only edges, such as a start and an end."""
+    for pair in pairs(list(frame.columns), words.BOUNDS):
+        name = _axis_name(pair[0])
+        centred = any(stem(column, _EDGE) == _unbounded(pair[0]) for column in frame.columns)
+        if _unbounded(pair[0]) and not centred and tiles(frame, pair):
+            lower, upper = frame[pair[0]], frame[pair[1]]
+            units = frame.attrs.get("units", {})
+            frame = frame.assign(**{name: lower + (upper - lower) / 2})
+            frame.attrs["units"] = units | {name: units.get(pair[0], "")}
+    return frame
+
+
+def coordinates(frame: pd.DataFrame, axes: Mapping[str, str]) -> dict[str, xr.Variable]:
+    """Return columns and their bounds as coordinates along `obs`, with a date's parts joined."""
+    coords = {name: variable(frame, column, "obs") for name, column in axes.items()}
+    for name, column in axes.items():
+        for end, bound in zip(("lower", "upper"), bound_columns(frame, column), strict=False):
+            coords[f"{name}_{end}"] = variable(frame, bound, "obs")
+    named = {bare_name(column).casefold(): name for name, column in axes.items()}
+    if "year" not in named or coords[named["year"]].dtype.kind not in "iuf":
+        return coords
+    coords[named["year"]].attrs["units"] = "year"
+    if "month" not in named or not frame[axes[named["month"]]].isin(range(1, 13)).all():
+        return coords
+    time = monthly(*(coords.pop(named[part]).to_numpy() for part in ("year", "month")))
+    for part, first, seconds in (("day", 1, 86_400), ("hour", 0, 3_600), ("minute", 0, 60)):
+        if part not in named or coords[named[part]].dtype.kind not in "iuf":
+            break
+        time = time + ((coords.pop(named[part]).to_numpy() - first) * seconds).astype("m8[s]")
+    return coords | {"time": xr.Variable("obs", time)}
+
+
+def monthly(years: Array, months: Array) -> Array:
+    """Return the first day of each month."""
+    counts = (years.astype(int) - 1970) * 12 + months.astype(int) - 1
+    return np.asarray(counts, "M8[M]").astype("M8[s]")
+
+
+def interval(column: str) -> tuple[float, float] | None:
+    """Return the band of latitude or the layer that a name such as 24S-EQU or 0-700m means."""
+    if band := _BAND.fullmatch(bare_name(column).upper()):
+        ends = [0.0 if e[0] == "E" else float(e[:-1]) * _SIGNS[e[-1]] for e in band.groups()]
+        return min(ends), max(ends)
+    layer = _LAYER.search(column)
+    return (float(layer[1]), float(layer[2])) if layer else None
+
+
+def disjoint_intervals(columns: Sequence[str]) -> list[str]:
+    """Return the columns that name a band or layer with no other inside it."""
+    spans = {column: span for column in columns if (span := interval(column))}
+    inside = {c: [a <= x and y <= b for x, y in spans.values()] for c, (a, b) in spans.items()}
+    return [column for column in spans if sum(inside[column]) == 1]

@@ -1,0 +1,182 @@
+"""Telling a table's names and units from the titles and notes above its data."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from emulant.data.tables.cells import DATE, NUMBER, is_value, is_word
+from emulant.data.tables.rows import NO_DATA, Row, Shape, rows
+from emulant.data.tables.vocabulary import DATE_PARTS, is_prose, is_unit, names_runs, plain
+from emulant.errors import InputError
+
+# How else names may be parted: by commas, by wide gaps, or by spaces that are outside brackets.
+_GAPS = (r"\s*,\s*", r"\s{2,}|\t", r"\s+(?![(\[]|[^(]*\))")
+_LABEL = re.compile(r"^\W*(?:col(?:umn)?s?|fields|variables|header)\s*[:= ]\s*", re.I)
+
+
+@dataclass(frozen=True)
+class Head:
+    """All that stands above the data, which start at the position `end` in the text."""
+
+    rows: list[Row]
+    header: Row | None
+    end: int
+
+    @classmethod
+    def of(cls, text: str, shape: Shape, line: int | None, named: bool) -> "Head":
+        """Find the header, unless its `line` is given. A table that is `named` may have none."""
+        above, candidates, below_header = list[Row](), list[Row](), False
+        for row in rows(text, shape.separator):
+            row = _regrouped(row, shape)
+            if line is not None and not candidates:
+                role = "header" if row.line(text) == line else "note"
+            else:
+                role = _role(row, shape, below_header)
+            if role == "data" and not row.comment:
+                if line is not None:
+                    return cls(above, candidates[0], row.start)
+                header = _header(above, candidates, shape)
+                if header and not named:
+                    _check_rival(header, above, candidates, text, shape)
+                return cls(above, header or _over_row_names(above, row, shape), row.start)
+            above.append(row)
+            if role == "header":
+                candidates.append(row)
+                below_header |= line is not None or not row.comment
+        if line is not None and not candidates:
+            raise InputError(f"its line {line} is empty. Give header= the line that has the names")
+        raise InputError(NO_DATA)
+
+    def units(self, shape: Shape) -> list[str]:
+        """Return the cells of the row of units below the header, if there is one."""
+        below = [row for row in self.rows if self.header and row.start > self.header.start]
+        found = (row for row in below if not row.comment or _holds_units(row.cells, shape))
+        return next((row.cells for row in found), [])
+
+
+def _regrouped(row: Row, shape: Shape) -> Row:
+    """Split a line of names that is not parted as the data are, if that gives one a column."""
+    if shape.separator != " " and not row.comment:
+        return row
+    if not any(map(is_word, row.cells)):
+        return row
+    fits = len(row.cells) in (shape.width, shape.count)
+    if fits and not any(cell.endswith(",") for cell in row.cells):
+        return row
+    for text in (row.text.strip(), _LABEL.sub("", row.text.strip())):
+        for gap in _GAPS:
+            if len(cells := re.split(gap, text)) == shape.count:
+                return row._replace(cells=cells)
+    return row
+
+
+def _role(row: Row, shape: Shape, below_header: bool) -> Literal["data", "header", "note"]:
+    """Judge a row by what it has in the numeric columns. A row of units may pass for a header."""
+    if not shape.numeric and below_header:
+        return "data"
+    cells, loose = row.cells, shape.separator == " " or row.comment
+    padded = cells + [""] * shape.width
+    full = all(padded[k] for k in shape.used[1:] or shape.used)  # An index may have no name.
+    fits = full and (not loose or len(cells) in (shape.width, shape.count))
+    values = [padded[k] for k in shape.numeric if is_value(padded[k])]
+    worded = not shape.numeric or any(is_word(padded[k]) for k in shape.numeric)
+    share = len(values) / max(len(shape.numeric), 1)
+    if fits and not below_header and _is_numbered(padded[: shape.count], worded):
+        return "header"
+    if not worded:
+        if below_header:
+            return "data" if values or not all(map(is_unit, filter(None, cells))) else "note"
+        return "data" if values and (full or is_value(cells[0])) else "note"
+    if (full and share > 0.5) or (below_header and set(values) - {"1"}):  # 1 is also a unit.
+        return "data"
+    return "header" if fits and (not values if below_header else share < 0.5) else "note"
+
+
+def _is_numbered(cells: Sequence[str], worded: bool) -> bool:
+    """Whether names are followed by rising numbers or dates, as when each column is a year.
+
+    A row of data may look the same. So a name must stand above numbers (the row is `worded`), or
+    be a usual one for ids, or else the numbers must be whole and evenly spaced.
+    """
+    count = sum(not is_value(cell) for cell in cells)
+    names, places = cells[:count], cells[count:]
+    if not count or len(places) < 2 or any(map(is_value, names)):
+        return False
+    evident = worded or not names[0] or names_runs(names[0])
+    if all(map(DATE.fullmatch, places)):
+        return evident
+    try:
+        numbers = np.array([float(cell.replace(",", ".")) for cell in places])
+    except ValueError:
+        return False
+    steps = np.diff(numbers)
+    counted = len(places) > 2 and all(map(str.isdigit, places)) and not np.ptp(steps)
+    return bool((steps > 0).all()) and ((evident and (len(places) > 2 or worded)) or counted)
+
+
+def _holds_units(cells: Sequence[str], shape: Shape) -> bool:
+    """Whether most cells above numbers are units or formats."""
+    stated = [cells[k] for k in shape.numeric if k < len(cells) and cells[k]] or cells
+    return 2 * sum(map(is_unit, stated)) > len(stated)
+
+
+def _header(above: list[Row], candidates: list[Row], shape: Shape) -> Row | None:
+    """Pick the last candidate that is no row of units, and a comment only if there is no other."""
+    candidates = [row for row in candidates if not row.comment] or candidates
+    while len(candidates) > 1 and _holds_units(candidates[-1].cells, shape):
+        candidates.pop()
+    if not candidates:
+        return None
+    header = candidates[-1]
+    earlier, later = above[: above.index(header)], above[above.index(header) + 1 :]
+    if header.comment or shape.separator == " ":  # Any sentence may have the right word count.
+        notes = [row for row in later if re.search(r"\w", row.text) and row.comment]
+        apart = header.comment and not all(_holds_units(row.cells, shape) for row in notes)
+        if apart or is_prose(header.cells):
+            return None
+    if shape.separator == " " and earlier and _repeats(header.cells):
+        return _continued(header, earlier[-1])
+    return header
+
+
+def _check_rival(
+    header: Row, above: list[Row], candidates: list[Row], text: str, shape: Shape
+) -> None:
+    """Refuse a header that has some units in it, if the row above it could hold the names."""
+    rival = next((row for row in reversed(above) if row.start < header.start), None)
+    if rival is None or rival not in candidates or rival.comment != header.comment:
+        return
+    units = [cell for cell in header.cells if is_unit(cell) and plain(cell) not in DATE_PARTS]
+    # A title with a comma has two cells, and groups of columns repeat their names.
+    if units and shape.count > 2 and not _repeats(rival.cells) and not is_prose(rival.cells):
+        first, second = rival.line(text), header.line(text)
+        raise InputError(
+            f"its names could be in line {first} or in line {second}. Give header={first} if the "
+            f"second holds units, or else header={second}"
+        )
+
+
+def _repeats(cells: Sequence[str]) -> bool:
+    named = list(filter(None, cells))
+    return len(set(named)) < len(named)
+
+
+def _continued(row: Row, above: Row) -> Row:
+    """Complete names that begin on the line above, and end in the same column as there."""
+    words = list(re.finditer(r"\S+", row.text))
+    if row.comment or [word[0] for word in words] != row.cells:
+        return row
+    starts = {word.end(): word[0] for word in re.finditer(r"\S+", above.text)}
+    return row._replace(cells=[starts.get(word.end(), "") + word[0] for word in words])
+
+
+def _over_row_names(above: list[Row], first: Row, shape: Shape) -> Row | None:
+    """Return a header as R writes it: one name short, over rows that begin with a quoted name."""
+    if not above or len(above[-1].cells) != shape.count - 1 or above[-1].comment:
+        return None
+    quoted = first.text.startswith('"') and above[-1].text.startswith('"')
+    named = not any(map(NUMBER.fullmatch, above[-1].cells))
+    return above[-1] if quoted and named else None
