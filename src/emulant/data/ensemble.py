@@ -93,15 +93,15 @@ def open_ensemble(
         raise InputError("parameter_options= needs a file of parameters. Give one, or drop it.")
 
     if files:
-        design = design and as_parameters(design)
-        dataset, warnings = collected(files, design and design.content, table_options)
+        design = as_parameters(design) if design else None
+        dataset, warnings = collected(files, design.content if design else None, table_options)
         outputs = Side(dataset, "the files' names", warnings=warnings)
     else:
         outputs = Side(opened(source, table_options, unnamed=design is not None), run)
         outputs, design = shaped(outputs, design, names)
     _check_size(outputs.content)
 
-    ensemble, warnings = _assembled(outputs.content, design and design.content, names)
+    ensemble, warnings = _assembled(outputs.content, design.content if design else None, names)
     at_hand = from_tables or not files  # It is slow to look through a netCDF file for each run.
     if at_hand:
         missing = [mark for mark in table_options.get("missing", ()) if not isinstance(mark, str)]

@@ -71,9 +71,8 @@ class Cells:
         """Return the share of each interval that the cells fill. Points fill any."""
         lengths, widths = (np.diff(_measure(e, self.kind))[:, 0] for e in (intervals, self.edges))
         measured = widths.any() & np.isfinite(lengths) & (lengths > 0)
-        return np.divide(
-            self.shares(intervals) @ widths, lengths, np.ones(len(lengths)), where=measured
-        )
+        spanned = self.shares(intervals) @ widths
+        return np.asarray(np.divide(spanned, lengths, np.ones(len(lengths)), where=measured))
 
     def span(self, intervals: Array) -> Array:
         """Say which intervals hold a cell, and end before another would follow the outermost."""

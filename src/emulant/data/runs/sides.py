@@ -38,17 +38,22 @@ def shaped(
         dataset = tabular.from_rows(content, run, names or ())
         return Side(dataset, run, tabular.left_out(content, run)), design
     if isinstance(content, dict):
-        design = design and as_parameters(design)
-        dataset = from_arrays(content, names or (), design and design.content.sizes.get("run"))
+        design = as_parameters(design) if design else None
+        runs = design.content.sizes.get("run") if design else None
+        dataset = from_arrays(content, names or (), runs)
         unused = [name for name in content if name not in (*dataset.variables, *(names or ()))]
         return Side(dataset, left_out=unused), design
     if isinstance(content, xr.DataArray):
         content = content.to_dataset(name=content.name or "output")
     dataset = content if isinstance(content, xr.Dataset) else from_array(content)
-    stated = run and column_like(dataset.variables, run) if run not in dataset.dims else None
-    dataset = _with_run_dimension(dataset, (stated and dataset[stated].dims[0]) or run)
+    # `run` names a dimension, or else a variable of ids along one.
+    labels = [k for k, v in dataset.variables.items() if v.ndim == 1 and k not in dataset.dims]
+    stated = column_like(labels, run) if run and not column_like(dataset.dims, run) else None
+    dataset = _with_run_dimension(dataset, str(dataset[stated].dims[0]) if stated else run)
+    if stated and stated != "run" and design is None:
+        dataset = dataset.assign_coords(run=dataset[stated].to_numpy()).drop_vars(stated)
     if design is None:
-        return Side(dataset), None
+        return Side(dataset, stated), None
     return _with_shared_ids(dataset, stated, design)
 
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add, or_
 from statistics import NormalDist
 
 import numpy as np
@@ -180,17 +182,18 @@ def standard_errors(
 
 def _in_quadrature(sizes: Sequence[xr.Variable]) -> xr.Variable:
     """A blank among several errors means none of that kind. All blank is not known."""
-    stacked = xr.Variable.concat(xr.core.variable.broadcast_variables(*sizes), "term")
-    if (stacked < 0).any():
+    if any((size < 0).any() for size in sizes):
         raise InputError("An error is negative. Correct it, or declare it with missing=.")
-    return (stacked**2).sum("term", min_count=1) ** 0.5
+    squares = reduce(add, (size.copy(data=np.nan_to_num(size)) ** 2 for size in sizes))
+    known = reduce(or_, (~np.isnan(size) for size in sizes))
+    return xr.Variable(squares.dims, np.sqrt(np.where(known, squares, np.nan)))
 
 
 def _total(sizes: Sequence[xr.Variable]) -> int | None:
     """Return which error, if any, is the sum of two or more others, plainly or in quadrature."""
     for k, size in enumerate(sizes if len(sizes) > 2 else ()):
         rest = [other for other in sizes if other is not size]
-        for summed in (_in_quadrature(rest), sum(rest[1:], rest[0])):
+        for summed in (_in_quadrature(rest), reduce(add, rest)):
             if size.notnull().any() and not (abs(summed - size) > _ROUNDING * size).any():
                 return k
     return None

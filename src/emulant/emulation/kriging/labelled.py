@@ -253,7 +253,7 @@ def _error_variances(table: xr.Dataset, sd: Any, template: xr.DataArray, known: 
         sd = table[find_column(table.variables, sd)]
     try:
         if isinstance(sd, xr.DataArray) and set(sd.dims) <= set(template.dims):
-            sd = xr.align(template, sd, join="left")[1].variable.set_dims(template.sizes)
+            sd = xr.align(template, sd, join="left")[1].broadcast_like(template)
         errors = np.broadcast_to(np.asarray(0 if sd is None else sd, float), template.shape).ravel()
     except ValueError:
         raise InputError(
