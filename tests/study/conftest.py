@@ -49,7 +49,7 @@ def quick_report(monkeypatch):
     def write(path, results, **_):
         path.write_text(str(list(results)))
 
-    monkeypatch.setattr("emulant.study.running.write_report", write)
+    monkeypatch.setattr("emulant.study.steps.write_report", write)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import emulant as em
-from emulant.study import running
+from emulant.study import steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::emulant.errors.EmulantWarning")
 
@@ -130,7 +130,7 @@ class TestStudyFolder:
 
     def test_steps_under_earlier_keys_are_not_reused(self, study, monkeypatch):
         with monkeypatch.context() as patch:
-            patch.setattr(running, "KEYS", None)
+            patch.setattr(steps, "KEYS", None)
             em.run_study(study, "out")
         stages = []
         em.run_study(study, "out", progress=lambda stage, _: stages.append(stage))
