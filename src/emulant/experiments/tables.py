@@ -11,7 +11,7 @@ import xarray as xr
 
 from emulant.arrays import Array
 from emulant.data.ensemble import parameter_names
-from emulant.data.runs.joining import listed
+from emulant.data.record import listed
 from emulant.data.runs.tabular import parameter_table
 from emulant.data.storage import is_netcdf, open_netcdf
 from emulant.emulation.emulator import Emulator
