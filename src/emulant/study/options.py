@@ -21,15 +21,22 @@ def checked(
     """Return `settings`, each converted to the type of the optional argument with its name."""
     arguments = options_of(*functions, without=without)
     check_known("key", settings, arguments)
-    result = {}
-    for key, value in settings.items():
-        adapter = TypeAdapter(arguments[key], config=ConfigDict(arbitrary_types_allowed=True))
-        try:
-            result[key] = adapter.validate_python(value)
-        except ValidationError as error:
-            rules = dict.fromkeys(fault["msg"].removeprefix("Input ") for fault in error.errors())
-            raise InputError(f"{key} is {value!r}, but {' or '.join(rules)}.") from None
-    return result
+    return {key: _converted(key, value, arguments[key]) for key, value in settings.items()}
+
+
+def _converted(key: str, value: Any, annotation: Any) -> Any:
+    """Return a value as its type. TOML has no None, so `false` and "none" stand in for it."""
+    if isinstance(annotation, str):  # It is not imported, so the function must check the value.
+        return value
+    adapter = TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
+    try:
+        return adapter.validate_python(value)
+    except ValidationError as error:
+        rules = dict.fromkeys(fault["msg"].removeprefix("Input ") for fault in error.errors())
+    if value is False or value == "none":
+        with suppress(ValidationError):
+            return adapter.validate_python(None)
+    raise InputError(f"{key} is {value!r}, but {' or '.join(rules)}.")
 
 
 def check_known(kind: str, names: Iterable[str], valid: Collection[Any]) -> None:
@@ -43,7 +50,7 @@ def options_of(*functions: Callable[..., Any], without: Collection[str] = ()) ->
     return {
         name: argument.annotation
         for function in functions
-        for name, argument in inspect.signature(function, eval_str=True).parameters.items()
+        for name, argument in inspect.signature(function).parameters.items()
         if argument.default is not argument.empty and name not in {*_PYTHON_ONLY, *without}
     }
 

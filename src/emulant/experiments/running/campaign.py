@@ -15,7 +15,8 @@ from typing import Any
 import xarray as xr
 
 from emulant.data.ensemble import open_ensemble
-from emulant.data.runs.joining import joined, listed
+from emulant.data.record import listed
+from emulant.data.runs.joining import joined
 from emulant.errors import EmulantError, InputError, warn
 from emulant.experiments.designs import MAX_RUNS
 from emulant.experiments.running.clusters import Pool, pool_of

@@ -10,6 +10,7 @@ from typing import Any
 
 import xarray as xr
 
+from emulant.data import cf
 from emulant.data.netcdf import is_netcdf
 from emulant.data.runs.tabular import from_one_run
 from emulant.data.storage import open_netcdf
@@ -81,7 +82,7 @@ def _read(file: Path) -> xr.Dataset:
     if not is_netcdf(file):
         return from_one_run(read_table(file))
     with open_netcdf(file) as dataset:
-        return dataset.load()
+        return cf.decoded(dataset).load()
 
 
 def _text(file: Path) -> str:

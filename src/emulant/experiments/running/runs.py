@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from emulant.data import netcdf, storage
-from emulant.data.runs.joining import listed
+from emulant.data.record import listed
 from emulant.errors import InputError
 from emulant.experiments.running import call, format_1, supervisor
 from emulant.experiments.running.commands import Command
