@@ -104,16 +104,16 @@ class Predictive:
         residuals = np.clip(0, below, up_to)
         return np.asarray(np.where(np.isinf(residuals), IMPOSSIBLE * np.sign(residuals), residuals))
 
-    def crps(self, values: Array) -> Array:
-        """Return the CRPS, as twice the quantile loss averaged over the levels."""
+    def crps(self, values: Array, count: int = CRPS_LEVELS) -> Array:
+        """Return the CRPS, as twice the quantile loss averaged over `count` levels."""
         if self._is_normal:
             return normal_crps(values - self.regimes[0].mean, self.regimes[0].sd)
-        grid = (np.arange(CRPS_LEVELS) + 0.5) / CRPS_LEVELS
+        grid = (np.arange(count) + 0.5) / count
         points = np.concatenate([each.quantiles(grid) for each in self.regimes])
-        masses, levels = np.array(1 / CRPS_LEVELS), grid[:, None, None]
+        masses, levels = np.array(1 / count), grid[:, None, None]
         if len(self.regimes) > 1:
             order = points.argsort(0)
-            masses = np.repeat(self._shares / CRPS_LEVELS, CRPS_LEVELS, axis=0)
+            masses = np.repeat(self._shares / count, count, axis=0)
             points, masses = (np.take_along_axis(each, order, 0) for each in (points, masses))
             levels = masses.cumsum(0) - masses / 2
         errors = values - points

@@ -11,6 +11,12 @@ from emulant.emulation.emulator import Output
 from emulant.emulation.selection.garbage import COPIED, GARBAGE
 from emulant.emulation.space import Space
 
+REMEDIES = {  # For runs that have values, which may be real.
+    BLEW_UP: "Rerun them, or pass keep_extremes=True.",
+    COPIED: "Rerun them, or pass keep_extremes=True.",
+    GARBAGE: "Rerun them. If they are real, add runs near them, or pass keep_extremes=True.",
+}
+
 
 def fit_warnings(
     space: Space,
@@ -21,7 +27,6 @@ def fit_warnings(
 ) -> Iterator[str]:
     """Yield each warning once, with all the outputs that it concerns."""
     failed, few = defaultdict(list), defaultdict(list)
-    judged = (BLEW_UP, GARBAGE, COPIED)  # These runs have values, which may be real.
     needed = max(10, 2 * len(space.unit_names))
     for name, output in outputs.items():
         for fault, rows in faults[name].items():
@@ -37,7 +42,7 @@ def fit_warnings(
         yield (
             f"Runs that {fault} are left out of {', '.join(names)}: {listed}. "
             + (f"They cluster at {where}, where the emulator knows little. " if where else "")
-            + ("Rerun them, or pass keep_extremes=True." if fault in judged else "Rerun them.")
+            + REMEDIES.get(fault, "Rerun them.")
         )
     for count, names in few.items():
         yield (

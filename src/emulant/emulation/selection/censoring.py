@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
 from emulant.arrays import Array, evenly
+from emulant.emulation.selection.pilot import smooth_kernel
 
 ROUNDS, NEWTON_STEPS = 10, 3
 KERNEL_ROUNDS = 2  # The first rounds use the kernel alone: the cells still have their kinks.
@@ -101,9 +101,8 @@ def _learn(values: Array, side: Array, kernel: Array) -> tuple[_Regression, Arra
 
 
 def _kernel(inputs: Array) -> Array:
-    """Return a Matérn 5/2 plus a linear covariance, centred and of unit mean variance."""
-    r = np.sqrt(5) * cdist(inputs, inputs)
-    kernel = (1 + r + r * r / 3) * np.exp(-r) + 2 * inputs @ inputs.T
+    """Return a smooth covariance between the runs, centred and of unit mean variance."""
+    kernel = smooth_kernel(inputs)
     kernel -= kernel.mean(0)
     kernel -= kernel.mean(1, keepdims=True)
     return np.asarray(kernel / np.diag(kernel).mean())

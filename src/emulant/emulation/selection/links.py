@@ -14,12 +14,17 @@ from emulant.emulation.selection.censoring import complete
 from emulant.emulation.selection.trials import Fitter
 from emulant.emulation.transforms import Bounds, Transform, resolution
 
-MIN_GAIN = 0.15  # Box-Cox log likelihood per value, before a transform is worth a fit.
-MARGIN = 0.9  # A rival's held-out score over the plain fit's, before it is kept.
+MIN_GAIN = 0.1  # Box-Cox log likelihood per value, before the pilot looks at any transform.
+PROMISING = 0.97  # The pilot's score over that with no transform, before one is fitted.
+RUNNER_UP = 1.25  # A second transform is fitted too if the pilot's score is within this factor.
+# A rival's held-out score over the plain fit's, before it is kept. A link slows calibration and
+# sensitivity, so it must earn more where the plain fit needs none.
+MARGIN, MARGIN_IF_LINKED = 0.9, 0.97
 COMPLETION_OPTIMISM = 1.15  # A left-out run helped to complete the others, and so scores too well.
 MIN_CENSORED = 0.02  # The share of values at a bound, before a completion is worth a fit.
 MAX_COMPLETED_RUNS = 3000  # The completion's cost grows with the cube of their number.
 OFFSETS = (1e-4, 1e-3, 1e-2, 0.1, 0.3)  # From the origin to the least value, in median excesses.
+ROOTS = (1 / 2, 1 / 4)
 NEAR = 3.0  # Held-out standard deviations. A bound further from all predictions is not in the link.
 
 
@@ -44,33 +49,39 @@ def best_link(
     side = sides(found.probe, fitter.bounds, found.highest - found.lowest)
     small = found.runs.field.size <= SLAB and len(side) <= MAX_COMPLETED_RUNS
     censored = completion and small and np.mean(side != 0) > MIN_CENSORED and np.any(side == 0)
-    powers = _skew_transforms(found, side, fitter.bounds) if transforms else []
-    if not (censored or powers):
+    links = [Link(each) for each in _promising(fitter, found, plain, side)] if transforms else []
+    if censored:
+        links += [Link(plain.link, True), *(Link(each.transform, True) for each in links[:1])]
+    if not links:
         return plain
-    scores: dict[Link, float] = {}
 
-    def better(link: Link) -> bool:
-        rival = _fit(fitter, found, plain, link, quick=True)
-        scores[link] = fitter.score(rival, found) * (COMPLETION_OPTIMISM if link.completes else 1)
-        return scores[link] < baseline
+    def score(link: Link, output: Output) -> float:
+        return fitter.score(output, found) * (COMPLETION_OPTIMISM if link.completes else 1)
 
-    baseline = fitter.score(plain, found)
-    completes = bool(censored) and better(Link(plain.link, True))
-    # The root and the log bracket the other powers, which are tried only if either helps.
-    helps = [better(Link(each, completes)) for each in powers[:2]]
-    for each in powers[2:] if any(helps) else ():
-        better(Link(each, completes))
-    best = min(scores, key=scores.__getitem__)
-    if censored and best.transform != plain.link:
-        better(Link(best.transform, not completes))
-        best = min(scores, key=scores.__getitem__)
-    if scores[best] < baseline:
-        rival = _fit(fitter, found, plain, best, quick=False)
-        optimism = COMPLETION_OPTIMISM if best.completes else 1
-        if (ratio := optimism * fitter.score(rival, found) / baseline) < MARGIN:
-            note = f"{ratio / optimism:.2f} of the plain fit's"
-            return replace(rival, choices=rival.choices | {"held-out CRPS": note})
-    return plain
+    baseline, best = fitter.score(plain, found), links[0]
+    if len(links) > 1:
+        scores = {link: score(link, _fit(fitter, found, plain, link, quick=True)) for link in links}
+        best = min(links, key=scores.__getitem__)
+        if scores[best] > baseline:
+            return plain
+    rival = _fit(fitter, found, plain, best, quick=False)
+    if score(best, rival) > (MARGIN_IF_LINKED if censored else MARGIN) * baseline:
+        return plain
+    note = f"{fitter.score(rival, found) / baseline:.2f} of the plain fit's"
+    return replace(rival, choices=rival.choices | {"held-out CRPS": note})
+
+
+def _promising(fitter: Fitter, found: Decomposition, plain: Output, side: Array) -> list[Transform]:
+    """Return the transform that the pilot scores best, and any close rival of another power."""
+    transforms = _skew_transforms(found, side, fitter.bounds)
+    if not transforms:
+        return []
+    pilot = fitter.pilot(plain, found)
+    losses = {each: pilot.loss(each) for each in transforms}
+    first, *others = sorted(transforms, key=losses.__getitem__)
+    ranked = [first, *[each for each in others if each.power != first.power][:1]]
+    most = min(PROMISING * pilot.loss(plain.link), RUNNER_UP * losses[first])
+    return [each for each in ranked if losses[each] < most]
 
 
 def _fit(fitter: Fitter, found: Decomposition, plain: Output, link: Link, quick: bool) -> Output:
@@ -98,7 +109,7 @@ def with_near_bounds(fitter: Fitter, found: Decomposition, plain: Output) -> Out
 
 
 def _skew_transforms(found: Decomposition, side: Array, bounds: Bounds) -> list[Transform]:
-    """Return the transforms that make the cells much more nearly normal, the likeliest first.
+    """Return the transforms of the ladder, if any makes the cells much more nearly normal.
 
     Their origins come from the runs, so the choice does not depend on the output's offset.
     """
@@ -115,23 +126,15 @@ def _skew_transforms(found: Decomposition, side: Array, bounds: Bounds) -> list[
     if not origins:
         return []
 
-    def best(power: float) -> Transform:
-        exact = power and np.any(side < 0)
-        starts = [bounds[0]] if exact else origins
-        rivals = (Transform(start, power=power, limits=bounds) for start in starts)
-        return max(rivals, key=lambda each: _gain(each, values))
-
-    transforms = [best(0.5), best(0.0)]
-    if max(_gain(each, values) for each in transforms) < MIN_GAIN:
-        transforms = []
-    else:
-        transforms.append(best(0.25))
+    # A root can start at a bound, where a log cannot.
+    starts = [bounds[0]] if np.any(side < 0) else origins[:: len(origins) - 1 or 1]
+    transforms = [Transform(start, power=p, limits=bounds) for p in ROOTS for start in starts]
+    transforms += [Transform(origin, limits=bounds) for origin in origins]
     if np.isfinite(bounds).all():
         offset = resolution(np.minimum(values - bounds[0], bounds[1] - values)) * side.any()
         logit = Transform(bounds[0] - offset, bounds[1] + offset, limits=bounds)
-        inside = logit.lower < found.lowest and found.highest < logit.upper
-        transforms[:0] = [logit] if inside and _gain(logit, values) > MIN_GAIN else []
-    return transforms
+        transforms += [logit] if logit.lower < found.lowest < found.highest < logit.upper else []
+    return transforms if any(_gain(each, values) > MIN_GAIN for each in transforms) else []
 
 
 def _gain(transform: Transform, values: Array) -> float:

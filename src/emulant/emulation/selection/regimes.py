@@ -14,6 +14,7 @@ from emulant.emulation.selection.trials import Fitter
 
 MIN_ERROR = 0.04  # Held-out error over the runs' spread. Below it there is no jump left to explain.
 MIN_GAIN = 0.2  # Log likelihood per run of two normals over one. A uniform spread gives 0.
+SEPARABLE = 0.7  # The pilot's score when it is told each run's regime, over that when it is not.
 PROMISING = 1.1  # Held-out score over the pooled fit's, at which quick fits are worth refining,
 MARGIN = 0.85  # and at which regimes are kept. They slow every later step, so they must earn that.
 COMPONENTS, MIN_SHARE = 3, 0.02  # The leading components that are searched for a split.
@@ -33,7 +34,7 @@ def best_split(
 
     `fit_regime` may split a regime again. `known` marks the first regime of other outputs.
     """
-    if len(found.scores) < MIN_SPLIT_RUNS or not found.probe.size:
+    if len(found.scores) < MIN_SPLIT_RUNS or not found.probe.size or not pooled.model.blocks:
         return pooled
     spread = np.nanvar(found.probe, axis=0).mean()
     if np.mean(fitter.errors(pooled, found) ** 2) < MIN_ERROR**2 * spread:
@@ -41,6 +42,10 @@ def best_split(
     unit = fitter.space.scale(fitter.design[pooled.used])
     gain, members = max(_splits(found, unit), key=lambda split: split[0])
     if gain < MIN_GAIN:
+        return pooled
+    pilot = fitter.pilot(pooled, found)
+    apart = sum(pilot.part(each).loss(pooled.link) for each in (members, ~members))
+    if apart > SEPARABLE * pilot.loss(pooled.link):
         return pooled
     members = _as_known(members, [each[pooled.used] for each in known])
     parts = [filled(decompose(found.runs.keep(m), found.weights)) for m in (members, ~members)]

@@ -16,6 +16,7 @@ from emulant.emulation.blocks import expand
 from emulant.emulation.decomposition.principal import Decomposition
 from emulant.emulation.emulator import Output
 from emulant.emulation.predictive import LatentNormal, Predictive, normal_crps
+from emulant.emulation.selection.pilot import Pilot
 from emulant.emulation.space import Space
 from emulant.emulation.transforms import Bounds, Transform
 
@@ -85,8 +86,12 @@ class Fitter:
     def scaled_inputs(self, output: Output, runs: Array) -> Array:
         """Return the marked runs' inputs, centred, and scaled by how much each matters."""
         unit = self.space.scale(self.design[runs])
-        relevance = 1 / output.model.blocks[0].process.hyper.ranges
-        return np.asarray((unit - 0.5) * relevance / np.linalg.norm(relevance))
+        inverse_ranges = np.array([1 / b.process.hyper.ranges for b in output.model.blocks[:2]])
+        shares = inverse_ranges**2 / np.sum(inverse_ranges**2, axis=1, keepdims=True)
+        return np.asarray((unit - 0.5) * np.sqrt(shares.mean(0)))
+
+    def pilot(self, output: Output, found: Decomposition) -> Pilot:
+        return Pilot.of(self.scaled_inputs(output, output.used), found.probe)
 
     def _fit_cells(self, found: Decomposition) -> Fitted:
         return replace(self, wavelets=False).basis(found)
