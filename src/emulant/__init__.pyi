@@ -12,6 +12,7 @@ from .calibration.alternatives import compare_approaches as compare_approaches
 from .calibration.alternatives import compare_priors as compare_priors
 from .calibration.alternatives import compare_streams as compare_streams
 from .calibration.alternatives import interpolate_posterior as interpolate_posterior
+from .calibration.per_experiment import PerExperiment as PerExperiment
 from .calibration.projections import project as project
 from .data.ensemble import open_ensemble as open_ensemble
 from .data.observations import read_observations as read_observations
@@ -53,6 +54,7 @@ from .priors import Beta as Beta
 from .priors import Gamma as Gamma
 from .priors import LogNormal as LogNormal
 from .priors import LogUniform as LogUniform
+from .priors import MultivariateNormal as MultivariateNormal
 from .priors import Normal as Normal
 from .priors import Uniform as Uniform
 from .report import describe as describe

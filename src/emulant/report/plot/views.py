@@ -14,7 +14,7 @@ from emulant.report.results import as_text, is_logarithmic, label
 
 MOST_SERIES = 8  # A field with more rows than this is drawn as a map.
 FEW_SITES = 40  # Up to this many sites with no geography are easier to read as a row of dots.
-ACROSS_TO_DOWN = ("time", "longitude", "latitude", None, "pressure", "depth")
+ACROSS_TO_DOWN = ("time", "longitude", "latitude", None, "height", "pressure", "depth")
 
 
 def views(data: xr.Dataset, most: int = MOST_SERIES) -> Iterator[tuple[str, xr.Dataset]]:

@@ -1,5 +1,6 @@
 """A posterior: the answer, its checks, and the model that gave it."""
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -19,6 +20,7 @@ from emulant.report.sections.tables import median_and_interval, table
 
 CORNER_PARAMETERS = 4  # A larger triangle cannot be read on a phone.
 TRACE_PARAMETERS = 3  # One row.
+DECISIVE_SHIFT = 1.0  # A failure that moves a parameter by more posterior sd spoils the answer.
 
 
 def posterior(result: xr.DataTree, truth: Truth) -> Section:
@@ -92,8 +94,9 @@ def _checks(result: xr.DataTree) -> list[Check]:
     else:
         checks = [Check(False, "The sampler did not converge.")]
     for stream in streams_of(result).values():
-        checks.append(Check(bool(stream.attrs["matches"]), stream.attrs["verdict"]))
-    return checks
+        decisive = stream.attrs.get("influence", np.inf) > DECISIVE_SHIFT
+        checks.append(Check(bool(stream.attrs["matches"]), stream.attrs["verdict"], decisive))
+    return list(dict.fromkeys(checks))
 
 
 def _methods(result: xr.DataTree) -> str:

@@ -1,0 +1,194 @@
+"""Which tests a calibration fails, where, and how far that moves the answer.
+
+Each group is tested alone, under the errors that the user stated. A discrepancy of free size would
+excuse any misfit, so it is left out. Then the groups are tested against each other, and those that
+needed their discrepancy keep it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from emulant.arrays import Array
+from emulant.calibration.algebra import times, variances
+from emulant.calibration.checks import predictive
+from emulant.calibration.checks.error_scales import PROBABILITIES, variance_factors
+from emulant.calibration.checks.linearised import Linearised, linearised
+from emulant.calibration.checks.predictive import Suspects
+from emulant.calibration.checks.regions import Region
+from emulant.calibration.checks.residuals import Errors, Regression, Solution
+from emulant.calibration.fits import Fit
+from emulant.calibration.model import EMULATOR
+from emulant.calibration.problem import Problem
+
+# The rate of false alarms that each kind of test is allowed, over all streams. With the test of
+# the priors' tails they come to under 5%. A conflict of 4 sd needs 2% to be caught 9 times in 10.
+MISFIT_LEVEL, CONFLICT_LEVEL, JOINT_LEVEL = 0.015, 0.02, 0.0025
+MODEL_ERRORS = ("discrepancy", "detail")  # The terms that stand for the simulator's own error.
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    """A group's errors under test: all of them, or all but those of `excused` kinds."""
+
+    fit: Fit
+    excused: tuple[str, ...] = ()
+
+    @classmethod
+    def stated(cls, fit: Fit) -> "Hypothesis":
+        """Leave out the model's errors, unless their size was stated or no other errors were."""
+        group = fit.group
+        if not all(comparison.has_errors for comparison in group.comparisons):
+            return cls(fit)
+        if any(getattr(each.stream.discrepancy, "scale", None) for each in group.comparisons):
+            return cls(fit)
+        return cls(fit, tuple({term.kind for term in group.terms if term.kind in MODEL_ERRORS}))
+
+    def errors(self, level: int = 0) -> Errors:
+        """Return the errors, with the emulator's at one of its `variance_factors`, uninflated."""
+        group, factor = self.fit.held, self._factors[level]
+        if factor not in self._known:
+            added = np.hstack([source.added_variances for source in group.sources])
+            own = np.maximum(self.fit.state.variances.mean(axis=0) - added, 0)
+            emulator = times(factor**0.5, group.fixed[EMULATOR] + group.emulated(own), group.size)
+            kinds = [kind for kind in group.fixed if kind not in (EMULATOR, *self.excused)]
+            others = [part for kind in kinds for part in group.fixed[kind]]
+            self._known[factor] = Errors.of(group, others + emulator)
+        return self._known[factor]
+
+    @cached_property
+    def _factors(self) -> Array:
+        return np.max([variance_factors(source) for source in self.fit.group.sources], axis=0)
+
+    @cached_property
+    def _known(self) -> dict[float, Errors]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """What the tests found in one group.
+
+    Attributes
+    ----------
+    excused
+        The kinds of error that the posterior has, and the test of the misfit left out.
+    p_value, misfits
+        The probability of so large a misfit, and whether that fails the test.
+    region, excess
+        Where the misfit is worst, and its root mean square there in standard deviations.
+    conflicts
+        Whether the group disagrees with the others.
+    influence
+        How far the failure moves the parameters, in posterior standard deviations.
+    """
+
+    excused: tuple[str, ...]
+    p_value: float
+    misfits: bool
+    region: Region
+    excess: float
+    shift: Array
+    conflicts: bool = False
+    influence: float = 0.0
+
+
+def findings(problem: Problem, points: Array, fits: Sequence[Fit]) -> list[Finding]:
+    """Test each group of a problem, given draws from its posterior and its fits there."""
+    hypotheses = [Hypothesis.stated(fit) for fit in fits]
+    best = linearised(problem, points, [each.errors().whiten for each in hypotheses])
+    found = [_alone(each, best, i, len(fits)) for i, each in enumerate(hypotheses)]
+
+    if len(fits) > 1:
+        pairs = zip(hypotheses, found, strict=True)
+        kept = [Hypothesis(each.fit) if own.misfits else each for each, own in pairs]
+        pairs_found = zip(found, _conflicts(kept, best, found), strict=True)
+        found = [replace(own, conflicts=conflicts) for own, conflicts in pairs_found]
+
+    if any(own.misfits or own.conflicts for own in found):
+        as_sampled = [_regression(Errors([], fit.whitener), best, i) for i, fit in enumerate(fits)]
+        found = [
+            replace(own, influence=_influence(own, as_sampled, i)) for i, own in enumerate(found)
+        ]
+    return found
+
+
+def _regression(errors: Errors, best: Linearised, group: int) -> Regression:
+    return Regression.of(errors, best.misfits[group], best.slopes[group], best.scores)
+
+
+def _averaged(test: Callable[[int], Array | float], level: float) -> Array:
+    """Return p-values averaged over the size of the emulator's error.
+
+    Wider errors only raise them. So they stand as they are if they pass at the usual size.
+    """
+    usual = np.asarray(test(0))
+    if usual.min() >= level:
+        return usual
+    wider = [test(i) for i in range(1, len(PROBABILITIES))]
+    return np.asarray(PROBABILITIES @ np.array([usual, *wider]))
+
+
+def _alone(hypothesis: Hypothesis, best: Linearised, index: int, n_groups: int) -> Finding:
+    """Test one group's whole misfit, its regions and its single values."""
+    group, errors = hypothesis.fit.group, hypothesis.errors()
+    usual = _regression(errors, best, index)
+    moved = Solution.of([usual]).mean - best.scores
+    misfit = best.misfits[index] - moved @ best.slopes[index]
+    if group.levels is not None:
+        misfit = misfit - group.levels @ (misfit @ group.levels / group.levels.sum(axis=0))
+    sd = np.sqrt(variances(errors.parts, group.size))
+    searches = Suspects.among_regions(group, misfit, sd), Suspects.among_values(group, misfit, sd)
+
+    def test(level: int) -> float:
+        regression = _regression(hypothesis.errors(level), best, index) if level else usual
+        p_values = [predictive.overall(regression), *(s.probability(regression) for s in searches)]
+        return min(len(p_values) * min(p_values), 1.0)
+
+    level = MISFIT_LEVEL / n_groups
+    p_value = float(_averaged(test, level))
+
+    scores = [abs(search.scores(usual)) for search in searches]
+    search, score = max(zip(searches, scores, strict=True), key=lambda pair: pair[1].max())
+    shift = search.shifts[score.argmax()]
+    excess = float(np.sqrt(np.mean((misfit / sd)[shift > 0] ** 2)))
+    region = search.regions[score.argmax()]
+    return Finding(hypothesis.excused, p_value, p_value < level, region, excess, shift)
+
+
+def _conflicts(hypotheses: list[Hypothesis], best: Linearised, found: list[Finding]) -> list[bool]:
+    """Return whether each group conflicts with the rest."""
+    n_tests = len(hypotheses) if len(hypotheses) > 2 else 1  # Two groups make the same test.
+
+    def test(level: int) -> Array:
+        """Return each group's p-value and then the joint one, as multiples of their levels."""
+        regressions = [_regression(h.errors(level), best, i) for i, h in enumerate(hypotheses)]
+        solution = Solution.of(regressions)
+        own = np.array([predictive.conflict(each, solution) for each in regressions])
+        return np.r_[own * n_tests / CONFLICT_LEVEL, predictive.together(regressions) / JOINT_LEVEL]
+
+    *own, joint = _averaged(test, 1)
+    if min(own) < 1 and n_tests > 1:
+        # One group that is far off drags the fit from the others, so only the worst are named.
+        return [ratio < 1 and ratio <= 10 * min(own) for ratio in own]
+    unexplained = joint < 1 and not any(each.misfits for each in found)
+    return [min(own) < 1 or unexplained] * len(own)
+
+
+def _influence(finding: Finding, regressions: list[Regression], index: int) -> float:
+    """Return how far the posterior moves without a conflicting group, or with a free region.
+
+    If a misfit remains under the posterior's own errors, the intervals are too narrow as well. A
+    factor of two in width counts as one standard deviation.
+    """
+    if not (finding.misfits or finding.conflicts):
+        return 0.0
+    own, others = regressions[index], regressions[:index] + regressions[index + 1 :]
+    if not finding.conflicts:
+        others.append(own.freeing(own.errors.whiten(finding.shift[None])))
+    before, after = Solution.of(regressions), Solution.of(others)
+    shifts = abs(after.mean - before.mean) / np.sqrt(np.diag(before.covariance))
+    understated = np.sqrt(np.mean(before.residual(own) ** 2)) - 1
+    return float(max([*shifts, understated]))
