@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 import emulant as em
 from emulant.data.operators import Select
+from emulant.priors import MultivariateNormal
 from emulant.sensitivities import exact, interaction, main_effects, sensitivity, uncertainty
 
 PI = (-np.pi, np.pi)
@@ -140,7 +141,7 @@ def test_intervals_include_the_emulator_and_narrow_with_more_runs(emulate):
     ],
 )
 def test_the_emulator_error_is_that_of_exact_joint_draws(emulate, monkeypatch, runs, options):
-    monkeypatch.setattr(uncertainty, "FREEDOM", 0)
+    monkeypatch.setattr(uncertainty, "EFFECT_DEGREES", 0)
 
     def function(a, b, c):
         return [np.exp(np.sin(2 * a + t * b) / 2 + np.cos(2 * b + c + t) / 3) for t in range(3)]
@@ -189,7 +190,9 @@ def test_bad_options_are_refused(field, options, message):
 
 
 def test_uvic_matches_an_independent_estimate(data):
-    found = sensitivity(em.fit(data / "uvic" / "ensemble.nc"), rng=0).total[0]
+    emulator = em.fit(data / "uvic" / "ensemble.nc")
+    uniform = {p.name: em.Uniform(p.lower, p.upper) for p in emulator.space.parameters}
+    found = sensitivity(emulator, uniform, rng=0).total[0]
     assert_allclose(found.sel(parameter=["K_bg", "CS", "A_sc"]), [0.02, 0.22, 0.84], atol=0.02)
 
 
@@ -198,3 +201,39 @@ def test_what_an_operator_cancels_has_no_indices(emulate):
     with pytest.warns(UserWarning, match="does not vary"):
         found = em.sensitivity(emulator, operator=em.Anomaly() | em.Mean("time"), rng=0)
     assert found.total.isnull().all()
+
+
+def test_the_anova_kernel_has_exact_integrals(emulate):
+    emulator = emulate(lambda a, b, c: abs(a) + np.sin(9 * b) * (1 + c / 2), 150, method="basis")
+    found = sensitivity(emulator, rng=0).sel(output="y")
+    wave = 0.5 - np.sin(18) / 36
+    parts = np.array([1 / 12, wave, 0]), np.array([1 / 12, wave * 13 / 12, wave / 12])
+    assert emulator["y"].choices["kernel"] == "ANOVA"
+    assert found.method == "exact"
+    assert_allclose([found["first"], found.total], np.array(parts) / parts[1][:2].sum(), atol=0.005)
+
+
+def test_a_bounded_output_has_the_indices_of_its_clipped_values(emulate):
+    """max(a + b, 0) has the variance 2/9, and the main effects (1 + a)² / 4 have 4/45 each."""
+    found = sensitivity(emulate(lambda a, b, c: np.maximum(a + b, 0)), rng=0).sel(output="y")
+    assert_allclose(found["first"], [0.4, 0.4, 0], atol=0.02)
+    assert_allclose(found.variance, 2 / 9, rtol=0.03)
+
+
+def test_regimes_are_mixed_and_their_boundary_is_in_the_error(emulate):
+    emulator = emulate(lambda a, b, c: 6.0 * (a > 0) + b + 0.5 * c, 120)
+    found, parts = sensitivity(emulator, rng=0).sel(output="y"), np.array([9, 1 / 3, 1 / 12])
+    assert len(emulator["y"].regimes) == 2
+    assert_allclose(found["first"], parts / parts.sum(), atol=0.02)
+    assert (found.first_lower <= parts / parts.sum()).all()
+    assert (parts / parts.sum() <= found.first_upper).all()
+
+
+def test_dependent_parameters_count_only_as_one_factor(emulate):
+    emulator = emulate(lambda a, b, c: a + b + c, 30)
+    priors = {("a", "b"): MultivariateNormal([0, 0], 0.09 * np.array([[1, 0.8], [0.8, 1]]))}
+    with pytest.raises(em.InputError, match="groups="):
+        sensitivity(emulator, priors)
+    found = sensitivity(emulator, priors, groups={"ab": ["a", "b"]}, rng=0).sel(output="y")
+    parts = np.array([0.09 * 3.6, 1 / 3])
+    assert_allclose(found["first"], parts / parts.sum(), atol=0.01)

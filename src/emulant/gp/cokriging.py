@@ -24,7 +24,7 @@ MIN_SITES = 3  # At each resolution.
 MIN_IMBALANCE = 2.5  # The ratio of the most sites at one resolution to the fewest.
 FREE_CONSTANT = 1e4  # So large a variance leaves the constant of a difference to the runs.
 RATIO_ROUNDS = 3
-BENEFIT_OF_DOUBT = 1.0  # In held-out log score. A few runs can favour the joint process by chance.
+CHANCE_LOSS = 1.0  # A few runs can favour the joint process by this many runs' CRPS, by chance.
 
 
 def find_resolutions(inputs: Array, parameters: Sequence[Array]) -> Resolutions | None:
@@ -52,7 +52,7 @@ def with_resolutions(joint: Fit, resolutions: Resolutions, structure: Structure)
     resolutions better. Either way, each resolution gets the variance of its own errors."""
     rival = fit_resolutions(joint.process.inputs, joint.process.outputs, resolutions, structure)
     rare = resolutions.index(joint.process.inputs) > 0
-    if np.sum(rival.log_scores(rare) - joint.log_scores(rare)) > -BENEFIT_OF_DOUBT:
+    if rival.crps(rare).sum() < joint.crps(rare).sum() * (1 + CHANCE_LOSS / rare.sum()):
         return rival
     return _with_own_variances(joint, resolutions)
 

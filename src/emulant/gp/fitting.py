@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from emulant.arrays import Array, evenly
+from emulant.errors import InputError
 from emulant.gp.held_out import Fit
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.hyperpriors import RANGE_SD, TRENDS, Hyperprior, Structure, evening_warps
@@ -15,10 +16,10 @@ from emulant.gp.search import Optimum, maximise
 from emulant.gp.sites import Sites
 
 TOLERANCE = 0.5  # Log posterior per column. A search ends when a step promises less.
-FINE_TOLERANCE = 0.15  # Switching off many idle inputs takes steps that each gain little.
 SEARCH_SITES = 1000  # The search sees at most this many distinct inputs. Predictions use all.
 RESTART_GAIN = 3.0  # The rise in log likelihood for which a restart is kept.
 MAX_RESTARTS = 2
+MAX_TILTS = 12  # Tilts also bend the mean, so many small ones act as an unpenalised regression.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,8 +38,15 @@ def fit_shared(sites: Sites, structure: Structure) -> tuple[Hyperparameters, Hyp
     A first pass with fixed warps and no tilt finds the inputs that matter, and only those may then
     tilt: with few runs, a tilt in every input would fit chance.
     """
+    d = sites.inputs.shape[1]
+    if structure.kernel and d > (most := KERNELS[structure.kernel].max_dimensions):
+        raise InputError(
+            f"The {structure.kernel} kernel is a covariance in at most {most} dimensions, but "
+            f"there are {d} parameters and levels. Choose another kernel."
+        )
     first = _first_pass(sites, structure)
     relevance = 1 / first.ranges / np.linalg.norm(1 / first.ranges)
+    relevance[np.argsort(-relevance)[MAX_TILTS:]] = 0
     prior = Hyperprior.default(structure, sites.inputs, first.warp, relevance)
     best = search(first, sites, prior, 2 * TOLERANCE)
     for kernel in () if structure.kernel else ("gaussian", "matern32"):

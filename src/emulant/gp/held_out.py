@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import erf, ndtri, stdtrit
 
 from emulant.arrays import Array
 from emulant.gp.base import Process
@@ -29,15 +29,25 @@ class Fit:
         ratios = self.errors / np.sqrt(self.variances)[:, None]
         return np.asarray(ratios / np.sqrt(np.mean(ratios**2, axis=0)).clip(1e-150))
 
-    def log_scores(self, rows: Array | slice = slice(None)) -> Array:
-        """Return the log predictive density of held-out runs, less a constant. Higher is better.
+    def crps(self, rows: Array | slice = slice(None)) -> Array:
+        """Return the CRPS of held-out runs, averaged over the columns.
 
-        It is the mean over the columns, each at its best scale on these `rows`.
+        Each column has its best scale on these `rows`. The log score would prefer a process that
+        is very sure where the output is flat, however much worse it does elsewhere.
         """
-        variances = self.variances[rows, None]
-        squares = self.errors[rows] ** 2 / variances
-        scales = squares.mean(0).clip(1e-300)
-        return np.asarray(-(np.log(variances * scales) + squares / scales).mean(1) / 2)
+        errors, variances = self.errors[rows], self.variances[rows, None]
+        scales = np.mean(errors**2 / variances, axis=0)
+        return np.asarray(normal_crps(errors, np.sqrt(variances * scales)).mean(1))
+
+    def beats(self, other: "Fit", margin: float = 0.0) -> bool:
+        """Whether its CRPS is lower than the other's, by more than the share `margin` of that."""
+        return bool(self.crps().mean() < (1 - margin) * other.crps().mean())
+
+
+def normal_crps(error: Array, sd: Array) -> Array:
+    """Return the continuous ranked probability score, in the error's units. Lower is better."""
+    z = error / np.maximum(sd, 1e-100) / np.sqrt(2)
+    return np.asarray(error * erf(z) + sd * (np.sqrt(2) * np.exp(-z * z) - 1) / np.sqrt(np.pi))
 
 
 def widening(runs: int) -> float:

@@ -11,7 +11,7 @@ from emulant.gp.likelihood import Likelihood
 from emulant.gp.smoother import Smoother, smooth
 
 ROUNDS = 3  # Of estimating the noise, and then fitting the process again.
-MIN_ROUND_GAIN = 0.02  # In held-out log score per run. A round that gains less is the last.
+MIN_ROUND_GAIN = 0.005  # Of the held-out CRPS. A round that gains less is the last.
 LEAST_SHARE = 1e-5  # Of the mean noise. No run counts as more exact than this.
 STATED_DEGREES = 100  # A stated error weighs as much as the spread of this many replicates.
 NEGLIGIBLE_ERROR = 1e-3  # Stated variances under this share of the held-out one change nothing.
@@ -51,10 +51,9 @@ def with_varying_noise(fit: ExactFit) -> ExactFit:
             noise=noise,
             choices=fit.choices | {"noise varies with": smoother.varies_with},
         )
-        gain = np.mean(rival.log_scores() - fit.log_scores())
-        fit = rival if gain > 0 else fit
-        if gain < MIN_ROUND_GAIN:
-            break
+        if not rival.beats(fit, MIN_ROUND_GAIN):
+            return rival if rival.beats(fit) else fit
+        fit = rival
     return fit
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from emulant.gp.anova import AnovaTerms
-from emulant.gp.fitting import FINE_TOLERANCE, ExactFit, fit_exact, with_kernel
+from emulant.gp.fitting import ExactFit, fit_exact, with_kernel
 from emulant.gp.grids import gridded
 from emulant.gp.held_out import Fit
 from emulant.gp.hyperpriors import Structure
@@ -21,14 +21,16 @@ from emulant.gp.smoother import smooth
 MIN_SITES = 20  # Fewer distinct inputs cannot tell a rival from chance.
 EXACT_ENOUGH = 1e-7  # A held-out variance, relative to the columns', that is near the rounding's.
 
-ANOVA_SITES = 100
+ANOVA_SITES, ANOVA_SITES_PER_INPUT = 100, 10  # With fewer, its many numbers would fit chance.
 ANOVA_IMPORTANCE = 0.2
+FINE_TOLERANCE = 0.15  # Switching off many idle inputs takes steps that each gain little.
 MIN_EVIDENCE = 3.0  # The log Bayes factor that the ANOVA kernel needs.
 HARMONICS = 160  # In all inputs together. Their products then cost as much as the factorisation.
 
 MIN_UNEVENNESS = 0.05  # Normal errors reach this when their standard deviation varies by a third.
-MIN_NOISE_SHARE = 0.25  # Of the held-out variance, before it matters whether the noise varies.
-MIN_GAIN, MIN_GAIN_PER_RUN = 5.0, 0.03  # In held-out log score, for a variance that varies.
+MIN_NOISE_SHARE = 0.6  # Of the held-out variance. A smaller nugget stands for rough detail.
+MIN_GAIN = 0.01  # Of the held-out CRPS, for a variance that varies.
+CHANCE_GAIN = 3.0  # Fitted bandwidths gain up to this many runs' CRPS by chance.
 
 
 def best_rivals(
@@ -43,27 +45,29 @@ def best_rivals(
     anova = structure.kernel is None
     for i in np.argsort(importances)[::-1]:
         fit, importance = fits[i], importances[i]
-        count, stated = len(fit.process.sites), fit.process.run_noise is not None
+        count, d = fit.process.sites.inputs.shape
+        stated = fit.process.run_noise is not None
         if stated or count < MIN_SITES or np.mean(fit.errors**2) < EXACT_ENOUGH:
             continue
-        if anova and count >= ANOVA_SITES and importance > ANOVA_IMPORTANCE:
+        enough = count >= max(ANOVA_SITES, ANOVA_SITES_PER_INPUT * d)
+        if anova and enough and importance > ANOVA_IMPORTANCE:
+            fit = fit_exact(fit.process, fit.prior, FINE_TOLERANCE)  # As far as its rival climbs.
             rival = with_anova(fit)
-            anova = rival.log_evidence > fit.log_evidence + MIN_EVIDENCE and _gain(rival, fit) > 0
+            anova = rival.log_evidence > fit.log_evidence + MIN_EVIDENCE and rival.beats(fit)
             fit = rival if anova else fit
         best[i] = _best_variance(fit, importance)
     return best
 
 
 def _best_variance(fit: ExactFit, importance: float) -> Fit:
-    """Try noise that varies, and then local variances, where the errors are uneven."""
-    noisy = np.mean(fit.noise / fit.variances) > MIN_NOISE_SHARE
-    if noisy and importance * _unevenness(fit) > MIN_UNEVENNESS:
-        rival = with_varying_noise(fit)
-        fit = rival if _clearly_better(rival, fit) else fit
-    if importance * _unevenness(fit) > MIN_UNEVENNESS:
-        local = with_local_variance(fit)
-        return local if _clearly_better(local, fit) else fit
-    return fit
+    """Try local variances and noise that varies, if the errors are uneven enough to matter."""
+    if importance * _unevenness(fit) < MIN_UNEVENNESS:
+        return fit
+    best, chance = with_local_variance(fit), CHANCE_GAIN / len(fit.errors)
+    if np.mean(fit.noise / fit.variances) > MIN_NOISE_SHARE:
+        noisy = with_varying_noise(fit)
+        best = noisy if noisy.beats(best, chance) else best
+    return best if best.beats(fit, max(MIN_GAIN, chance)) else fit
 
 
 def with_anova(fit: ExactFit) -> ExactFit:
@@ -107,11 +111,3 @@ def _unevenness(fit: Fit) -> float:
     A mixture of variances lowers it, by about the share of the CRPS that knowing them would save.
     """
     return float(1 - np.abs(fit.standardised).mean() / np.sqrt(2 / np.pi))
-
-
-def _gain(rival: Fit, fit: Fit) -> float:
-    return float(np.sum(rival.log_scores() - fit.log_scores()))
-
-
-def _clearly_better(rival: Fit, fit: Fit) -> bool:
-    return _gain(rival, fit) > max(MIN_GAIN, MIN_GAIN_PER_RUN * len(fit.errors))

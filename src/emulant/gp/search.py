@@ -1,5 +1,12 @@
-"""The most probable hyperparameters, by Newton steps on the average information."""
+"""The most probable hyperparameters, by Newton steps on the average information.
 
+The average information is the curvature that the likelihood would have if the model were right.
+Where it is not, the changes of the gradient over the last few steps correct it, as in BFGS.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +18,9 @@ from emulant.gp.likelihood import Likelihood
 from emulant.gp.sites import Sites
 
 MAX_STEPS = 30
-LONGEST_STEP = 2.0
+LONGEST_STEP = 2.0  # In any one entry. Most are logarithms.
+SECANTS, LONGEST_SECANT = 6, 1.0  # A longer step says little of the curvature at its end.
+GOOD_GAIN, POOR_GAIN = 0.7, 0.3  # Of what a step promised. The damping then falls, or rises.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +44,7 @@ class Optimum:
         return float(self.value - occam)
 
     def leave_one_out(self) -> tuple[Array, Array]:
+        """Return each site's held-out error and variance."""
         return self.likelihood.leave_one_out(self.curvature, self.free)
 
 
@@ -44,6 +54,7 @@ def maximise(
     prior: Hyperprior,
     tolerance: float = 0.3,
     steps: int = MAX_STEPS,
+    pooled: bool = False,
 ) -> Optimum:
     """Climb from `start` until a step promises to gain less than `tolerance` in log posterior."""
     free = np.flatnonzero(prior.sd)
@@ -52,31 +63,51 @@ def maximise(
 
     def posterior(point: Array) -> tuple[Likelihood, float]:
         vector[free] = point
-        likelihood = Likelihood(start.at(vector), sites)
+        likelihood = Likelihood(start.at(vector), sites, pooled)
         return likelihood, likelihood.value - precision @ (point - mean) ** 2 / 2
 
     point, damping = vector[free].clip(lower, upper), 0.0
     likelihood, value = posterior(point)
+    path: deque[tuple[Array, Array]] = deque(maxlen=SECANTS + 1)
     while True:
         gradient = likelihood.gradient()[free] - precision * (point - mean)
-        curvature = likelihood.information()[np.ix_(free, free)] + np.diag(precision)
+        information = likelihood.information()[free][:, free] + np.diag(precision)
+        path.append((point, gradient))
+        curvature = _corrected(information, path)
         blocked = np.where(gradient < 0, point <= lower, point >= upper)
         while True:
             step = _newton_step(gradient, curvature, blocked, damping)
-            promised = step @ gradient - step @ curvature @ step / 2
+            bend = step @ curvature @ step
+            promised = step @ gradient - bend / 2
             steps -= 1
             if steps < 0 or not promised > tolerance:
-                return Optimum(likelihood, value, curvature, free, prior)
+                return Optimum(likelihood, value, information, free, prior)
             moved = (point + step).clip(lower, upper)
             try:
                 trial, reached = posterior(moved)
             except np.linalg.LinAlgError:
                 reached = -np.inf
             gain = (reached - value) / promised
-            damping = damping / 4 if gain > 0.7 else damping if gain > 0.3 else 4 * damping + 2
+            if gain > GOOD_GAIN:
+                damping /= 4
+            elif not gain > POOR_GAIN:  # Enough to about halve such a step.
+                damping = 4 * damping + max(2, bend / (step @ step) / 2)
             if gain > 0:
-                point, likelihood, value = moved, trial, reached
                 break
+        if np.abs(step).max() > LONGEST_SECANT:
+            path.clear()
+        point, likelihood, value = moved, trial, reached
+
+
+def _corrected(curvature: Array, path: Iterable[tuple[Array, Array]]) -> Array:
+    """Apply the BFGS update for each step along a path of points and their gradients."""
+    for (start, before), (end, after) in itertools.pairwise(path):
+        step, fall = end - start, before - after
+        expected = curvature @ step
+        if step @ fall > 0.1 * (step @ expected) > 0:  # Else it could turn singular.
+            curvature = curvature + np.outer(fall, fall / (step @ fall))
+            curvature -= np.outer(expected, expected / (step @ expected))
+    return curvature
 
 
 def _newton_step(gradient: Array, curvature: Array, blocked: Array, damping: float) -> Array:

@@ -56,7 +56,7 @@ def main_effects(
         "value": (dims, value),
         "level": (dims, level.astype(str)),
     }
-    return combined(fields).assign_coords(coords).assign_attrs(warnings=warn(factors.doubts()))
+    return combined(fields).assign_coords(coords).assign_attrs(warnings=warn(factors.warnings()))
 
 
 @one_thread()
@@ -92,7 +92,7 @@ def interaction(
         fields[view.name] = _label(components, effects, "interaction", *pair)
     axes = zip((emulator.space[name] for name in pair), (rows, columns), strict=True)
     coords = {p.name: (p.name, p.decode(grid), p.attrs) for p, grid in axes}
-    return combined(fields).assign_coords(coords).assign_attrs(warnings=warn(factors.doubts()))
+    return combined(fields).assign_coords(coords).assign_attrs(warnings=warn(factors.warnings()))
 
 
 def _grid(factors: Factors, name: str, points: int) -> tuple[int, Array]:
@@ -106,7 +106,8 @@ def _grid(factors: Factors, name: str, points: int) -> tuple[int, Array]:
     if not isinstance(prior, Prior):
         return column, prior.values
     low, high = prior.quantile([0.001, 0.999])
-    return column, np.linspace(low, high, points)
+    spaced = np.geomspace if factors.space[name].log and low > 0 else np.linspace
+    return column, spaced(low, high, points)
 
 
 def _components(view: View, pilot: Array, fields: int) -> Components:

@@ -38,7 +38,7 @@ def integrate(
     terms = sum(len(process.sites.inputs) for process in processes)
     gaussian = len(processes) == len(output.model.blocks)
     work = (terms * (len(factors.names) + 3)) ** 2
-    plain = output.linear and components.view.settings is None
+    plain = output.linear and components.view.settings is None and not factors.blocks
     if not (plain and gaussian) or work > min(MAX_WORK, BREAK_EVEN / tolerance):
         return None
     stacked = block_diag(*(np.vstack([p.alpha, p.site_trend.T @ p.alpha]) for p in processes))

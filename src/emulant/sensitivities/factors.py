@@ -13,6 +13,7 @@ from emulant.emulation.emulator import Emulator
 from emulant.emulation.space import Parameter, Space
 from emulant.errors import InputError, unknown
 from emulant.priors import Prior
+from emulant.priors.joint import Block
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +32,18 @@ class Discrete:
 
 @dataclass(frozen=True, eq=False)
 class Factors:
-    """Independent `marginals` of the parameters. Row i of `members` marks those of factor i."""
+    """The priors of the parameters, in independent factors. Row i of `members` marks factor i's.
+
+    Each parameter has its `marginals`, unless it is in one of the `blocks`, whose columns are those
+    of `space`. `allowed_share` is the probability of what the design's constraint allows.
+    """
 
     space: Space
     marginals: tuple[Prior | Discrete, ...]
     names: list[str]
     members: Array
+    blocks: tuple[Block, ...] = ()
+    allowed_share: float = 1.0
 
     @classmethod
     def of(
@@ -50,12 +57,26 @@ class Factors:
         space, named = stated.space, _partition(list(stated.priors), groups or {})
         marginals = tuple(_marginal(parameter, stated) for parameter in space.parameters)
         members = np.array([np.isin(space.names, group) for group in named.values()])
-        return cls(space, marginals, list(named), members)
+        blocks = tuple(
+            b._replace(columns=stated.free[b.columns].tolist()) for b in stated.joint.blocks
+        )
+        for block in blocks:
+            if members[:, block.columns].any(1).sum() > 1:
+                names = [space.names[column] for column in block.columns]
+                raise InputError(
+                    f"The priors of {', '.join(names)} are dependent, but variance divides only "
+                    "among independent factors. Give each a prior of its own, or treat them as one "
+                    f"with sensitivity(..., groups={{'together': {names}}})."
+                )
+        return cls(space, marginals, list(named), members, blocks, stated.joint.share)
 
     def values(self, uniform: Array) -> Array:
         """Turn probabilities (n, p) into inputs."""
         inside = uniform.clip(1e-9, 1 - 1e-9)
-        return np.column_stack([m.quantile(inside[:, i]) for i, m in enumerate(self.marginals)])
+        values = np.column_stack([m.quantile(inside[:, i]) for i, m in enumerate(self.marginals)])
+        for columns, prior in self.blocks:
+            values[:, columns] = prior.from_unit(inside[:, columns])
+        return values
 
     def uniform(self, count: int, rng: np.random.Generator, copies: int = 1) -> Array:
         """Return scrambled Sobol points with shape (count, copies × p)."""
@@ -74,8 +95,16 @@ class Factors:
             return weights.cumsum() - weights / 2, weights
         return _legendre(nodes)
 
-    def doubts(self) -> list[str]:
-        return beyond_design(self.space, dict(zip(self.space.names, self.marginals, strict=True)))
+    def warnings(self) -> list[str]:
+        """Say where the priors reach beyond the runs."""
+        found = beyond_design(self.space, dict(zip(self.space.names, self.marginals, strict=True)))
+        if self.allowed_share < 0.99:
+            found.append(
+                "Variance divides only among independent factors, so the constraint is ignored. "
+                f"{1 - self.allowed_share:.0%} of the priors breaks it, where the emulator may "
+                "extrapolate. Narrow the priors to a box that meets it."
+            )
+        return found
 
 
 def beyond_design(space: Space, marginals: Mapping[str, Prior | Discrete]) -> list[str]:

@@ -76,13 +76,13 @@ def sensitivity(
         Factors.of(emulator, priors, fixed, groups),
         np.random.default_rng(rng),
     )
-    views, doubts = views_of(emulator, outputs, operator, streams), factors.doubts()
+    views, warnings = views_of(emulator, outputs, operator, streams), factors.warnings()
     uniform, count = factors.pilot(generator), len(factors.names)
     pilot, results, spreads, fields = factors.values(uniform), [], [], {}
     for view in views:
         components = Components.of(view, pilot)
         if not components.sizes.any():
-            doubts.append(f"{view.name} does not vary, so it has no indices. Leave it out.")
+            warnings.append(f"{view.name} does not vary, so it has no indices. Leave it out.")
             undefined = np.full((count, count + 3), np.nan)
             results.append(Anova(0.0, undefined, undefined, None, "none"))
             spreads.append(undefined)
@@ -93,7 +93,7 @@ def sensitivity(
             anova = sampled.integrate(components, factors, known, maps, *limits, generator)
         if anova.errors.max() > max(tolerance, 0.01):
             tails = ", or emulate the logarithm as an output, if a few huge values dominate"
-            doubts.append(
+            warnings.append(
                 f"The indices of {view.name} have numerical errors of up to "
                 f"{anova.errors.max():.2g}. Raise max_evaluations"
                 f"{tails if view.output.transform else ''}."
@@ -104,7 +104,7 @@ def sensitivity(
             fields[view.name] = _maps(components, anova.matrices)
     labels = {"output": [v.name for v in views], "parameter": factors.names, "other": factors.names}
     dataset = _tables(results, np.array(spreads), labels)
-    return dataset.merge(combined(fields), join="exact").assign_attrs(warnings=warn(doubts))
+    return dataset.merge(combined(fields), join="exact").assign_attrs(warnings=warn(warnings))
 
 
 def _tables(results: list[Anova], emulator: Array, labels: dict[str, Any]) -> xr.Dataset:

@@ -28,6 +28,7 @@ class View:
 
     A stream with control inputs has a row of `settings` (count, p) for each of their values, NaN
     in the other parameters, and row s of `masks` marks the cells that are seen at setting s.
+    With a `regime_quantile`, the output is in the regime at that quantile, and not their average.
     """
 
     name: str
@@ -36,6 +37,7 @@ class View:
     linear: LinearMap | None = None
     settings: Array | None = None
     masks: Sequence[Array | float] = (1.0,)
+    regime_quantile: float | None = None
 
     def apply(self, fields: Array) -> Array:
         """Map rows over the output's cells to rows over the view's."""
@@ -48,17 +50,27 @@ class View:
         return [np.where(np.isnan(setting), inputs, setting) for setting in self.settings]
 
     def features(self, inputs: Array) -> Array:
-        """Return what the view is linear in: the model's weights, or with a transform its cells."""
-        weights = list(map(self.output.model.weights, self.placed(inputs)))
-        if not self.output.transform:
-            return np.hstack(weights)
-        parts = (self.apply(self.natural(w)) * m for w, m in zip(weights, self.masks, strict=True))
-        return reduce(np.add, parts)
+        """Return what the view is linear in: the model's weights if it can be, else its cells."""
+        if self.output.linear:
+            return np.hstack([self.output.model.weights(each) for each in self.placed(inputs)])
+        pairs = zip(self.placed(inputs), self.masks, strict=True)
+        return reduce(np.add, (self.apply(self.response(each)) * mask for each, mask in pairs))
 
-    def natural(self, weights: Array) -> Array:
-        """Return the output (n, cells) that has these weights."""
-        model = self.output.model
-        return self.output.natural(weights @ model.loadings + model.mean)
+    def response(self, inputs: Array) -> Array:
+        """Return the output (n, cells) in its own units: the regimes' medians, averaged."""
+        if len(self.output.regimes) == 1:
+            return self.output.natural(latent_mean(self.output, inputs))
+        probabilities = self.output.probabilities(inputs)
+        if self.regime_quantile is not None:
+            chosen = np.sum(probabilities.cumsum(1)[:, :-1] < self.regime_quantile, axis=1)
+            probabilities = np.eye(probabilities.shape[1])[chosen]
+        response = np.zeros((len(inputs), self.output.layout.size))
+        for regime, share in zip(self.output.regimes, probabilities.T, strict=True):
+            if (rows := share > 0).any():
+                response[rows] += share[rows, None] * regime.natural(
+                    latent_mean(regime, inputs[rows])
+                )
+        return response
 
     def label(self, values: Array, *leading: str, **attrs: str) -> xr.DataArray:
         """Label values (..., cells), with NaN where the view has none."""
@@ -94,8 +106,8 @@ class Components:
     @classmethod
     def of(cls, view: View, pilot: Array) -> "Components":
         """Find the components that vary over the inputs `pilot`."""
-        model, curved = view.output.model, view.output.transform is not None
-        if curved:
+        model, nonlinear = view.output.model, not view.output.linear
+        if nonlinear:
             few = max(128, 10 * CHUNK_VALUES // view.output.layout.size)
             spread = view.features(pilot[:few])
             centre = spread.mean(0)
@@ -112,12 +124,12 @@ class Components:
         sd = np.maximum(sd, 1e-6 * sd.max()) + 1e-150
         spread *= view.layout.valid / sd
         values, vectors = np.linalg.eigh(spread @ spread.T)
-        kept = values.cumsum() > max((1e-5 if curved else 1e-9) * values.sum(), 1e-12)
+        kept = values.cumsum() > max((1e-5 if nonlinear else 1e-9) * values.sum(), 1e-12)
         fields = vectors[:, kept].T @ spread
         del spread
         sizes, turn = np.linalg.eigh(fields * (sd**2 * view.weights) @ fields.T)
-        turn, standard = turn[:, ::-1], fields.T if curved else loadings @ (fields / sd).T
-        projection = standard / values[kept] @ turn / (sd[:, None] if curved else 1)
+        turn, standard = turn[:, ::-1], fields.T if nonlinear else loadings @ (fields / sd).T
+        projection = standard / values[kept] @ turn / (sd[:, None] if nonlinear else 1)
         return cls(view, turn.T @ fields * sd, sizes[::-1].clip(0), projection, centre)
 
     def by_cell(self, matrices: Any) -> tuple[Array, Array]:
@@ -129,12 +141,17 @@ class Components:
         """Return the scores (..., k) at inputs (..., p)."""
         flat, view, parts = inputs.reshape(-1, inputs.shape[-1]), self.view, []
         rows = 256
-        if view.output.transform:
+        if not view.output.linear:
             rows = min(rows, max(32, CHUNK_VALUES // view.output.layout.size))
         for start in range(0, len(flat), rows):
             features = view.features(flat[start : start + rows])
             parts.append((features - self.centre) @ self.projection)
         return np.concatenate(parts).reshape(*inputs.shape[:-1], len(self.sizes))
+
+
+def latent_mean(output: Output, inputs: Array) -> Array:
+    """Return the mean (n, cells) of an output's model, before its transform is undone."""
+    return np.asarray(output.model.weights(inputs) @ output.model.loadings + output.model.mean)
 
 
 def views_of(

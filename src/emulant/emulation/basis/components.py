@@ -7,7 +7,7 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.gp.cokriging import find_resolutions, with_resolutions
-from emulant.gp.fitting import FINE_TOLERANCE, ExactFit, fit_exact, fit_shared
+from emulant.gp.fitting import ExactFit, fit_exact, fit_shared
 from emulant.gp.held_out import Fit
 from emulant.gp.hyperpriors import TRENDS as TRENDS
 from emulant.gp.hyperpriors import Structure
@@ -61,7 +61,7 @@ def fit_groups(
         members, own, first = scores[:, columns].copy(), shares[columns], columns.stop
         start = GaussianProcess(hyper, inputs, members)
         if shared.shape[1] == 1 and not groups:  # Priors centred on its own fit count it twice.
-            group = fit_exact(start, prior, FINE_TOLERANCE)
+            group = fit_exact(start, prior)
         else:
             group = fit_exact(start, centred, restarts=True)
         if stated is not None:

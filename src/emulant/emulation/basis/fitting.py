@@ -42,8 +42,10 @@ def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Setti
     most = min(max(15, LOADING_VALUES // cells), max(1, count // 2))
     unit, names = space.scale(inputs), np.array(space.unit_names)
     parameters = [np.flatnonzero(names == name) for name in dict.fromkeys(names)]
+    components = min(most, MAX_COMPONENTS)
     with parallel.threads_for(count):
-        plain = fit_groups(unit, found.scores, found.variances, settings, min(most, MAX_COMPONENTS))
+        stated = _stated_variances(found, settings.components or components)
+        plain = fit_groups(unit, found.scores, found.variances, settings, components, stated)
         groups = improved(plain, found.variances, settings, parameters)
         blocks, root, held_out = calibrated(groups, unit, space.continuous)
     rank = len(root)
@@ -60,6 +62,19 @@ def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Setti
     if groups:
         choices |= _describe(names, groups)
     return Fitted(model, (held_out[0] @ mixing, held_out[1]), choices)
+
+
+def _stated_variances(found: Decomposition, components: int) -> Array | None:
+    """Return the variances (runs, components) that stated errors give the leading scores.
+
+    The errors are taken as independent between cells.
+    """
+    errors = found.runs.fitted_errors()
+    if errors is None:
+        return None
+    patterns = found.scores[:, :components].T @ found.centred() / len(found.scores)
+    projections = patterns * found.weights / (patterns**2 @ found.weights)[:, None]
+    return np.asarray(np.broadcast_to(errors**2, found.runs.shape) @ projections.T**2)
 
 
 def _remainder_shares(variances: Array, root: Array, most: int) -> Array:

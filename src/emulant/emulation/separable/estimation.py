@@ -5,22 +5,32 @@ the joint maximum. A sweep passes over the cells a fixed number of times.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import fft, optimize, sparse
+from scipy.linalg import blas
 
-from emulant.arrays import Array
+from emulant.arrays import Array, evenly
 from emulant.covariance.kronecker import Lattice
 from emulant.covariance.markov import Markov
 from emulant.covariance.simple import Dense
 from emulant.emulation.separable.regression import Regression
 from emulant.gp.hyperparameters import Hyperparameters
+from emulant.gp.hyperpriors import Hyperprior
 from emulant.gp.likelihood import Likelihood
+from emulant.gp.search import maximise
 from emulant.gp.sites import Sites
 
 MAX_SWEEPS = 100
-TOLERANCE = 0.01  # in log likelihood
+TOLERANCE, TOLERANCE_PER_VALUE = 0.01, 1e-7  # In log likelihood.
+PILOT_RUNS, PILOT_FRACTION = (
+    150,
+    3,
+)  # A third of the runs gives a start, at under a tenth of the cost.
+# The other factors will move, so a sweep's search may leave this share of the last sweep's gain.
+SLACK, FIRST_GAIN = 0.1, 1e-3
+FLAT_SD = 1e4  # A prior this wide leaves the maximum of the likelihood where it is.
 RANGES = (0.01, 1e3)
 NUGGETS = (1e-10, 1e3)
 
@@ -57,12 +67,23 @@ def estimate(
     """Fit values (cells, runs) on the lattice's cells, at inputs `unit` in the unit box."""
     valid, runs = lattice.valid.ravel(), len(unit)
     ranges, sd, count = np.nan_to_num(given.axis_ranges), np.ones(len(valid)), valid.sum()
-    hyper, by_run, whitener, previous = None, np.eye(runs), lattice.whitener(0 * ranges), -np.inf
-    coefficients = regression.solve(values, by_run, whitener)[0]
-    coefficients = coefficients if given.coefficients is None else given.coefficients
+    if runs >= 2 * PILOT_RUNS:
+        rows = evenly(np.lexsort(unit.T), max(PILOT_RUNS, runs // PILOT_FRACTION))
+        fewer = replace(regression, runs=regression.runs[rows])
+        pilot = estimate(unit[rows], values[:, rows], lattice, fewer, given)
+        hyper, ranges, coefficients = pilot.hyper, pilot.axis_ranges, pilot.coefficients
+        by_run = Likelihood(hyper, Sites.separate(unit, values[:1].T)).whitener
+    else:
+        hyper, by_run = None, np.eye(runs)
+        coefficients = regression.solve(values, by_run, lattice.whitener(0 * ranges))[0]
+        coefficients = coefficients if given.coefficients is None else given.coefficients
+
+    tolerance = TOLERANCE + TOLERANCE_PER_VALUE * values.size
+    previous, gain = -np.inf, values.size * FIRST_GAIN
     for _ in range(MAX_SWEEPS):
+        # The factors over the cells, given that over the runs.
         residual = values - regression.mean(coefficients)
-        white = residual @ by_run.T
+        white = blas.dtrmm(1.0, by_run, residual.T, lower=1).T
         if given.cell_variance:
             squares = np.vecdot(white, white)
             sd = np.sqrt(np.where(valid, squares / squares[valid].mean(), 1).clip(1e-30))
@@ -70,15 +91,20 @@ def estimate(
         for axis in np.flatnonzero(np.isnan(given.axis_ranges)):
             ranges[axis] = _axis_range(lattice, ranges, int(axis), white)
         whitener = lattice.whitener(ranges) @ sparse.diags_array(1 / sd)
-        gram = sum(part.T @ part for part in _products(whitener, residual))
-        likelihood = _maximise(hyper, unit, np.asarray(gram), count, given)
+
+        # The factor over the runs, and then the regression, given those.
+        sites = Sites.separate(unit, _columns(whitener, residual, count))
+        weight = count / sites.means.shape[1]
+        likelihood = _maximise(hyper, sites, given, max(tolerance, SLACK * gain) / weight)
         hyper, by_run = likelihood.hyper, likelihood.whitener
-        change, errors = regression.solve(residual, by_run, whitener)
-        coefficients = coefficients + change * (given.coefficients is None)
-        value = likelihood.value * count / len(likelihood.scales)
-        value += runs * np.log(whitener.diagonal()[valid]).sum()
+        step, errors = regression.solve(residual, by_run, whitener)
+        coefficients = coefficients + step * (given.coefficients is None)
+
+        value = likelihood.value * weight + runs * np.log(whitener.diagonal()[valid]).sum()
         # Cell variances are moment estimates, so with them the likelihood may also fall.
-        converged, previous = abs(value - previous) < TOLERANCE + 1e-7 * values.size, value
+        change = abs(value - previous)
+        converged = change < tolerance and SLACK * gain < tolerance
+        previous, gain = value, min(change, gain)
         if converged:
             break
     variance = float(likelihood.scales[0])
@@ -95,38 +121,37 @@ def estimate(
     )
 
 
-def _maximise(
-    start: Hyperparameters | None, unit: Array, gram: Array, cells: int, given: Given
-) -> Likelihood:
-    """Fit Ω to independent cells, through at most `runs` columns with their mean outer product."""
-    root = Dense(gram / cells).root if gram.any() else gram[:1]
-    outputs = root.T * np.sqrt(len(root))
-    sites = Sites.separate(unit, outputs)
-    fixed = np.log([*given.input_ranges, given.nugget])
-    free, d = np.isnan(fixed), unit.shape[1]
+def _columns(whitener: sparse.csr_array, residual: Array, cells: int) -> Array:
+    """Return at most `runs` columns with the mean outer product of the whitened cells.
 
-    def at(logs: Array) -> Likelihood:
-        numbers = fixed.copy()
-        numbers[free] = logs
-        ranges, nugget = np.exp(numbers[:d]), float(np.exp(numbers[d]))
-        return Likelihood(
-            Hyperparameters.stationary("gaussian", ranges, nugget), sites, pooled=True
-        )
-
-    def loss(logs: Array) -> tuple[float, Array]:
-        likelihood = at(logs)
-        gradient = likelihood.gradient()[np.r_[:d, 3 * d]][free]
-        return -likelihood.value / outputs.size, -gradient / outputs.size
-
-    if not free.any():
-        return at(fixed[free])
-    if start is None:
-        grid = [np.log([*[r * d**0.5] * d, n]) for r in (0.1, 0.3, 1) for n in (1e-5, 1e-2)]
-        logs = max((point[free] for point in grid), key=lambda point: at(point).value)
+    The search takes its curvature from a few columns, so a cosine transform mixes all into each.
+    """
+    if len(residual) <= residual.shape[1]:
+        root = whitener @ residual
     else:
-        logs = np.log([*start.ranges, start.nugget])[free]
-    bounds, options = np.log([*[RANGES] * d, NUGGETS])[free], {"ftol": 1e-9, "maxls": 6}
-    return at(optimize.minimize(loss, logs, jac=True, bounds=bounds, options=options).x)
+        gram = np.asarray(sum(part.T @ part for part in _products(whitener, residual)))
+        root = Dense(gram).root if gram.any() else gram[:1]
+    return np.asarray(fft.dct(root.T, type=4, norm="ortho") * np.sqrt(len(root) / cells))
+
+
+def _maximise(
+    start: Hyperparameters | None, sites: Sites, given: Given, tolerance: float
+) -> Likelihood:
+    """Fit Ω to independent columns of one variance. The first start is the best of a small grid."""
+    fixed, d = np.array([*given.input_ranges, given.nugget]), sites.inputs.shape[1]
+    free = np.isnan(fixed)
+
+    def guess(length: float, nugget: float) -> Hyperparameters:
+        numbers = np.where(free, [*[length * d**0.5] * d, nugget], fixed)
+        return Hyperparameters.stationary("gaussian", numbers[:d], float(numbers[d]))
+
+    if start is None:
+        grid = [guess(length, nugget) for length in (0.1, 0.3, 1) for nugget in (1e-5, 1e-2)]
+        start = max(grid, key=lambda hyper: Likelihood(hyper, sites, pooled=True).value)
+    flat, entries = Hyperprior(*np.zeros((4, len(start.vector())))), np.r_[:d, 3 * d]
+    flat.sd[entries] = FLAT_SD * free
+    flat.lower[entries], flat.upper[entries] = np.log([*[RANGES] * d, NUGGETS]).T
+    return maximise(start, sites, flat, tolerance, pooled=True).likelihood
 
 
 def _axis_range(lattice: Lattice, ranges: Array, axis: int, white: Array) -> float:
