@@ -59,6 +59,11 @@ class Folder(ExitStack):
             return published
         return None
 
+    def subfolder(self, name: str) -> Path:
+        """Return a folder within this one, for a step that keeps files of its own."""
+        self._claim()
+        return self.path / name
+
     def add(self, name: str, key: str, write: Callable[[Path], object]) -> None:
         """Store a finished step. `write` must be atomic."""
         for version in self.versions:  # The key stands for the inputs as they were.

@@ -1,5 +1,6 @@
 """Turn the tables of a study file into an ensemble and streams."""
 
+import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -21,7 +22,10 @@ from emulant.data.tables.columns import NoSuchColumn, find_column
 from emulant.emulation.fitting import unstorable
 from emulant.errors import InputError, LimitError
 from emulant.files import existing
-from emulant.study.file import Section, Stream, Study, Summary, Table, Zonal
+from emulant.study.file import Study, Summary, Zonal
+from emulant.study.objects import read_matrix
+from emulant.study.priors import parameters_in
+from emulant.study.sections import Section, Table
 from emulant.study.options import check_known
 
 HORIZON = 2100  # the last year of the zonal model's scenarios
@@ -44,6 +48,7 @@ def ensemble_of(study: Study) -> xr.Dataset:
     if study.ensemble:
         source = study.ensemble
         ensemble = em.open_ensemble(source.file, source.parameters, **source.options)
+        log_read(ensemble)
     elif study.zonal:
         rng = np.random.default_rng(study.seed)
         design = em.design(study.zonal.parameters, study.zonal.runs, rng=rng)
@@ -96,12 +101,35 @@ def check_names(study: Study, ensemble: xr.Dataset) -> None:
     """Refuse a name that is misspelt or cannot be stored, before any time goes into fitting."""
     outputs = filter(None, (each.options.get("output") for each in study.projections.values()))
     check_known("output", outputs, output_names(ensemble))
-    compared = (name for priors in study.compare.priors.values() for name in priors)
-    parameters = [*study.priors, *study.fixed, *study.truth, *compared]
-    check_known("parameter", parameters, parameter_names(ensemble))
-    free = [name for name in parameter_names(ensemble) if name not in study.fixed]
+    names = parameter_names(ensemble)
+    for stated in (study.priors, *study.compare.priors.values(), study.fixed, study.truth):
+        check_known("parameter", parameters_in(stated, names), names)
+    free = [name for name in names if name not in study.fixed]
     if study.streams and (objections := unstorable(free)):
         raise InputError(objections[0])
+
+
+def streams_of(study: Study) -> list[em.Stream]:
+    """Read the study's observations, with a stream for each of its tables."""
+    streams = []
+    for name, section in study.streams.items():
+        try:
+            streams.append(section.read(name, joined=any(name in j.streams for j in study.joint)))
+        except InputError as error:
+            raise type(error)(f"In streams.{name}: {error}") from None
+        log_read(streams[-1].observed)
+    return streams
+
+
+def grouped(study: Study, streams: list[em.Stream]) -> list[em.Stream | em.JointStreams]:
+    """Put together the streams that share a covariance."""
+    alone = dict(zip(study.streams, streams, strict=True))
+    groups = []
+    for joint in study.joint:
+        check_known("stream, not yet joined, called", joint.streams, alone)
+        members = [alone.pop(name) for name in dict.fromkeys(joint.streams)]
+        groups.append(em.JointStreams(members, read_matrix(joint.covariance)))
+    return [*alone.values(), *groups]
 
 
 def spelt_like(streams: list[em.Stream], outputs: Collection[str]) -> list[em.Stream]:
@@ -109,65 +137,7 @@ def spelt_like(streams: list[em.Stream], outputs: Collection[str]) -> list[em.St
     return [replace(s, output=find_column(outputs, s.output, "output")) for s in streams]
 
 
-def streams_of(study: Study) -> list[em.Stream]:
-    """Read the study's observations."""
-    streams = []
-    for name, section in study.streams.items():
-        try:
-            streams.append(_stream(name, section))
-        except InputError as error:
-            raise type(error)(f"In streams.{name}: {error}") from None
-    return streams
-
-
-def _stream(name: str, section: Stream) -> em.Stream:
-    output, errors = section.output or name, list[Any](section.errors)
-    if section.covariance and {"sd", "limits"} & set(section.options):
-        raise InputError("The covariance holds the reported errors. Drop sd and limits, or it.")
-    observed, sd = _observations(output, section.file, section.options)
-    if section.control:
-        with open_netcdf(section.control) as runs:
-            found = find_column(runs.data_vars, output, f"variable in {section.control} called")
-            errors.append({"kind": "variability", "control": cf.decoded(runs)[found].load()})
-    return em.Stream(
-        output,
-        observed,
-        sd=None if section.covariance else sd,
-        covariance=section.covariance and _matrix(section.covariance),
-        operator=section.operator,
-        discrepancy=section.discrepancy,
-        errors=errors,
-        inflation=section.inflation,
-        name=name,
-    )
-
-
-def _observations(
-    output: str, file: Path, options: Table
-) -> tuple[xr.DataArray, xr.DataArray | None]:
-    """Take the column or variable with the output's name, unless the study chooses another."""
-    if not {"value", "across"} & set(options):
-        with suppress(NoSuchColumn):
-            return em.read_observations(file, output, **options)
-    return em.read_observations(file, **options)
-
-
-def _matrix(path: Path) -> Any:
-    with existing(path).open(encoding="utf-8-sig") as file:
-        try:
-            return np.loadtxt(map(_spaced, file), ndmin=2)
-        except LimitError:
-            raise
-        except ValueError as error:
-            raise InputError(
-                f"{path} is not a matrix ({str(error).split(';')[0].rstrip('.')}). Give rows of "
-                "numbers in UTF-8, with no header and no empty cell."
-            ) from None
-
-
-def _spaced(line: str) -> str:
-    """Part a row's numbers by spaces. Between semicolons or tabs, a comma is a decimal mark."""
-    comma = "." if re.search(r"\d\"?[;\t]", line) else " "
-    line = line.replace(",", comma).replace(";", " ").replace('"', " ")
-    check_rows(len(line.split()))
-    return line
+def log_read(data: xr.Dataset | xr.DataArray) -> None:
+    """Log what was taken from each file. The commands print it."""
+    for line in data.attrs.get("read", "").splitlines():
+        logging.getLogger("emulant").info("Read %s", line)

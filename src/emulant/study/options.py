@@ -26,7 +26,7 @@ def checked(
 
 def _converted(key: str, value: Any, annotation: Any) -> Any:
     """Return a value as its type. TOML has no None, so `false` and "none" stand in for it."""
-    if isinstance(annotation, str):  # It is not imported, so the function must check the value.
+    if isinstance(annotation, str) or _describes_objects(value):  # Then the function checks it.
         return value
     adapter = TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
     try:
@@ -37,6 +37,12 @@ def _converted(key: str, value: Any, annotation: Any) -> Any:
         with suppress(ValidationError):
             return adapter.validate_python(None)
     raise InputError(f"{key} is {value!r}, but {' or '.join(rules)}.")
+
+
+def _describes_objects(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_describes_objects, value))
+    return isinstance(value, dict) and not {"kind", "file", "column"}.isdisjoint(value)
 
 
 def check_known(kind: str, names: Iterable[str], valid: Collection[Any]) -> None:

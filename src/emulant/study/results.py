@@ -87,7 +87,7 @@ def headed(results: Mapping[str, Any]) -> dict[str, Any]:
             sections.setdefault("Comparison of emulators", first)[label] = result
         elif kind == "comparison":
             sections[f"Comparison of {label}"] = result
-        elif kind != "zonal":
+        elif kind not in ("zonal", "ensemble"):
             title = f"Projection: {label.replace('_', ' ')}" if label else ""
             sections[title or em.describe(result).title] = result
     return sections

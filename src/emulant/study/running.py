@@ -1,17 +1,25 @@
-"""Run the steps of a study, reusing those whose inputs have not changed."""
+"""A whole study: which steps it takes, in what order, and what each depends on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import xarray as xr
+
 import emulant as em
 from emulant.data.ensemble import output_names
 from emulant.files import FilePath
 from emulant.sampling import Progress
-from emulant.study.file import Study, Table, read_study
-from emulant.study.inputs import check_names, ensemble_of, spelt_like, streams_of
+from emulant.study.file import Alternative, Study, read_study
+from emulant.study.inputs import check_names, ensemble_of, grouped, spelt_like, streams_of, summarised
+from emulant.study.objects import built
+from emulant.study.priors import priors_of
+from emulant.study.sections import Table
+from emulant.study.simulators import Simulator
 from emulant.study.steps import Steps, steps_of
+
+Result = em.Emulator | xr.Dataset | xr.DataTree
 
 
 def run_study(
@@ -19,8 +27,9 @@ def run_study(
     output: FilePath,
     *,
     data: FilePath | None = None,
+    allow_code: bool = False,
     progress: Progress | None = None,
-) -> dict[str, Any]:
+) -> dict[str, Result]:
     """Do the study that a file describes, and write its results and `report.html` to a folder.
 
     Parameters
@@ -32,6 +41,8 @@ def run_study(
         is reused if its inputs have not changed.
     data
         The folder that the file's paths call `{data}`. By default, that in EMULANT_DATA.
+    allow_code
+        Let the file name a `[simulator]`, whose code runs as you.
     progress
         Called with the name of each step and the fraction of it that is done.
 
@@ -39,8 +50,13 @@ def run_study(
     -------
     dict
         Each result under the stem of its file: "emulator", "validation", "posterior" and so on.
+
+    Examples
+    --------
+    >>> results = run_study("study.toml", "results")  # doctest: +SKIP
+    >>> results["posterior"]["summary"]  # doctest: +SKIP
     """
-    study = read_study(path, data)
+    study = read_study(path, data, allow_code=allow_code)
     with steps_of(study, path, output, progress) as steps:
         _Run(study, steps, streams_of(study)).everything()
     return steps.results
@@ -53,78 +69,113 @@ class _Run:
     streams: list[em.Stream]
 
     def everything(self) -> None:
-        study, read = self.study, partial(ensemble_of, self.study)
-        runs = [study.ensemble, study.zonal, study.zonal and study.seed, study.summaries]
-        if study.zonal:
-            ensemble = self.steps.take("zonal_runs", "Running the zonal model", runs, read)
-        else:
-            ensemble = read()
-        self.streams = spelt_like(self.streams, output_names(ensemble))
-        check_names(study, ensemble)
-        fit = partial(em.fit, ensemble, **study.emulator)
-        emulator = self.steps.take("emulator", "Fitting the emulator", [runs, study.emulator], fit)
-        if emulator.ensemble is None:  # A large ensemble is not saved with its emulator.
-            emulator = replace(emulator, ensemble=ensemble)
-        inputs = [self.steps.keys["emulator"], study.validation, study.seed]
-        validate = partial(em.validate, emulator, rng=study.seed, **study.validation)
-        self.steps.take("validation", "Validating the emulator", inputs, validate)
+        study, emulator = self.study, self.emulate()
+        self.validate(emulator)
         if study.sensitivity is not None:
             self.analyse(emulator, study.sensitivity)
         if self.streams:
-            self.calibrate("posterior", "Calibrating", lambda: emulator)
+            self.calibrate("posterior", "Calibrating", lambda: emulator, self.streams)
             self.compare(emulator)
             for name, changes in study.compare.emulators.items():
-                title = f"Calibrating ({name})"
-                self.calibrate(f"posterior_{name}", title, partial(fit, **changes), changes)
-            self.project(emulator)
+                self.calibrate_otherwise(name, emulator, changes)
+        self.project(emulator)
+
+    def runs(self) -> tuple[xr.Dataset, Any]:
+        """Return the ensemble, and what it depends on."""
+        study = self.study
+        if study.simulator:
+            ensemble = self.simulate(study.simulator)
+            return summarised(ensemble, study.summaries), [self.key("ensemble"), study.summaries]
+        if study.zonal:
+            inputs, run = [study.zonal, study.seed, study.summaries], partial(ensemble_of, study)
+            return self.steps.take("zonal_runs", "Running the zonal model", inputs, run), inputs
+        return ensemble_of(study), [study.ensemble, study.summaries]
+
+    def simulate(self, simulator: Simulator) -> xr.Dataset:
+        """The campaign itself keeps the finished runs, and tries the failed ones again."""
+        assert simulator.runs
+        title, folder = "Running the simulator", self.steps.folder.subfolder("campaign")
+        design = simulator.design(simulator.runs, self.study.seed)
+        ensemble = simulator.run(design, folder, self.steps.reporter(title))
+        inputs = [simulator.key, self.study.seed, ensemble["run_status"].values.tolist()]
+        self.steps.take("ensemble", title, inputs, lambda: ensemble)
+        return ensemble
+
+    def emulate(self) -> em.Emulator:
+        ensemble, inputs = self.runs()
+        self.streams = spelt_like(self.streams, output_names(ensemble))
+        check_names(self.study, ensemble)
+        fit, inputs = partial(em.fit, ensemble, **self.study.emulator), [inputs, self.study.emulator]
+        emulator: em.Emulator = self.steps.take("emulator", "Fitting the emulator", inputs, fit)
+        return replace(emulator, ensemble=ensemble)  # A large one is not saved with its emulator.
+
+    def validate(self, emulator: em.Emulator) -> None:
+        study = self.study
+        inputs = [self.key("emulator"), study.validation, study.streams, study.seed]
+        given: Table = study.validation | {"streams": self.streams, "rng": study.seed}
+        compute = partial(em.validate, emulator, **given)
+        self.steps.take("validation", "Validating the emulator", inputs, compute)
 
     def analyse(self, emulator: em.Emulator, options: Table) -> None:
-        inputs = [self.steps.keys["emulator"], self.study.streams, self.study.assumptions]
-        given: Table = self.study.assumptions | {"streams": self.streams}
-        indices = partial(em.sensitivity, emulator, **given, **options)
-        self.steps.take(
-            "sensitivity", "Finding which parameters matter", [inputs, options], indices
-        )
+        inputs = [self.key("emulator"), self.study.evidence]
+        given: Table = self.study.assumptions | {"streams": grouped(self.study, self.streams)}
+        compute = partial(em.sensitivity, emulator, **given, **options)
+        self.steps.take("sensitivity", "Finding which parameters matter", [inputs, options], compute)
         if self.streams:
             self.steps.take("screening", "Screening", inputs, partial(em.screen, emulator, **given))
 
-    def calibrate(self, name: str, title: str, fit: Callable[[], Any], changes: Any = None) -> None:
-        def progress(stage: str, fraction: float) -> None:
-            self.steps.progress(title, min(fraction, 0.99))
-
+    def calibrate(
+        self,
+        name: str,
+        title: str,
+        fit: Callable[[], em.Emulator],
+        streams: list[em.Stream],
+        changes: Alternative | None = None,
+    ) -> None:
         study = self.study
-        inputs = [
-            self.steps.keys["emulator"],
-            changes,
-            study.streams,
-            study.assumptions,
-            study.sampling,
-        ]
-        given: Table = study.calibration | {"progress": progress}
-        self.steps.take(name, title, inputs, lambda: em.calibrate(fit(), self.streams, **given))
+        inputs = [self.key("emulator"), changes, study.evidence, study.sampling]
+        given: Table = study.calibration | {"progress": self.steps.reporter(title)}
+        self.steps.take(
+            name, title, inputs, lambda: em.calibrate(fit(), grouped(study, streams), **given)
+        )
+
+    def calibrate_otherwise(self, name: str, emulator: em.Emulator, changes: Alternative) -> None:
+        def fit() -> em.Emulator:
+            if not changes.options:
+                return emulator
+            return em.fit(emulator.runs(), **self.study.emulator | changes.options)
+
+        streams = self.streams
+        if changes.discrepancy is not None:
+            streams = [replace(each, discrepancy=built(changes.discrepancy)) for each in streams]
+        self.calibrate(f"posterior_{name}", f"Calibrating ({name})", fit, streams, changes)
 
     def compare(self, emulator: em.Emulator) -> None:
-        wanted, own = self.study.compare, self.study.priors
-        experts = {"the study's": own} | {k: own | priors for k, priors in wanted.priors.items()}
+        study, wanted = self.study, self.study.compare
+        own = study.assumptions["priors"]
+        others = {name: own | priors_of(table) for name, table in wanted.priors.items()}
         for name, function, priors in [
             ("approaches", em.compare_approaches, own),
-            ("priors", em.compare_priors, experts),
+            ("priors", em.compare_priors, {"the study's": own} | others),
             ("streams", em.compare_streams, own),
         ]:
-            if getattr(wanted, name):
-                given: Table = self.study.calibration | {"priors": priors}
-                compute = partial(function, emulator, self.streams, **given)
-                inputs = [self.steps.keys["posterior"], priors]
+            if setting := getattr(wanted, name):
+                given: Table = study.calibration | {"priors": priors}
+                compute = partial(function, emulator, grouped(study, self.streams), **given)
+                inputs = [self.key("posterior"), setting]
                 self.steps.take(f"comparison_{name}", f"Comparing the {name}", inputs, compute)
 
     def project(self, emulator: em.Emulator) -> None:
-        for name, section in self.study.projections.items():
-            given: Table = section.options | {
-                "operator": section.operator,
-                "fixed": self.study.fixed,
-            }
-            given |= {"discrepancy": self.streams if section.discrepancy else None}
-            given |= {"rng": self.study.seed}
-            compute = partial(em.project, emulator, self.steps.results["posterior"], **given)
-            inputs = [self.steps.keys["posterior"], section]
+        """With no observations, the priors are projected."""
+        study, posterior = self.study, self.steps.results.get("posterior")
+        for name, section in study.projections.items():
+            given: Table = {} if self.streams else {"priors": study.assumptions["priors"]}
+            given |= built(section.options) | {"operator": section.operator, "rng": study.seed}
+            given["fixed"] = study.fixed | section.options.get("fixed", {})
+            given["discrepancy"] = grouped(study, self.streams) if section.discrepancy else None
+            compute = partial(em.project, emulator, posterior, **given)
+            inputs = [self.key("posterior" if self.streams else "emulator"), study.evidence, section]
             self.steps.take(f"projection_{name}", f"Projecting ({name})", inputs, compute)
+
+    def key(self, step: str) -> str:
+        return self.steps.keys[step]

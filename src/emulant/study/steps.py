@@ -16,10 +16,11 @@ from emulant.files import FilePath, existing
 from emulant.report.page import write_report
 from emulant.report.results import warnings_of
 from emulant.sampling import Progress
-from emulant.study.file import Section, Study, Table
+from emulant.study.file import Study
 from emulant.study.folder import REPORT, Folder, kind_in, stamps
 from emulant.study.inputs import files_of
 from emulant.study.results import headed, load, save
+from emulant.study.sections import Section, Table
 
 # Part of every key. Results under keys without it may rest on a stale read of their files.
 KEYS = 2
@@ -50,6 +51,10 @@ class Steps:
             self.folder.add(file, self.keys[name], write)
         self.progress(title, 1)
         return self.results[name]
+
+    def reporter(self, title: str) -> Progress:
+        """Return a function that shows the progress within a step, but never its end."""
+        return lambda _, fraction: self.progress(title, min(fraction, 0.99))
 
     def report(self) -> None:
         """Write the report of all the steps so far, unless none of them has changed."""

@@ -90,7 +90,7 @@ def simulate(
     table, root = as_design(design), Path(folder).expanduser().absolute()
     _check(table, timeout, retries, workers, cluster, client)
     rows: Any = table.to_dataframe().reset_index().to_dict("records")
-    model = _simulator(simulator, template, output, rows)
+    model = simulator_of(simulator, template, output, rows)
     runs = [Run(root, row.pop("run"), row, model, accept_changes) for row in rows]
     pending = [run for run in runs if not run.is_stored()]
     for run in pending:
@@ -120,9 +120,10 @@ def _check(
             raise InputError(f"The run id {run!r} cannot name a folder. Use letters and digits.")
 
 
-def _simulator(
+def simulator_of(
     simulator: Any, template: Any, output: Any, rows: list[dict[str, Any]]
 ) -> Function | Command:
+    """Return a checked simulator that can take these rows of a design."""
     named = isinstance(simulator, str) and re.fullmatch(r"(.+\.py|[\w.]+):[\w.]+", simulator)
     if not (callable(simulator) or named):
         return Command.of(simulator, template, output, rows)

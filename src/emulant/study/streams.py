@@ -1,0 +1,111 @@
+"""The `[streams.NAME]` tables of a study file, whose keys are the arguments of `Stream`."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Annotated, Any, Self
+
+import xarray as xr
+from pydantic import AfterValidator, model_validator
+
+import emulant as em
+from emulant.data import cf
+from emulant.data.storage import open_netcdf
+from emulant.data.tables.columns import NoSuchColumn, find_column
+from emulant.data.tables.roles import as_list
+from emulant.errors import InputError
+from emulant.study.objects import built, columns_in, read_matrix
+from emulant.study.sections import File, Operator, Section, Table, with_files_located
+
+READERS = em.read_observations, em.read_table
+
+Described = Annotated[Any, AfterValidator(with_files_located)]  # Its class checks it when built.
+
+
+class Stream(Section):
+    """Observations in a `file`, or else one `value` or bound that is typed in."""
+
+    file: File | None = None
+    value: float | str | list[str] | None = None
+    output: str | None = None
+    operator: Operator = None
+    sd: Described = None
+    covariance: File | None = None
+    discrepancy: Described = "auto"
+    errors: Annotated[list[Table], AfterValidator(with_files_located)] = []
+    control: File | None = None
+    passes = (em.Stream, *READERS)  # Where both have an argument, it is the readers'.
+    withholds = "observed", "name", "emulator"
+
+    @model_validator(mode="after")
+    def _has_observations(self) -> Self:
+        if self.file and isinstance(self.value, float):
+            raise InputError("With a file, value names its column. Drop the number, or the file.")
+        if not self.file and not (isinstance(self.value, float) or "within" in self.options):
+            raise InputError("The key 'file' is missing. Add it, or type in a value or within.")
+        if not self.file and (idle := [*self.options_for(*READERS), *columns_in(dict(self))]):
+            raise InputError(f"{idle[0]} is for a file, and there is none. Add it.")
+        return self
+
+    def read(self, name: str, *, joined: bool = False) -> em.Stream:
+        """Return the stream. If it is `joined` to others, their covariance holds its errors."""
+        output, reading = self.output or name, self.options_for(*READERS)
+        described = {key: value for key, value in self.options.items() if key not in reading}
+        described |= {"discrepancy": self.discrepancy, "errors": self.errors}
+        if self.sd is not None and not (self.file and self._sd_is_in_file):
+            described["sd"], reading["sd"] = self.sd, []
+        elif self.sd is not None:
+            reading["sd"] = self.sd
+        if columns := list(columns_in(described)):
+            reading["ignore"] = [*reading.get("ignore", ()), *columns]
+        observed, sd = self._observations(output, reading) if self.file else (self.value, None)
+        arguments = {
+            key: built(value, partial(self._column, observed, reading, key != "family"))
+            for key, value in described.items()
+        }
+        is_stated = self.sd is not None or "limits" in reading
+        if is_stated or not (self.covariance or joined):
+            arguments.setdefault("sd", sd)
+        if self.covariance:
+            arguments["covariance"] = read_matrix(self.covariance)
+        if self.control:
+            arguments["errors"].append(em.Variability(self._control_runs(output)))
+        return em.Stream(output, observed, operator=self.operator, name=name, **arguments)
+
+    @property
+    def _sd_is_in_file(self) -> bool:
+        """Whether `sd` is for the reader: columns by name, or one number in the file's units."""
+        names = self.sd if isinstance(self.sd, list) else [self.sd]
+        return isinstance(self.sd, int | float) or all(isinstance(name, str) for name in names)
+
+    def _observations(self, output: str, reading: Table) -> tuple[Any, xr.DataArray | None]:
+        """Take the column or variable with the output's name, unless the study chooses another."""
+        assert self.file
+        if self.value is None and "across" not in reading:
+            with suppress(NoSuchColumn):
+                return em.read_observations(self.file, output, **reading)
+            if any(columns_in(self.options.get("within"))):  # The file holds only bounds.
+                return None, None
+        return em.read_observations(self.file, self.value, **reading)  # type: ignore[arg-type]
+
+    def _column(self, observed: Any, reading: Table, in_units: bool, name: str) -> xr.DataArray:
+        """Read another column at the observations' coordinates. A count has none of their units."""
+        assert self.file
+        taken = [*as_list(reading.get("sd")), *reading.get("limits", ())]
+        taken += [] if observed is None else [observed.name]
+        options = reading | {"sd": [], "limits": None, "ignore": [*reading["ignore"], *taken]}
+        if not in_units and isinstance(reading.get("units"), str):
+            del options["units"]
+        return em.read_observations(self.file, name, **options)[0]
+
+    def _control_runs(self, output: str) -> xr.DataArray:
+        assert self.control
+        with open_netcdf(self.control) as runs:
+            found = find_column(runs.data_vars, output, f"variable in {self.control} called")
+            return cf.decoded(runs)[found].load()
+
+
+class Joint(Section):
+    """Streams whose reported errors have one covariance."""
+
+    streams: list[str]
+    covariance: File
