@@ -54,6 +54,8 @@ def test_only_the_steps_after_a_change_are_repeated(study):
     assert computed(study) == everything
     assert computed(shutil.copytree(study.parent, "moved") + "/study.toml") == set()
     edit(study.parent / "observed.csv", "0.05", "0.06")
+    assert computed(study) == {"Validating", "Calibrating", "Writing"}
+    edit(study, "sd = 0.3", "sd = 0.4")
     assert computed(study) == {"Calibrating", "Writing"}
     Path("out/validation.nc").write_bytes(b"cut short")
     assert computed(study) == {"Validating", "Writing"}

@@ -10,6 +10,7 @@ import warnings
 import typer
 
 from emulant.cli import calibration, emulation, experiments, studies
+from emulant.cli.display import printed_log
 from emulant.errors import EmulantError, EmulantWarning
 
 COMMANDS = (  # In the order of `--help`.
@@ -43,7 +44,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of some name.
         sys.stdout.reconfigure(errors="backslashreplace")
     fault = None
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, printed_log():
         warnings.simplefilter("always", EmulantWarning)
         try:
             app(prog_name="emulant")

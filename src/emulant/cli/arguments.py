@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import emulant as em
 from emulant import study
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Table = dict[str, Any]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder for the results.")]
@@ -24,10 +28,29 @@ Settings = Annotated[
 ]
 Read = Annotated[
     list[str] | None,
-    Option(metavar="NAME=VALUE", help="How to read the file: an argument of `read_table`."),
+    Option(metavar="NAME=VALUE", help="How to read the runs: run=, or an option of `read_table`."),
 ]
+AllowCode = Annotated[bool, Option("--allow-code", help="Let the study's [simulator] run.")]
+OptionalStudy = Annotated[Path | None, Option("--study", help="Gives priors and streams.")]
 
 
 def settings_for(settings: list[str] | None, *functions: Callable[..., Any]) -> Table:
     """Return NAME=VALUE pairs as arguments, checked against those of the functions."""
     return study.options.checked(study.options.assignments(settings or ()), *functions)
+
+
+def reading_options(settings: list[str] | None) -> Table:
+    return settings_for(settings, em.open_ensemble, em.read_table)
+
+
+def read_design(path: Path, settings: list[str] | None) -> "xr.Dataset":
+    from emulant.data.runs.tabular import parameter_table
+    from emulant.experiments.tables import as_design
+
+    options = reading_options(settings)
+    return as_design(parameter_table(path, options.pop("run", None), options) if options else path)
+
+
+def read_assumptions(file: Path | None, data: Path | None) -> "study.file.Study":
+    """Read a study for its streams and priors alone. Its simulator, if any, is not run."""
+    return study.file.read_study(file, data, allow_code=True) if file else study.file.Study()

@@ -17,6 +17,7 @@ from emulant.cli.arguments import (
     Table,
     settings_for,
 )
+from emulant.cli.arguments import OptionalStudy, read_assumptions
 from emulant.cli.display import finish, progress_bar
 from emulant.errors import InputError
 
@@ -28,12 +29,13 @@ def calibrate(
     data: Data = None,
 ) -> None:
     """Find the parameter values that the observations allow."""
-    plan = study.file.read_study(file, data)
+    plan = read_assumptions(file, data)
     if not plan.streams:
         raise InputError(f"{file} names no observations. Add [streams.NAME] with a file.")
-    observations = study.inputs.files_of(plan.streams)
-    study.results.check_output(output, "posterior", emulator, file, *observations)
-    fitted, streams = em.load(emulator), study.inputs.streams_of(plan)
+    evidence = study.inputs.files_of(plan.evidence)
+    study.results.check_output(output, "posterior", emulator, file, *evidence)
+    fitted = em.load(emulator)
+    streams = study.inputs.streams_for(plan, fitted)
     with progress_bar() as progress:
         posterior = em.calibrate(fitted, streams, progress=progress, **plan.calibration)
     finish(posterior, output, "posterior")
@@ -41,18 +43,29 @@ def calibrate(
 
 def project(
     emulator: Emulator,
-    posterior: Annotated[Path, Argument(help="A file written by `calibrate`.")],
+    posterior: Annotated[
+        Path | None, Argument(help="A file written by `calibrate`. [default: the priors]")
+    ] = None,
     output: OptionalOutput = None,
     variable: Annotated[str | None, Option(help="One of the emulator's outputs.")] = None,
     threshold: Annotated[list[float] | None, Option(help="A value that may be exceeded.")] = None,
+    file: OptionalStudy = None,
+    data: Data = None,
+    discrepancy: Annotated[
+        bool, Option(help="Predict reality, with the discrepancy of the study's streams.")
+    ] = False,
     settings: Settings = None,
     seed: Seed = 0,
 ) -> None:
-    """Push a posterior through an emulator."""
+    """Push a posterior, or the priors, through an emulator."""
     study.results.check_output(output, "projection", emulator, posterior)
-    fitted, given = em.load(emulator), settings_for(settings, em.project)
-    options: Table = {"output": variable, "thresholds": threshold or ()} | given
+    plan, fitted = read_assumptions(file, data), em.load(emulator)
+    if discrepancy and not plan.streams:
+        raise InputError("The discrepancy is that of a study's streams. Name it with --study.")
+    options: Table = {"output": variable, "thresholds": threshold or ()}
+    options |= {"discrepancy": study.inputs.streams_for(plan, fitted) if discrepancy else None}
+    options |= plan.projection(settings_for(settings, em.project), from_priors=posterior is None)
     if not options["output"] and len(fitted.outputs) > 1:  # The function's remedy says output=.
         raise InputError(f"The emulator has {list(fitted.outputs)}. Choose one with --variable.")
-    result = em.project(fitted, study.results.load(posterior), rng=seed, **options)
+    result = em.project(fitted, posterior and study.results.load(posterior), rng=seed, **options)
     finish(result, output, "projection")

@@ -1,5 +1,6 @@
 """What the commands print: results on standard output, and progress on standard error."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,25 @@ def finish(result: Any, output: Path | None, kind: str) -> None:
         show(result)
     if output:
         print(f"Wrote {output}")
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage())
+
+
+@contextmanager
+def printed_log() -> Iterator[None]:
+    """Print what the library logs, such as a line for each file that it has read."""
+    logger, printer = logging.getLogger("emulant"), _Printer()
+    level = logger.level
+    logger.addHandler(printer)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(printer)
+        logger.setLevel(level)
 
 
 def _preview(prediction: Any) -> str:

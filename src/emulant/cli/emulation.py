@@ -17,6 +17,7 @@ from emulant.cli.arguments import (
     Table,
     settings_for,
 )
+from emulant.cli.arguments import OptionalStudy, Read, read_assumptions, read_design, reading_options
 from emulant.cli.display import finish, show
 
 
@@ -27,6 +28,10 @@ def fit(
         str | None, Option(help="A table of the runs' parameters, or their names with commas.")
     ] = None,
     method: Annotated[str, Option(help="auto, basis or separable.")] = "auto",
+    read: Read = None,
+    read_parameters: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="The same, for their parameters' file.")
+    ] = None,
     settings: Settings = None,
 ) -> None:
     """Fit an emulator to an ensemble."""
@@ -36,7 +41,12 @@ def fit(
         source = Path(parameters) if is_table else [name.strip() for name in parameters.split(",")]
     study.results.check_output(output, "emulator", *study.inputs.files_of([ensemble, source]))
     options: Table = {"method": method} | settings_for(settings, *study.file.FITTERS)
-    finish(em.fit(em.open_ensemble(ensemble, source), **options), output, "emulator")
+    reading = reading_options(read)
+    if read_parameters:
+        reading["parameter_options"] = reading_options(read_parameters)
+    runs = em.open_ensemble(ensemble, source, **reading)
+    study.inputs.log_read(runs)
+    finish(em.fit(runs, **options), output, "emulator")
 
 
 def validate(
@@ -44,11 +54,15 @@ def validate(
     output: OptionalOutput = None,
     folds: Annotated[int | None, Option(help="Refit on folds. [default: leave one out]")] = None,
     ensemble: Annotated[Path | None, Option(help="The runs, if over 100 MB.")] = None,
+    file: OptionalStudy = None,
+    data: Data = None,
     seed: Seed = 0,
 ) -> None:
     """Score an emulator on runs that it has not seen."""
     study.results.check_output(output, "validation", emulator, ensemble)
-    finish(em.validate(em.load(emulator, ensemble), folds, rng=seed), output, "validation")
+    fitted, streams = em.load(emulator, ensemble), study.inputs.streams_of(read_assumptions(file, data))
+    streams = study.inputs.spelt_like(streams, fitted.outputs)
+    finish(em.validate(fitted, folds, streams=streams, rng=seed), output, "validation")
 
 
 def predict(
@@ -56,29 +70,29 @@ def predict(
     inputs: Annotated[list[str], Argument(help="A table of inputs, or NAME=VALUE for each.")],
     output: OptionalOutput = None,
     forced_mean: Annotated[bool, Option(help="Leave out the variability between runs.")] = False,
+    read: Read = None,
 ) -> None:
     """Predict the outputs, with their standard deviations, at new inputs."""
-    from emulant.experiments.tables import as_design
-
     table = Path(inputs[0]) if len(inputs) == 1 and "=" not in inputs[0] else None
     study.results.check_output(output, "prediction", emulator, table)
-    points = as_design(table) if table else study.options.assignments(inputs)
+    points = read_design(table, read) if table else study.options.assignments(inputs)
     finish(em.load(emulator).predict(points, forced_mean=forced_mean), output, "prediction")
 
 
 def sensitivity(
     emulator: Emulator,
     output: OptionalOutput = None,
-    file: Annotated[Path | None, Option("--study", help="Gives priors and streams.")] = None,
+    file: OptionalStudy = None,
     data: Data = None,
     settings: Settings = None,
     seed: Annotated[int | None, Option(min=0, help="[default: the study's, or 0]")] = None,
 ) -> None:
     """Find which parameters matter, and which the observations can constrain."""
-    plan = study.file.read_study(file, data) if file else study.file.Study()
-    observations = study.inputs.files_of(plan.streams)
-    study.results.check_output(output, "sensitivity", emulator, file, *observations)
-    fitted, streams = em.load(emulator), study.inputs.streams_of(plan)
+    plan = read_assumptions(file, data)
+    evidence = study.inputs.files_of(plan.evidence)
+    study.results.check_output(output, "sensitivity", emulator, file, *evidence)
+    fitted = em.load(emulator)
+    streams = study.inputs.streams_for(plan, fitted)
     seed = plan.seed if seed is None else seed
     shared: Table = plan.assumptions | {"streams": streams, "rng": seed}
     options = shared | (plan.sensitivity or {}) | settings_for(settings, em.sensitivity)

@@ -15,6 +15,7 @@ from emulant.cli.arguments import (
     Table,
     settings_for,
 )
+from emulant.cli.arguments import Read, read_design
 from emulant.cli.display import finish, progress_bar, show
 from emulant.errors import InputError
 
@@ -29,6 +30,7 @@ def design(
     method: Annotated[str, Option(help="latin or sobol.")] = "latin",
     constraint: Annotated[list[str] | None, Option(help='Such as "a + b < 1".')] = None,
     extend: Annotated[Path | None, Option(help="An earlier design, whose gaps to fill.")] = None,
+    read: Read = None,
     seed: Seed = 0,
 ) -> None:
     """Choose the inputs at which to run a simulator."""
@@ -38,7 +40,8 @@ def design(
             f"{output} exists. Add to it with --extend, or choose another --output."
         )
     ranges = study.options.assignments(parameters)
-    table = em.design(ranges, runs, method=method, constraint=constraint, extend=extend, rng=seed)
+    earlier = extend and read_design(extend, read)
+    table = em.design(ranges, runs, method=method, constraint=constraint, extend=earlier, rng=seed)
     if output.exists():
         study.results.extend_in_place(table, output)
     else:
@@ -61,6 +64,7 @@ def simulate(
     workers: Annotated[int | None, Option(help="Runs at a time, or jobs in a queue.")] = None,
     timeout: Annotated[float | None, Option(help="The most seconds for one attempt.")] = None,
     retries: Annotated[int, Option(help="More attempts for a run that fails.")] = 0,
+    read: Read = None,
     settings: Settings = None,
 ) -> None:
     """Run a simulator at each row of a design. Repeat the command to resume."""
@@ -70,6 +74,7 @@ def simulate(
     options |= {"timeout": timeout, "retries": retries} | settings_for(settings, em.simulate)
     command = simulator if len(simulator) > 1 else simulator[0]
     folder = folder or output.with_name(f"{output.stem}-runs")
+    rows = read_design(design, read)
     with progress_bar() as progress:
-        ensemble = em.simulate(command, design, folder, progress=progress, **options)
+        ensemble = em.simulate(command, rows, folder, progress=progress, **options)
     finish(ensemble, output, "ensemble")

@@ -8,10 +8,10 @@ from typer import Argument, Option
 import emulant as em
 from emulant import study
 from emulant.cli.arguments import (
+    AllowCode,
     Data,
     Folder,
-    Output,
-)
+    Output)
 from emulant.cli.display import progress_bar, show
 
 
@@ -27,13 +27,14 @@ def run(
     file: Annotated[Path, Argument(metavar="study", help="The study file, in TOML.")],
     output: Folder = Path("results"),
     data: Data = None,
+    allow_code: AllowCode = False,
 ) -> None:
     """Do a whole study, and write its results and report.html."""
     with progress_bar() as progress:
-        results = em.run_study(file, output, data=data, progress=progress)
+        results = em.run_study(file, output, data=data, allow_code=allow_code, progress=progress)
     sections = study.results.headed(results).items()
     for title, result in sorted(sections, key=lambda item: item[1] is results.get("posterior")):
-        if result is not results["emulator"]:
+        if result is not results.get("emulator"):
             show(result, title)
     print(f"The report is {output / 'report.html'}")
 

@@ -102,6 +102,14 @@ class Study(Section):
         """The tables that state the observations and the assumptions, for a step's key."""
         return [self.streams, self.joint, self.priors, self.fixed, self.seed]
 
+    def projection(self, options: Table, *, from_priors: bool) -> Table:
+        """Return the arguments of `project`: these options, on top of the study's assumptions."""
+        priors = self.assumptions["priors"] if from_priors else {}
+        return options | {
+            "priors": priors | priors_of(options.get("priors", {})),
+            "fixed": self.fixed | options.get("fixed", {}),
+        }
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         sources = [f"[{key}]" for key in ("ensemble", "simulator", "zonal") if getattr(self, key)]

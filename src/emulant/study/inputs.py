@@ -121,6 +121,11 @@ def streams_of(study: Study) -> list[em.Stream]:
     return streams
 
 
+def streams_for(study: Study, emulator: em.Emulator) -> list[em.Stream | em.JointStreams]:
+    """Read the study's observations, as `calibrate` takes them for this emulator."""
+    return grouped(study, spelt_like(streams_of(study), emulator.outputs))
+
+
 def grouped(study: Study, streams: list[em.Stream]) -> list[em.Stream | em.JointStreams]:
     """Put together the streams that share a covariance."""
     alone = dict(zip(study.streams, streams, strict=True))

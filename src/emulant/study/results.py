@@ -63,12 +63,23 @@ def save(result: Any, path: Path, kind: str) -> None:
         result.save(path)
     elif path.suffix.lower() not in TABLES:
         storage.write(result, path, kind)
-    elif len({field.dims for field in result.values()}) > 1:
-        raise InputError("Outputs with different axes fit no table. End the file's name in .nc.")
     else:
-        em.write_table((result[list(result)] if len(result) else result).to_dataframe(), path)
+        em.write_table(_as_table(result), path)
         if kind == "prediction":  # A design is never replaced, since runs may rest on it.
             overwriting.note_table(path, kind)
+
+
+def _as_table(result: xr.Dataset) -> pd.DataFrame:
+    """Return a row for each run and cell. Each regime's probability gets a column."""
+    for name in [str(name) for name in result if str(name).endswith("_regime_probability")]:
+        regimes = name.removesuffix("_probability")
+        columns = result[name].to_dataset(regimes).rename_vars(
+            {label: f"{name}_{label}" for label in result[regimes].values.tolist()}
+        )
+        result = result.drop_dims(regimes).merge(columns)
+    if len({field.dims for field in result.values()} - {("run",)}) > 1:
+        raise InputError("Outputs with different axes fit no table. End the file's name in .nc.")
+    return (result[list(result)] if len(result) else result).to_dataframe()
 
 
 def load(path: FilePath) -> Any:

@@ -169,9 +169,8 @@ class _Run:
         """With no observations, the priors are projected."""
         study, posterior = self.study, self.steps.results.get("posterior")
         for name, section in study.projections.items():
-            given: Table = {} if self.streams else {"priors": study.assumptions["priors"]}
-            given |= built(section.options) | {"operator": section.operator, "rng": study.seed}
-            given["fixed"] = study.fixed | section.options.get("fixed", {})
+            given = study.projection(section.options, from_priors=posterior is None)
+            given |= {"operator": section.operator, "rng": study.seed}
             given["discrepancy"] = grouped(study, self.streams) if section.discrepancy else None
             compute = partial(em.project, emulator, posterior, **given)
             inputs = [self.key("posterior" if self.streams else "emulator"), study.evidence, section]
