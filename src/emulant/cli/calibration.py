@@ -11,13 +11,14 @@ from emulant.cli.arguments import (
     Data,
     Emulator,
     OptionalOutput,
+    OptionalStudy,
     Output,
     Seed,
     Settings,
     Table,
+    read_assumptions,
     settings_for,
 )
-from emulant.cli.arguments import OptionalStudy, read_assumptions
 from emulant.cli.display import finish, progress_bar
 from emulant.errors import InputError
 

@@ -11,13 +11,17 @@ from emulant.cli.arguments import (
     Data,
     Emulator,
     OptionalOutput,
+    OptionalStudy,
     Output,
+    Read,
     Seed,
     Settings,
     Table,
+    read_assumptions,
+    read_design,
+    reading_options,
     settings_for,
 )
-from emulant.cli.arguments import OptionalStudy, Read, read_assumptions, read_design, reading_options
 from emulant.cli.display import finish, show
 
 
@@ -60,7 +64,10 @@ def validate(
 ) -> None:
     """Score an emulator on runs that it has not seen."""
     study.results.check_output(output, "validation", emulator, ensemble)
-    fitted, streams = em.load(emulator, ensemble), study.inputs.streams_of(read_assumptions(file, data))
+    fitted, streams = (
+        em.load(emulator, ensemble),
+        study.inputs.streams_of(read_assumptions(file, data)),
+    )
     streams = study.inputs.spelt_like(streams, fitted.outputs)
     finish(em.validate(fitted, folds, streams=streams, rng=seed), output, "validation")
 

@@ -10,12 +10,13 @@ import emulant as em
 from emulant import study
 from emulant.cli.arguments import (
     Output,
+    Read,
     Seed,
     Settings,
     Table,
+    read_design,
     settings_for,
 )
-from emulant.cli.arguments import Read, read_design
 from emulant.cli.display import finish, progress_bar, show
 from emulant.errors import InputError
 

@@ -7,11 +7,7 @@ from typer import Argument, Option
 
 import emulant as em
 from emulant import study
-from emulant.cli.arguments import (
-    AllowCode,
-    Data,
-    Folder,
-    Output)
+from emulant.cli.arguments import AllowCode, Data, Folder, Output
 from emulant.cli.display import progress_bar, show
 
 

@@ -1,9 +1,7 @@
 """Turn the tables of a study file into an ensemble and streams."""
 
 import logging
-import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,20 +11,18 @@ import xarray as xr
 
 import emulant as em
 from emulant import climate
-from emulant.calibration.streams import check_rows
-from emulant.data import cf, operators
+from emulant.data import operators
 from emulant.data.ensemble import output_names, parameter_names
 from emulant.data.runs.files import run_files
-from emulant.data.storage import open_netcdf
-from emulant.data.tables.columns import NoSuchColumn, find_column
+from emulant.data.tables.columns import find_column
 from emulant.emulation.fitting import unstorable
-from emulant.errors import InputError, LimitError
+from emulant.errors import InputError
 from emulant.files import existing
 from emulant.study.file import Study, Summary, Zonal
 from emulant.study.objects import read_matrix
+from emulant.study.options import check_known
 from emulant.study.priors import parameters_in
 from emulant.study.sections import Section, Table
-from emulant.study.options import check_known
 
 HORIZON = 2100  # the last year of the zonal model's scenarios
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import emulant as em
-from emulant import calibration, priors
+from emulant import priors
 from emulant.calibration.streams import check_rows
 from emulant.data.netcdf import is_netcdf
 from emulant.errors import InputError, LimitError, unknown
@@ -23,7 +23,7 @@ from emulant.study.options import check_known
 from emulant.study.results import load
 
 # Classes of the same package that take a model or a function. A study file must not name them.
-_NOT_DESCRIPTIONS = ("Stream", "JointStreams", "Problem", "Simulator", "Family")
+_NOT_DESCRIPTIONS = ("Stream", "JointStreams", "Problem", "Simulator", "Family", "InferredLikelihood")
 
 
 def built(value: Any, column: Callable[[str], Any] | None = None) -> Any:
@@ -77,9 +77,13 @@ def _instance(kind: str, arguments: dict[str, Any]) -> Any:
 @cache
 def _kinds() -> dict[str, type]:
     """Return the public classes of priors and calibration, and every family, by name."""
-    public = {*em.__all__, "SciPy"} - {*_NOT_DESCRIPTIONS}
-    members = (vars(priors) | vars(calibration)).items()
-    classes = [cls for name, cls in members if name in public and isinstance(cls, type)]
+    public = [getattr(em, name) for name in em.__all__ if name[0].isupper()]
+    classes = [
+        cls
+        for cls in (*public, priors.SciPy)
+        if cls.__module__.startswith(("emulant.priors", "emulant.calibration"))
+        and cls.__name__ not in _NOT_DESCRIPTIONS
+    ]
     return {cls.__name__.casefold(): cls for cls in classes}
 
 

@@ -73,8 +73,10 @@ def _as_table(result: xr.Dataset) -> pd.DataFrame:
     """Return a row for each run and cell. Each regime's probability gets a column."""
     for name in [str(name) for name in result if str(name).endswith("_regime_probability")]:
         regimes = name.removesuffix("_probability")
-        columns = result[name].to_dataset(regimes).rename_vars(
-            {label: f"{name}_{label}" for label in result[regimes].values.tolist()}
+        columns = (
+            result[name]
+            .to_dataset(regimes)
+            .rename_vars({label: f"{name}_{label}" for label in result[regimes].values.tolist()})
         )
         result = result.drop_dims(regimes).merge(columns)
     if len({field.dims for field in result.values()} - {("run",)}) > 1:

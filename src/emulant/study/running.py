@@ -12,7 +12,14 @@ from emulant.data.ensemble import output_names
 from emulant.files import FilePath
 from emulant.sampling import Progress
 from emulant.study.file import Alternative, Study, read_study
-from emulant.study.inputs import check_names, ensemble_of, grouped, spelt_like, streams_of, summarised
+from emulant.study.inputs import (
+    check_names,
+    ensemble_of,
+    grouped,
+    spelt_like,
+    streams_of,
+    summarised,
+)
 from emulant.study.objects import built
 from emulant.study.priors import priors_of
 from emulant.study.sections import Table
@@ -105,7 +112,10 @@ class _Run:
         ensemble, inputs = self.runs()
         self.streams = spelt_like(self.streams, output_names(ensemble))
         check_names(self.study, ensemble)
-        fit, inputs = partial(em.fit, ensemble, **self.study.emulator), [inputs, self.study.emulator]
+        fit, inputs = (
+            partial(em.fit, ensemble, **self.study.emulator),
+            [inputs, self.study.emulator],
+        )
         emulator: em.Emulator = self.steps.take("emulator", "Fitting the emulator", inputs, fit)
         return replace(emulator, ensemble=ensemble)  # A large one is not saved with its emulator.
 
@@ -120,7 +130,9 @@ class _Run:
         inputs = [self.key("emulator"), self.study.evidence]
         given: Table = self.study.assumptions | {"streams": grouped(self.study, self.streams)}
         compute = partial(em.sensitivity, emulator, **given, **options)
-        self.steps.take("sensitivity", "Finding which parameters matter", [inputs, options], compute)
+        self.steps.take(
+            "sensitivity", "Finding which parameters matter", [inputs, options], compute
+        )
         if self.streams:
             self.steps.take("screening", "Screening", inputs, partial(em.screen, emulator, **given))
 
@@ -173,7 +185,11 @@ class _Run:
             given |= {"operator": section.operator, "rng": study.seed}
             given["discrepancy"] = grouped(study, self.streams) if section.discrepancy else None
             compute = partial(em.project, emulator, posterior, **given)
-            inputs = [self.key("posterior" if self.streams else "emulator"), study.evidence, section]
+            inputs = [
+                self.key("posterior" if self.streams else "emulator"),
+                study.evidence,
+                section,
+            ]
             self.steps.take(f"projection_{name}", f"Projecting ({name})", inputs, compute)
 
     def key(self, step: str) -> str:

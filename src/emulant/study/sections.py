@@ -90,5 +90,3 @@ class Section(BaseModel):
         check_known("key", table, valid)
         extra = {key: value for key, value in table.items() if key not in cls.model_fields}
         return table | with_files_located(checked(extra, *cls.passes), info)
-
-
