@@ -68,5 +68,6 @@ def project(
     options |= plan.projection(settings_for(settings, em.project), from_priors=posterior is None)
     if not options["output"] and len(fitted.outputs) > 1:  # The function's remedy says output=.
         raise InputError(f"The emulator has {list(fitted.outputs)}. Choose one with --variable.")
-    result = em.project(fitted, posterior and study.results.load(posterior), rng=seed, **options)
+    draws = None if posterior is None else study.results.load(posterior)
+    result = em.project(fitted, draws, rng=seed, **options)
     finish(result, output, "projection")

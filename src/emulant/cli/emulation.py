@@ -64,11 +64,8 @@ def validate(
 ) -> None:
     """Score an emulator on runs that it has not seen."""
     study.results.check_output(output, "validation", emulator, ensemble)
-    fitted, streams = (
-        em.load(emulator, ensemble),
-        study.inputs.streams_of(read_assumptions(file, data)),
-    )
-    streams = study.inputs.spelt_like(streams, fitted.outputs)
+    plan, fitted = read_assumptions(file, data), em.load(emulator, ensemble)
+    streams = study.inputs.spelt_like(study.inputs.streams_of(plan), fitted.outputs)
     finish(em.validate(fitted, folds, streams=streams, rng=seed), output, "validation")
 
 

@@ -23,7 +23,14 @@ from emulant.study.options import check_known
 from emulant.study.results import load
 
 # Classes of the same package that take a model or a function. A study file must not name them.
-_NOT_DESCRIPTIONS = ("Stream", "JointStreams", "Problem", "Simulator", "Family", "InferredLikelihood")
+_NOT_DESCRIPTIONS = (
+    "Stream",
+    "JointStreams",
+    "Problem",
+    "Simulator",
+    "Family",
+    "InferredLikelihood",
+)
 
 
 def built(value: Any, column: Callable[[str], Any] | None = None) -> Any:
@@ -77,7 +84,7 @@ def _instance(kind: str, arguments: dict[str, Any]) -> Any:
 @cache
 def _kinds() -> dict[str, type]:
     """Return the public classes of priors and calibration, and every family, by name."""
-    public = [getattr(em, name) for name in em.__all__ if name[0].isupper()]
+    public = [getattr(em, name) for name in dir(em) if name[0].isupper()]
     classes = [
         cls
         for cls in (*public, priors.SciPy)

@@ -37,7 +37,7 @@ class Simulator(Section):
     @cached_property
     def key(self) -> list[Any]:
         """What decides the results: the settings, but not where they run, and the code's hashes."""
-        rows = self.design(1, 0).to_dataframe().reset_index().to_dict("records")
+        rows: Any = self.design(1, 0).to_dataframe().reset_index().to_dict("records")
         files = self.options.get("template"), self.options.get("output")
         with chdir(self._home):
             identity = simulator_of(self.function or self.command, *files, rows).identity

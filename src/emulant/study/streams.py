@@ -57,7 +57,7 @@ class Stream(Section):
             reading["sd"] = self.sd
         if columns := list(columns_in(described)):
             reading["ignore"] = [*reading.get("ignore", ()), *columns]
-        observed, sd = self._observations(output, reading) if self.file else (self.value, None)
+        observed, sd = self._observations(output, reading)
         arguments = {
             key: built(value, partial(self._column, observed, reading, key != "family"))
             for key, value in described.items()
@@ -79,7 +79,8 @@ class Stream(Section):
 
     def _observations(self, output: str, reading: Table) -> tuple[Any, xr.DataArray | None]:
         """Take the column or variable with the output's name, unless the study chooses another."""
-        assert self.file
+        if not self.file:
+            return self.value, None
         if self.value is None and "across" not in reading:
             with suppress(NoSuchColumn):
                 return em.read_observations(self.file, output, **reading)
@@ -92,7 +93,7 @@ class Stream(Section):
         assert self.file
         taken = [*as_list(reading.get("sd")), *reading.get("limits", ())]
         taken += [] if observed is None else [observed.name]
-        options = reading | {"sd": [], "limits": None, "ignore": [*reading["ignore"], *taken]}
+        options = dict(reading, sd=[], limits=None, ignore=[*reading["ignore"], *taken])
         if not in_units and isinstance(reading.get("units"), str):
             del options["units"]
         return em.read_observations(self.file, name, **options)[0]
