@@ -121,7 +121,10 @@ def _skew_transforms(found: Decomposition, side: Array, bounds: Bounds) -> list[
     excess = values - found.lowest
     offsets = np.nanmedian(excess) * np.array(OFFSETS)
     if np.any(side < 0):  # A log would else put the values at the bound far from all the others.
-        offsets = np.unique(offsets.clip(resolution(excess)))
+        least = resolution(excess)
+    else:  # New runs may fall as far below the lowest as it lies below the next few.
+        least = np.ptp(np.sort(np.fmin.reduce(found.probe, axis=1))[:4])
+    offsets = np.unique(offsets.clip(np.nan_to_num(least)))
     origins = [float(each) for each in found.lowest - offsets if each < found.lowest]
     if not origins:
         return []
