@@ -90,3 +90,37 @@ def test_a_run_that_fails_in_every_output_is_named_once_and_reaches_the_validati
         emulator = em.fit(ensemble.where(np.arange(50)[:, None] != 4))
     assert len(caught) == 1
     assert "y, z: 4" in em.validate(emulator).attrs["warnings"]
+
+
+@pytest.mark.parametrize("garbage", [-1.0, 0.7, np.linspace(1, 0, 20)], ids=["low", "usual", "ramp"])
+def test_one_run_of_plausible_garbage_is_named_and_equals_a_removed_one(garbage):
+    ensemble = toy(40, noise=0.002)
+    expected = em.fit(ensemble.drop_isel(run=5))
+    ensemble.y[5] = garbage
+    with pytest.warns(em.EmulantWarning, match="far from what all the others predict.* y: 5\\."):
+        emulator = em.fit(ensemble)
+    assert rmse(emulator, TRUTH) == pytest.approx(rmse(expected, TRUTH))
+    assert em.fit(ensemble, keep_extremes=True)["y"].used.all()
+
+
+def test_a_copy_is_left_out_and_its_original_kept():
+    ensemble = toy(40)
+    ensemble.y[[5, 9]] = ensemble.y.values[[4, 8]]
+    with pytest.warns(em.EmulantWarning, match="copy another run's output.* y: 5, 9\\."):
+        assert em.fit(ensemble)["y"].used.sum() == 38
+
+
+@pytest.mark.parametrize("count", [3, 6])
+def test_a_real_second_regime_is_not_garbage(count):
+    ensemble = toy(60)
+    beyond = ensemble.a + ensemble.b >= np.sort(ensemble.a + ensemble.b)[-count]
+    assert em.fit(ensemble.where(~beyond, -2 + 0.1 * ensemble.a))["y"].used.all()
+
+
+def test_the_chance_of_failure_follows_the_inputs():
+    ensemble = toy(80)
+    with pytest.warns(em.EmulantWarning, match="no output"):
+        emulator = em.fit(ensemble.where(ensemble.a < 0.7))
+    chance = emulator.predict({"a": [0.2, 0.55, 0.85], "b": 0.5})["failure_probability"]
+    np.testing.assert_allclose(chance, [0, 0, 1], atol=0.05)
+    assert not em.fit(ensemble).failure_probability(emulator.design).any()

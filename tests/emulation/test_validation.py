@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -62,3 +64,50 @@ def test_folds_must_make_sense():
 @pytest.mark.parametrize("name", ["uvic", "sicopolis", "genie"])
 def test_intervals_cover_real_held_out_runs(data, name):
     assert 0.92 < em.validate(em.fit(data / name / "ensemble.nc"), folds=5).coverage < 0.98
+
+
+def test_an_emulator_with_no_skill_is_reported_and_a_good_one_is_not():
+    noise = ENSEMBLE.assign(y=("run", np.random.default_rng(0).normal(size=60)))
+    with pytest.warns(em.EmulantWarning, match="hardly better than the ensemble's mean"):
+        scores = em.validate(em.fit(noise))
+    assert_allclose(scores.mean_rmse, noise.y.std() * 60 / 59)
+    assert not em.validate(EMULATOR).attrs["warnings"]
+
+
+def test_a_level_with_no_skill_is_named():
+    rng, runs = np.random.default_rng(0), toy(150).isel(time=-1, drop=True)
+    kind = np.repeat(["u", "v", "w"], 50)
+    runs = runs.assign_coords(kind=("run", kind))
+    runs["y"] = runs.y.where(kind != "w", rng.normal(runs.y.mean(), 0.5, 150))
+    with pytest.warns(em.EmulantWarning, match="kind = w"):
+        skill = em.validate(em.fit(runs))["skill_by_input_region"].squeeze()
+    assert skill.sel(input_region="kind = w") < 0.15 < skill.sel(input_region="kind = u")
+
+
+@pytest.mark.parametrize("transform", [None, (-3, 4)])
+def test_a_stream_that_observes_every_cell_has_the_scores_of_its_output(transform):
+    stream = em.Stream("y", ENSEMBLE.y.isel(run=0, drop=True), sd=0.1)
+    scores = em.validate(em.fit(ENSEMBLE, transform=transform), streams=stream)
+    for key in ("rmse", "crps", "coverage", "baseline_crps", "skill"):
+        assert_allclose(scores[f"stream_{key}"], scores[key], rtol=0.02)
+
+
+def test_a_stream_that_sees_only_noise_is_reported():
+    noise = np.random.default_rng(0).normal(0, 0.01, (60, 20))
+    runs = ENSEMBLE.assign(y=ENSEMBLE.a + ENSEMBLE.y.copy(data=noise))
+    anomaly = em.Anomaly(time=(0, 1))
+    stream = em.Stream("y", anomaly(runs.y.isel(run=0, drop=True)), sd=0.1, operator=anomaly)
+    with pytest.warns(em.EmulantWarning, match="what the stream y observes hardly better"):
+        assert em.validate(em.fit(runs), streams=[stream]).skill > 0.9
+
+
+@pytest.mark.parametrize("name", ["quantile", "output", "draw", "input_region", "skill"])
+@pytest.mark.parametrize("role", ["time", "a"])
+def test_an_axis_or_parameter_may_have_a_name_that_results_use(name, role):
+    runs = toy(15).rename({role: name})
+    with warnings.catch_warnings(action="ignore"):  # That a posterior cannot hold "draw".
+        emulator = em.fit(runs)
+    results = emulator.quantiles(runs), emulator.draw(runs, 2), em.validate(emulator)
+    assert [result.y.shape for result in results[:2]] == [(3, 15, 20), (2, 15, 20)]
+    assert results[2].skill.dims == ("output",)
+    assert sum(f"{name}_" in result.variables for result in results) == 1
