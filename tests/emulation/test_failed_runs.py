@@ -15,8 +15,8 @@ TRUTH = toy(200, seed=1)
         (slice(None), -999.0, "have no output"),
         (slice(None), 1e20, "have no output"),
         (slice(3, None), np.nan, "lack over half"),
-        (slice(15, None), 4e3, "blew up"),
-        (slice(15, None), 3e200, "blew up"),
+        (slice(15, None), 4e3 * np.arange(1, 11).reshape(2, 5), "blew up"),
+        (slice(15, None), 3e90 * np.arange(1, 11).reshape(2, 5), "blew up"),
     ],
 )
 def test_a_failed_run_is_listed_and_equals_a_removed_one(cells, value, fault):
@@ -92,7 +92,9 @@ def test_a_run_that_fails_in_every_output_is_named_once_and_reaches_the_validati
     assert "y, z: 4" in em.validate(emulator).attrs["warnings"]
 
 
-@pytest.mark.parametrize("garbage", [-1.0, 0.7, np.linspace(1, 0, 20)], ids=["low", "usual", "ramp"])
+@pytest.mark.parametrize(
+    "garbage", [-1.0, 0.7, np.linspace(1, 0, 20)], ids=["low", "usual", "ramp"]
+)
 def test_one_run_of_plausible_garbage_is_named_and_equals_a_removed_one(garbage):
     ensemble = toy(40, noise=0.002)
     expected = em.fit(ensemble.drop_isel(run=5))

@@ -53,3 +53,4 @@ def test_a_value_on_an_atom_is_as_surprising_as_the_atom_is_unlikely():
     link = Transform.clipping((0.0, np.inf))
     clipped = Predictive([LatentNormal(np.array([[-5.0, 3.0]]), np.ones((1, 2)), link)], one(1.0))
     assert_allclose(clipped.standardised(np.zeros((1, 2))), [[0, -3]])
+    assert clipped.standardised(np.zeros((1, 2)), one(0.975))[0, 0] == pytest.approx(1.96, abs=1e-3)

@@ -76,7 +76,7 @@ def test_cells_outside_the_learning_sample_are_completed_too(monkeypatch):
 
 @pytest.mark.parametrize(
     "values",
-    [lambda a, b, c: (5 * a + b * TIME).round(), lambda a, b, c: 1 + (3 * a).round() * (1 + TIME)],
+    [lambda a, b, c: (5 * a + b * TIME).round(), lambda a, b, c: (3 * a).round() + TIME],
     ids=["rounded", "levels"],
 )
 def test_values_that_repeat_at_every_level_show_no_bound(values):
@@ -166,6 +166,7 @@ def test_validation_scores_the_mixture(tipping):
     ],
     ids=["jump smaller than the trend", "constant regime", "three regimes"],
 )
+@pytest.mark.filterwarnings("ignore:.*is exactly 0")
 def test_other_kinds_of_regime(model, regimes):
     runs = ensemble(model, 80)
     emulator = em.fit(runs)
@@ -177,11 +178,11 @@ def test_other_kinds_of_regime(model, regimes):
 
 def test_cells_a_millionth_of_the_others_are_emulated():
     def model(a, b, c):
-        return np.hstack([1e4 * np.sin(3 * a + 2 * TIME), 0.01 * b * np.linspace(1, 2, 4)])
+        return np.hstack([1e4 * np.sin(3 * a + 2 * TIME), 1e-4 * b * np.linspace(1, 2, 4)])
 
     emulator = em.fit(ensemble(model, 30))
     errors = emulator.predict(PROBES)["y"].values - model(*columns(PROBES))
-    assert np.abs(errors[:, -4:]).max() < 1e-5
+    assert np.abs(errors[:, -4:]).max() < 1e-7
     assert "small cells: 4" in repr(emulator)
 
 

@@ -47,7 +47,7 @@ class LatentNormal(NamedTuple):
         up_to = np.where(values < low, -np.inf, np.where(constant | (values >= high), np.inf, z))
         return below, up_to
 
-    def at(self, chosen: Array | tuple[Array, Array]) -> "LatentNormal":
+    def at(self, chosen: Array | tuple[Array | slice, Array]) -> "LatentNormal":
         return LatentNormal(self.mean[chosen], self.sd[chosen], self.link)
 
 
@@ -91,18 +91,27 @@ class Predictive:
         pairs = zip(self._shares, self.regimes, strict=True)
         return np.asarray(sum(share * ndtr(each.probits(values)[1]) for share, each in pairs))
 
-    def standardised(self, values: Array) -> Array:
-        """Return the quantile residuals Φ⁻¹(F(value)). On an atom, the one nearest to zero."""
+    def standardised(self, values: Array, place: Array | None = None) -> Array:
+        """Return the quantile residuals Φ⁻¹(F(value)).
+
+        On an atom F jumps. Take the residual nearest to zero, or that at a `place` in the jump,
+        from 0 to 1. With uniform places, the residuals of a right prediction are standard normal.
+        """
         if self._is_normal:
             return np.asarray((values - self.regimes[0].mean) / self.regimes[0].sd.clip(1e-100))
         probits = np.array([each.probits(values) for each in self.regimes])
-        if len(self.regimes) > 1:
-            probits = ndtri(
-                (self._shares[:, None] * ndtr(probits)).sum(0, keepdims=True).clip(0, 1)
-            )
-        below, up_to = probits[0]
+        levels = (self._shares[:, None] * ndtr(probits)).sum(0).clip(0, 1)
+        below, up_to = probits[0] if len(probits) == 1 else ndtri(levels)
         residuals = np.clip(0, below, up_to)
+        if place is not None:
+            within = ndtri(levels[0] + place * (levels[1] - levels[0]))
+            residuals = np.where(below < up_to, within, residuals)
         return np.asarray(np.where(np.isinf(residuals), IMPOSSIBLE * np.sign(residuals), residuals))
+
+    def in_cells(self, cells: Array) -> "Predictive":
+        """Return the distribution of some of the cells."""
+        regimes = [each.at((slice(None), cells)) for each in self.regimes]
+        return Predictive(regimes, self.probabilities)
 
     def crps(self, values: Array, count: int = CRPS_LEVELS) -> Array:
         """Return the CRPS, as twice the quantile loss averaged over `count` levels."""

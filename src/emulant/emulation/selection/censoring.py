@@ -6,7 +6,8 @@ covariance between runs, which mixes that of the completed cells with a smooth k
 inputs. Patterns and completion are refined in turn.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh
@@ -18,34 +19,55 @@ from emulant.emulation.selection.pilot import smooth_kernel
 ROUNDS, NEWTON_STEPS = 10, 3
 KERNEL_ROUNDS = 2  # The first rounds use the kernel alone: the cells still have their kinks.
 KERNEL_SHARE = 0.05  # Later it steadies runs that have few uncensored cells.
+FIRST_NOISE = 0.3  # Of the values' spread.
 PATTERNS = 40
 LEARNING_CELLS = 300  # The patterns are learnt from so many cells,
 BATCH_CELLS = 500  # and the others are completed so many at a time.
 
 
-class _Regression(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Regression:
     """y = patterns @ β + noise, with independent standard normal priors on β."""
 
     patterns: Array
     noise: float
 
-    def solve(self, values: Array, side: Array, fitted: Array, steps: int) -> tuple[Array, Array]:
-        """Take Newton steps from `fitted`. Return the fit, and each value's leverage on its own."""
-        count, k = self.patterns.shape
-        products = (self.patterns[:, :, None] * self.patterns[:, None, :]).reshape(count, k * k)
+    def solve(self, values: Array, side: Array, fitted: Array, steps: int) -> Array:
+        """Return the fit after some Newton steps from `fitted`."""
         for _ in range(steps):
-            depth, hazard = self._tail(values, side, fitted)
-            weights = np.where(side, (hazard * (depth + hazard)).clip(0, 1), np.isfinite(values))
-            pull = np.nan_to_num(np.where(side, side * hazard * self.noise, values - fitted))
-            normal = (weights.T @ products).reshape(-1, k, k) + self.noise**2 * np.eye(k)
+            weights, pull = self._working(values, side, fitted)
             right = (weights * fitted + pull).T @ self.patterns
-            fitted = self.patterns @ np.linalg.solve(normal, right[..., None])[..., 0].T
-        return fitted, weights * (products @ np.linalg.inv(normal).reshape(-1, k * k).T)
+            coefficients = np.linalg.solve(self._normal(weights), right[..., None])[..., 0]
+            fitted = self.patterns @ coefficients.T
+        return fitted
+
+    def leverage(self, values: Array, side: Array, fitted: Array) -> Array:
+        """Return the weight of each value in its own fit."""
+        weights = self._working(values, side, fitted)[0]
+        inverses = np.linalg.inv(self._normal(weights)).reshape(values.shape[1], -1)
+        return np.asarray(weights * (self._products @ inverses.T))
 
     def expected(self, values: Array, side: Array, fitted: Array) -> Array:
         """Replace each censored value by the mean of a normal that is truncated at its bound."""
         hazard = self._tail(values, side, fitted)[1]
         return np.where(side, fitted + side * hazard * self.noise, values)
+
+    def _working(self, values: Array, side: Array, fitted: Array) -> tuple[Array, Array]:
+        """Return the curvature and the slope of each value's log likelihood, times noise²."""
+        depth, hazard = self._tail(values, side, fitted)
+        weights = np.where(side, (hazard * (depth + hazard)).clip(0, 1), np.isfinite(values))
+        return weights, np.nan_to_num(np.where(side, side * hazard * self.noise, values - fitted))
+
+    def _normal(self, weights: Array) -> Array:
+        """Return the matrix (cells, k, k) of each cell's normal equations."""
+        k = self.patterns.shape[1]
+        return np.asarray(
+            (weights.T @ self._products).reshape(-1, k, k) + self.noise**2 * np.eye(k)
+        )
+
+    @cached_property
+    def _products(self) -> Array:
+        return np.einsum("ni,nj->nij", self.patterns, self.patterns).reshape(len(self.patterns), -1)
 
     def _tail(self, values: Array, side: Array, fitted: Array) -> tuple[Array, Array]:
         """Return how far the fit lies beyond the bound, in sds, and the inverse Mills ratio."""
@@ -65,11 +87,14 @@ def complete(values: Array, side: Array, inputs: Array) -> Array:
     centred, side = values[:, cells] - mean, side[:, cells]
     sample = evenly(np.argsort(np.nanvar(centred, axis=0), kind="stable"), LEARNING_CELLS)
     regression, centred[:, sample] = _learn(centred[:, sample], side[:, sample], _kernel(inputs))
+    start = FIRST_NOISE * float(np.nanstd(values[:, cells] - mean))
     rest = np.setdiff1d(np.flatnonzero(side.any(0)), sample)
     for first in range(0, len(rest), BATCH_CELLS):
         batch = rest[first : first + BATCH_CELLS]
-        data = centred[:, batch], side[:, batch]
-        fitted = regression.solve(*data, np.nan_to_num(data[0]), 3 * NEWTON_STEPS)[0]
+        data, fitted = (centred[:, batch], side[:, batch]), np.nan_to_num(centred[:, batch])
+        for noise in np.geomspace(start, regression.noise, ROUNDS):  # As when it was learnt.
+            fitted = replace(regression, noise=noise).solve(*data, fitted, 1)
+        fitted = regression.solve(*data, fitted, NEWTON_STEPS)
         centred[:, batch] = regression.expected(*data, fitted)
     latent[:, cells] = centred + mean
     return latent
@@ -80,7 +105,7 @@ def _learn(values: Array, side: Array, kernel: Array) -> tuple[_Regression, Arra
     count, exact = len(values), (side == 0) & np.isfinite(values)
     leading = count - min(PATTERNS, max(1, 2 * count // 3)), count - 1
     latent, fitted = values, np.nan_to_num(values)
-    noise = 0.3 * float(fitted.std())
+    noise = FIRST_NOISE * float(fitted.std())
     for number in range(ROUNDS):
         filled = np.where(np.isfinite(latent), latent, fitted)
         anomalies = filled - filled.mean(0)
@@ -92,7 +117,8 @@ def _learn(values: Array, side: Array, kernel: Array) -> tuple[_Regression, Arra
         regression = _Regression(
             np.column_stack([level, vectors * variances.clip(0) ** 0.5]), noise
         )
-        fitted, leverage = regression.solve(values, side, fitted, NEWTON_STEPS)
+        fitted = regression.solve(values, side, fitted, NEWTON_STEPS)
+        leverage = regression.leverage(values, side, fitted)
         latent = regression.expected(values, side, fitted)
         # The noise falls slowly, so that the patterns keep up with the completion.
         residual = np.sum((values - fitted)[exact] ** 2) / np.sum(1 - leverage[exact])

@@ -11,6 +11,7 @@ from emulant.arrays import Array, evenly
 from emulant.emulation.decomposition.principal import Decomposition, decompose, filled
 from emulant.emulation.decomposition.repeats import firsts
 from emulant.emulation.emulator import Output
+from emulant.emulation.selection.bounds import sides
 from emulant.emulation.selection.trials import Fitter
 
 GARBAGE, COPIED = "lie far from what all the others predict", "copy another run's output"
@@ -34,7 +35,8 @@ def faulty_runs(fitter: Fitter, found: Decomposition, plain: Output) -> dict[str
     values, cells = plain.link.forward(found.probe), found.probe_cells
     errors = _held_out_errors(fitter, plain, values, cells)
     twin = firsts(np.nan_to_num(found.probe))
-    twins = _suspect_twins(_size(errors), twin)
+    saturated = sides(found.probe, fitter.bounds, found.highest - found.lowest).all(1)
+    twins = _suspect_twins(_size(errors), twin) & ~saturated
     aside = twins | _suspects(fitter, found, plain, values, errors)
     if not aside.any():
         return {}

@@ -11,7 +11,7 @@ from emulant.emulation.decomposition.runs import SLAB
 from emulant.emulation.emulator import Output
 from emulant.emulation.selection.bounds import sides
 from emulant.emulation.selection.censoring import complete
-from emulant.emulation.selection.trials import Fitter
+from emulant.emulation.selection.trials import CENSORED, Fitter
 from emulant.emulation.transforms import Bounds, Transform, resolution
 
 MIN_GAIN = 0.1  # Box-Cox log likelihood per value, before the pilot looks at any transform.
@@ -20,8 +20,8 @@ RUNNER_UP = 1.25  # A second transform is fitted too if the pilot's score is wit
 # A rival's held-out score over the plain fit's, before it is kept. A link slows calibration and
 # sensitivity, so it must earn more where the plain fit needs none.
 MARGIN, MARGIN_IF_LINKED = 0.9, 0.97
-COMPLETION_OPTIMISM = 1.15  # A left-out run helped to complete the others, and so scores too well.
 MIN_CENSORED = 0.02  # The share of values at a bound, before a completion is worth a fit.
+MAX_GAP = 0.3  # From a bound to the nearest other values, over the distance to their median.
 MAX_COMPLETED_RUNS = 3000  # The completion's cost grows with the cube of their number.
 OFFSETS = (1e-4, 1e-3, 1e-2, 0.1, 0.3)  # From the origin to the least value, in median excesses.
 ROOTS = (1 / 2, 1 / 4)
@@ -48,27 +48,37 @@ def best_link(
         return plain
     side = sides(found.probe, fitter.bounds, found.highest - found.lowest)
     small = found.runs.field.size <= SLAB and len(side) <= MAX_COMPLETED_RUNS
-    censored = completion and small and np.mean(side != 0) > MIN_CENSORED and np.any(side == 0)
+    censored = completion and small and _looks_censored(found.probe, side, fitter.bounds)
     links = [Link(each) for each in _promising(fitter, found, plain, side)] if transforms else []
     if censored:
         links += [Link(plain.link, True), *(Link(each.transform, True) for each in links[:1])]
     if not links:
         return plain
 
-    def score(link: Link, output: Output) -> float:
-        return fitter.score(output, found) * (COMPLETION_OPTIMISM if link.completes else 1)
-
     baseline, best = fitter.score(plain, found), links[0]
     if len(links) > 1:
-        scores = {link: score(link, _fit(fitter, found, plain, link, quick=True)) for link in links}
+        scores = {
+            link: fitter.score(_fit(fitter, found, plain, link, quick=True), found)
+            for link in links
+        }
         best = min(links, key=scores.__getitem__)
         if scores[best] > baseline:
             return plain
     rival = _fit(fitter, found, plain, best, quick=False)
-    if score(best, rival) > (MARGIN_IF_LINKED if censored else MARGIN) * baseline:
+    ratio = fitter.score(rival, found) / baseline
+    if not ratio < (MARGIN_IF_LINKED if censored else MARGIN):
         return plain
-    note = f"{fitter.score(rival, found) / baseline:.2f} of the plain fit's"
+    note = f"{ratio:.2f} of the plain fit's"
     return replace(rival, choices=rival.choices | {"held-out CRPS": note})
+
+
+def _looks_censored(values: Array, side: Array, bounds: Bounds) -> bool:
+    """Whether many values lie at a bound, and others come close. A jump to it is a regime."""
+    inside = values[(side == 0) & np.isfinite(values)]
+    if not inside.size or np.mean(side != 0) < MIN_CENSORED:
+        return False
+    distances = np.abs(inside - bounds[int(side.sum() > 0)])
+    return resolution(distances) < MAX_GAP * float(np.median(distances))
 
 
 def _promising(fitter: Fitter, found: Decomposition, plain: Output, side: Array) -> list[Transform]:
@@ -96,7 +106,7 @@ def _fit(fitter: Fitter, found: Decomposition, plain: Output, link: Link, quick:
         filled(decompose(runs.holding(latent), found.weights)), link.transform, quick
     )
     note = f"{np.mean(side[:, found.valid] != 0):.0%}, completed as latent values beyond it"
-    return replace(output, choices=output.choices | {"values at a bound": note})
+    return replace(output, choices=output.choices | {CENSORED: note})
 
 
 def with_near_bounds(fitter: Fitter, found: Decomposition, plain: Output) -> Output:

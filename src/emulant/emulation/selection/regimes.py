@@ -20,6 +20,7 @@ MARGIN = 0.85  # and at which regimes are kept. They slow every later step, so t
 COMPONENTS, MIN_SHARE = 3, 0.02  # The leading components that are searched for a split.
 NARROWEST = 0.02  # A cluster's least sd, over that of all runs: a constant one would gain ∞.
 ALIKE = 0.95  # The agreement at which another output's split is taken for the same one.
+RUNS_PER_TERM = 4  # With fewer, a trend could fit any split.
 MIN_SPLIT_RUNS = 12
 
 
@@ -71,17 +72,28 @@ def best_split(
 def _splits(found: Decomposition, unit: Array) -> Iterator[tuple[float, Array]]:
     """Yield splits of each leading component with their gains: as it is, and about a trend."""
     design = np.column_stack([np.ones(len(unit)), unit])
+    if len(unit) >= 2 * RUNS_PER_TERM * (2 * unit.shape[1] + 1):
+        design = np.column_stack([design, unit**2])
     for score in found.scores[:, : min(COMPONENTS, max(1, np.sum(found.variances > MIN_SHARE)))].T:
         gain, members = _two_normals(score)
         yield gain, members
-        if len(unit) < 4 * design.shape[1]:  # The trend could then fit any split.
+        if len(unit) < RUNS_PER_TERM * design.shape[1]:
             continue
         residual = score - design @ np.linalg.lstsq(design, score)[0]
-        for start in (members, _two_normals(residual)[1]):
-            yield _two_parallel_planes(score, design, start, residual.std())
+        for start in (members, _two_normals(residual)[1], _best_step(residual, design)):
+            yield _two_parallel_trends(score, design, start, residual.std())
 
 
-def _two_parallel_planes(
+def _best_step(residual: Array, design: Array) -> Array:
+    """Return the step in one input that explains most of what the trend leaves."""
+    cuts = np.quantile(design[:, 1:], np.linspace(0.1, 0.9, 9), axis=0)
+    steps = (design[:, None, 1:] > cuts).reshape(len(design), -1)
+    beyond_trend = steps - design @ np.linalg.lstsq(design, steps)[0]
+    explained = (residual @ beyond_trend) ** 2 / (np.sum(beyond_trend**2, axis=0) + 1e-9)
+    return np.asarray(steps[:, explained.argmax()])
+
+
+def _two_parallel_trends(
     score: Array, design: Array, members: Array, spread: float
 ) -> tuple[float, Array]:
     """Find a jump that the trend hides, by fitting the slopes and the split in turn."""

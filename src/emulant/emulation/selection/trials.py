@@ -20,6 +20,9 @@ from emulant.emulation.selection.pilot import Pilot
 from emulant.emulation.space import Space
 from emulant.emulation.transforms import Bounds, Transform
 
+CENSORED = "values at a bound"  # The choice that tells of a completion.
+COMPLETION_OPTIMISM = 1.15  # A left-out run helped to complete the others, and so scores too well.
+
 
 @dataclass(frozen=True, eq=False)
 class Fitter:
@@ -76,7 +79,9 @@ class Fitter:
         with np.errstate(all="ignore"):
             mean, sd = predictive.moments()
             losses = (predictive.crps(values) + normal_crps(values - mean, sd)) / 2
-            return float(np.nan_to_num(losses[np.isfinite(values)].mean(), nan=np.inf))
+            score = float(np.nan_to_num(losses[np.isfinite(values)].mean(), nan=np.inf))
+        completes = any(CENSORED in regime.choices for regime in output.regimes)
+        return score * COMPLETION_OPTIMISM if completes else score
 
     def errors(self, output: Output, found: Decomposition) -> Array:
         """Return the held-out errors (runs, probe cells) of the predictive mean; 0 in gaps."""

@@ -18,6 +18,7 @@ from emulant.emulation.validation.scores import SCORES, baseline_terms, emulator
 
 SHOWN_CELLS = 200
 DRAWS, DRAWN_VALUES = 200, 2**24  # Carry a run's error through an operator. Large fields take 20.
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 UNLIKELY = 1e-3  # A regime with less probability is left out of those draws.
 
 
@@ -72,7 +73,7 @@ def mapped_sums(runs: Runs, folds: list[Fold], linear: LinearMap, basis: Array) 
     for fold in folds:
         moments[:, fold.rows[runs.used]] = _mapped_moments(fold, linear)
     predictive = Predictive([LatentNormal(moments[0], moments[1])], np.ones((len(values), 1)))
-    terms = emulator_terms(values, predictive)[0] + baseline_terms(values, basis)
+    terms = emulator_terms(values, predictive) + baseline_terms(values, basis)
     counted = np.isfinite(values) & (moments[1] > 1e-9 * moments[1].max())
     sums = np.zeros((1 + len(SCORES), len(runs.used)))
     sums[:, runs.used] = [np.where(counted, term, 0).sum(1) for term in (counted, *terms)]
@@ -94,10 +95,13 @@ def _score_piece(
         for k, (state, link) in enumerate(zip(states, links, strict=True))
     ]
     baselines, values = [term[rows] for term in baseline_terms(values, basis)], values[rows]
-    own, predicted, standardised = emulator_terms(values, Predictive(regimes, probabilities))
+    predictive = Predictive(regimes, probabilities)
+    own = emulator_terms(values, predictive)
     counted = np.isfinite(values) & scored
     terms = [np.where(counted, term, 0) for term in (counted, *own, *baselines)]
-    kept = [array[:, shown] for array in (values, predicted, standardised)]
+    some, actual = predictive.in_cells(shown), values[:, shown]
+    places = (np.flatnonzero(rows)[:, None] + 1) * GOLDEN_RATIO % 1  # Evenly spread over 0 to 1.
+    kept = [actual, some.moments()[0], some.standardised(actual, places)]
     by_cells, by_runs = (np.array([term.sum(axis) for term in terms]) for axis in (0, 1))
     return Sums(by_cells, by_runs, np.where(counted[:, shown], kept, np.nan))
 

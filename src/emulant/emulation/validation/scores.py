@@ -14,11 +14,10 @@ from emulant.parallel import one_thread
 SCORES = ("rmse", "crps", "coverage", "baseline_rmse", "baseline_crps", "mean_rmse", "mean_crps")
 
 
-def emulator_terms(values: Array, predictive: Predictive) -> tuple[list[Array], Array, Array]:
-    """Return the terms of the emulator's three scores, its mean, and the standardised error."""
-    mean, standardised = predictive.moments()[0], predictive.standardised(values)
-    covered = np.abs(standardised) <= ndtri(0.975)
-    return [(values - mean) ** 2, predictive.crps(values), covered], mean, standardised
+def emulator_terms(values: Array, predictive: Predictive) -> list[Array]:
+    """Return the terms of the emulator's three scores."""
+    covered = np.abs(predictive.standardised(values)) <= ndtri(0.975)
+    return [(values - predictive.moments()[0]) ** 2, predictive.crps(values), covered]
 
 
 def linear_basis(unit: Array) -> Array:

@@ -32,7 +32,7 @@ def design(runs: xr.Dataset | Emulator, parameters: Names = None) -> Figure:
     Up to four `parameters` are drawn in every pair. More are drawn two at a time, each once.
     """
     if isinstance(runs, Emulator):
-        failed = np.any([output.failed for output in runs.outputs.values()], axis=0)
+        failed = runs.failed
         runs = xr.Dataset(coords=runs.space.coordinates(runs.design))
     else:
         require(runs, "design, open_ensemble or fit", "run")
