@@ -117,7 +117,7 @@ def test_exact_zeros_are_welcome_under_every_transform(transform):
 
 def test_a_moving_peak_gets_a_power_or_a_log():
     def peak(a, b, c):
-        return (1 + c) * np.exp(-(((TIME - 0.2 - 0.6 * a) / (0.06 + 0.03 * b)) ** 2))
+        return (1 + c) * np.exp(-(((TIME - 0.2 - 0.6 * a) / (0.03 + 0.02 * b)) ** 2))
 
     runs = ensemble(peak)
     assert crps(em.fit(runs), peak) < 0.5 * crps(em.fit(runs, method="basis"), peak)

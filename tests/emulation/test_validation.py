@@ -8,8 +8,8 @@ from scipy import integrate, stats
 import emulant as em
 from emulant.emulation.fitting import fit_quietly
 from emulant.emulation.predictive import LatentNormal, Predictive
-from emulant.emulation.predictive import normal_crps as crps
 from emulant.emulation.transforms import Transform
+from emulant.gp.held_out import normal_crps as crps
 from tests.emulation.toys import rmse, toy
 
 ENSEMBLE = toy(60)

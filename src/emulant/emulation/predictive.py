@@ -5,22 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
-from scipy.special import erf, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from emulant.arrays import Array
 from emulant.emulation.transforms import UNBOUNDED, Transform
+from emulant.gp.held_out import normal_crps
 
 IDENTITY = Transform.clipping(UNBOUNDED)
 
 TOLERANCE = 1e-8  # In the level of a mixture's quantile.
 IMPOSSIBLE = 10.0  # The residual that stands for a value with no probability.
 CRPS_LEVELS = 32  # So many quantiles stand for a transformed normal. The CRPS is then 0.2% high.
-
-
-def normal_crps(error: Array, sd: Array) -> Array:
-    """Return the continuous ranked probability score, in the error's units. Lower is better."""
-    z = error / np.maximum(sd, 1e-100) / np.sqrt(2)
-    return np.asarray(error * erf(z) + sd * (np.sqrt(2) * np.exp(-z * z) - 1) / np.sqrt(np.pi))
 
 
 class LatentNormal(NamedTuple):

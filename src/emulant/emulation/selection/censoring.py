@@ -67,7 +67,7 @@ class _Regression:
 
     @cached_property
     def _products(self) -> Array:
-        return np.einsum("ni,nj->nij", self.patterns, self.patterns).reshape(len(self.patterns), -1)
+        return (self.patterns[:, :, None] * self.patterns[:, None]).reshape(len(self.patterns), -1)
 
     def _tail(self, values: Array, side: Array, fitted: Array) -> tuple[Array, Array]:
         """Return how far the fit lies beyond the bound, in sds, and the inverse Mills ratio."""

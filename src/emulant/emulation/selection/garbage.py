@@ -56,7 +56,7 @@ def faulty_runs(fitter: Fitter, found: Decomposition, plain: Output) -> dict[str
     copied = twins & unlikely & np.isin(twin, twin[twins & ~unlikely])
     far = (surprise > SURPRISE) & (_size(misses) > ISOLATION * usual) & ~copied
     inputs, garbage = fitter.scaled_inputs(clean, plain.used), far.copy()
-    for run in np.flatnonzero(far):
+    for run in np.flatnonzero(far).tolist():
         garbage[run] = not _in_a_regime(run, np.nan_to_num(values), misses * far[:, None], inputs)
     return {fault: rows for fault, rows in ((GARBAGE, garbage), (COPIED, copied)) if rows.any()}
 
@@ -76,7 +76,7 @@ def _suspects(
     """Mark a few runs with large errors, if they stand out enough to be worth a second fit."""
     sizes, spread = _size(errors), np.sqrt(np.nanvar(values, axis=0).mean())
     least = max(OVER_MEDIAN * np.median(sizes), OVER_SPREAD * spread, OVER_LARGEST * sizes.max())
-    large = sizes > least
+    large: Array = sizes > least
     if not 0 < large.mean() <= MOST_SUSPECTS:
         return np.zeros_like(large)
     pilot = fitter.pilot(plain, found).part(~large)
@@ -85,7 +85,7 @@ def _suspects(
     expected = np.nan_to_num(values - errors - np.nanmean(values[~large], axis=0))
     strange = (
         not _extends_a_trend(run, expected, errors)
-        for run in np.flatnonzero(sizes > max(needed, least))
+        for run in np.flatnonzero(sizes > max(needed, least)).tolist()
     )
     return np.asarray(large & any(strange))
 

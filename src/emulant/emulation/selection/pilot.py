@@ -10,8 +10,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from emulant.arrays import Array, evenly
-from emulant.emulation.predictive import IDENTITY, LatentNormal, Predictive, normal_crps
+from emulant.emulation.predictive import IDENTITY, LatentNormal, Predictive
 from emulant.emulation.transforms import Transform
+from emulant.gp.held_out import normal_crps
 
 MAX_RUNS = 200
 NUGGETS = 10.0 ** np.arange(-7, 1)

@@ -15,10 +15,11 @@ from emulant.emulation.basis.wavelets import fit_wavelets
 from emulant.emulation.blocks import expand
 from emulant.emulation.decomposition.principal import Decomposition
 from emulant.emulation.emulator import Output
-from emulant.emulation.predictive import LatentNormal, Predictive, normal_crps
+from emulant.emulation.predictive import LatentNormal, Predictive
 from emulant.emulation.selection.pilot import Pilot
 from emulant.emulation.space import Space
 from emulant.emulation.transforms import Bounds, Transform
+from emulant.gp.held_out import normal_crps
 
 CENSORED = "values at a bound"  # The choice that tells of a completion.
 COMPLETION_OPTIMISM = 1.15  # A left-out run helped to complete the others, and so scores too well.

@@ -6,7 +6,8 @@ from scipy.special import ndtri
 
 from emulant.arrays import Array
 from emulant.emulation.decomposition.principal import centre
-from emulant.emulation.predictive import Predictive, normal_crps
+from emulant.emulation.predictive import Predictive
+from emulant.gp.held_out import normal_crps
 from emulant.parallel import one_thread
 
 # Sums of these are kept, after the number of values. "baseline" is a fit that is linear in the
