@@ -13,6 +13,7 @@ from emulant.emulation.transforms import Transform
 from emulant.sampling import Stopping
 from tests.calibration.toy import exponential, moments, observe, toy
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*draws repeat only")  # Points repeat one draw.
 POINT = (0.4, 0.6, 0.5)
 QUICK = Stopping(precision=0.3)
 
@@ -142,7 +143,7 @@ def test_doubts_and_refusals():
         ({"thresholds": "high"}, "Give numbers"),
         ({"draws": 3}, "from 200"),
         ({"output": "z"}, "no output 'z'"),
-        ({"fixed": {"a": [0.1, 0.2]}}, "one value"),
+        ({"fixed": {"a": [0.1, 0.2], "b": [0.1, 0.2, 0.3]}}, "equally many"),
         ({"discrepancy": True}, "calibrated Stream"),
         ({"discrepancy": em.Stream("y", observe(emulator), sd=0.1)}, "was made with"),
     ]:

@@ -1,5 +1,11 @@
-"""What a posterior implies for any output: its draws, the discrepancy, and their summaries."""
+"""What a posterior implies for any output, in the simulator or in reality.
 
-from emulant.calibration.projections.summary import project
+- `projecting` is the public function, and `summary` turns its draws into quantiles.
+- `inputs` gives the emulator's inputs at each draw and each setting.
+- `values` draws the output there, with the errors of `emulated` and `discrepancy`.
+- `conditioning` and `measurements` condition those errors on a stream's residuals.
+"""
+
+from emulant.calibration.projections.projecting import project
 
 __all__ = ["project"]

@@ -1,125 +1,135 @@
-"""A stream's discrepancy at cells that were not observed, given the residuals of each draw."""
+"""A stream's discrepancy at the projected cells and settings, jointly with that at its values."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
-import xarray as xr
+from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.calibration.build import field_of
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.errors.correlated import SAMPLED_KNOTS
 from emulant.calibration.errors.fields import Field
-from emulant.calibration.errors.sites import Axis, axes_of, interpolation, knots
-from emulant.calibration.model import Group
-from emulant.calibration.problem import Problem
-from emulant.calibration.solvers.projected import Projected
-from emulant.calibration.solvers.statistics import Statistics
+from emulant.calibration.errors.sites import axes_of, interpolation, knots
+from emulant.calibration.projections.conditioning import Summand
+from emulant.calibration.projections.inputs import Inputs
 from emulant.covariance.simple import Dense
 from emulant.data.operators.linear import LinearMap, Sparse
-from emulant.data.tables.columns import column_like
-from emulant.emulation.emulator import Emulator, Output
+from emulant.emulation.space import Parameter
 from emulant.errors import InputError
 
 
-def owner_of(emulator: Emulator, name: str, streams: Any, sample: xr.Dataset) -> Problem:
-    """Return the problem of the one stream, or joint streams, with a discrepancy on this output."""
-    owners = [
-        joined
-        for joined in (streams if isinstance(streams, list | tuple) else [streams])
-        for stream in getattr(joined, "streams", [joined])
-        if getattr(stream, "discrepancy", None)
-        and column_like(emulator.outputs, stream.output) == name
-    ]
-    if len(owners) != 1:
-        raise InputError(
-            f"discrepancy= has {len(owners)} streams with a discrepancy on {name!r}. Give the one "
-            "calibrated Stream whose discrepancy is to be projected, or None."
-        )
-    fixed = {
-        k: sample[k].item() for k in emulator.space.names if k in sample and not sample[k].ndim
-    }
-    return Problem.of(emulator, owners, fixed=fixed)
+@dataclass(frozen=True, eq=False)
+class Departure:
+    """How reality departs from the simulator: `coefficients` (k, draws) of k patterns.
 
-
-def discrepancy_draws(
-    problem: Problem,
-    name: str,
-    sample: xr.Dataset,
-    inputs: Array,
-    linear: LinearMap,
-    rng: np.random.Generator,
-) -> tuple[Output, tuple[Sparse, Array]]:
-    """Return the output on its stream's scale, the map from knots to its cells, and their draws.
-
-    A draw from the prior is kriged onto the residuals, less a draw of their other errors.
+    `patterns` has a map (cells, k) for each setting. If `latent`, the departure is added before the
+    output's transform is undone.
     """
-    if missing := [key for key in problem.names if key not in sample]:
-        raise InputError(f"The posterior has no {missing}. Give the stream that it was made with.")
-    points = problem.points(sample)
-    ((group, likelihood, state),) = problem.evaluate(points)
-    if "discrepancy" in group.fixed:
-        likelihood = _with_fixed_fields(group)
-    item = next(i for i in group.comparisons if i.stream.output == name and i.stream.discrepancy)
-    field = next(f for f in likelihood.statistics.terms if f.name == f"{item.name}_discrepancy")
-    assert isinstance(field, Field)
-    columns = points[:, [problem.names.index(key) for key in field.priors]]
-    scales, shapes = field.locate(columns)
-    joint, mixing = _extended(field, item, inputs, linear)
-    seen, old = field.map.T @ likelihood.statistics.matrix.T, len(field.spread)
-    draws = np.empty((len(points), mixing.shape[1]))
-    for shape in np.unique(shapes):
-        covariance, white = joint.at_knots(shape)
-        cross, own = covariance[:, :old] @ seen, np.flatnonzero(shapes == shape)
-        prior = scales[own, None] * Dense(covariance).draw(len(own), rng)
-        rough = np.sqrt(white / (1 - white) * np.diag(covariance)[old:])
-        draws[own] = prior[:, old:] + scales[own, None] * rng.normal(0, rough, draws[own].shape)
-        explained, start = seen.T @ cross[:old], 0
-        for residual, total, _ in likelihood.normals(*(each[own] for each in state)):
-            rows = slice(start, start := start + len(residual))
-            squares = scales[own[rows], None] ** 2
-            others = np.linalg.cholesky(total - squares[..., None] * explained)
-            residual -= np.vecdot(others, rng.standard_normal(residual.shape)[:, None])
-            residual -= prior[rows, :old] @ seen
-            solved = np.linalg.solve(total, residual[..., None])[..., 0]
-            draws[own[rows]] += squares * solved @ cross[old:].T
-    units = 1.0 if item.link else item.match.scale
-    return item.output, (mixing, np.ascontiguousarray(units * draws.T))
+
+    patterns: list[Sparse]
+    coefficients: Array
+    latent: bool
+
+    def at(self, settings: Array) -> "Departure":
+        """Return the departure at some of the settings."""
+        return replace(self, patterns=[self.patterns[setting] for setting in settings])
+
+    def of(self, weights: Sparse, cells: Array, draws: Array) -> Array:
+        """Return weighted sums of some cells, with shape (settings, sums, draws)."""
+        return np.array([weights @ own[cells] @ self._columns(draws) for own in self.patterns])
+
+    def _columns(self, draws: Array) -> Array:
+        whole = len(draws) == self.coefficients.shape[1]
+        return self.coefficients if whole else self.coefficients[:, draws]
 
 
-def _with_fixed_fields(group: Group) -> Projected:
-    """Return the likelihood with the sums that measure a discrepancy of fixed scale and ranges."""
-    fields, sampled = list(group.terms), [field.name for field in group.terms]
-    for item in group.comparisons:
-        if item.stream.discrepancy and f"{item.name}_discrepancy" not in sampled:
-            fields.append(field_of(group, "discrepancy", item.stream.discrepancy, item))
-    noise, group = group.parts("discrepancy"), replace(group, terms=fields)
-    return Projected(Statistics.of(group, noise))
+class ExtendedField:
+    """Draws from the prior of a discrepancy, at its own knots and at new ones for the projection.
+
+    `summands` are what they add to the statistics `matrix @ values`: the correlated part, and the
+    part that is independent between values.
+    """
+
+    def __init__(
+        self,
+        field: Field,
+        hyperparameters: Array,
+        comparison: Comparison,
+        inputs: Inputs,
+        cells: Array,
+        matrix: Array,
+        rng: np.random.Generator,
+    ) -> None:
+        joint, self._patterns = _extended(field, comparison, inputs, cells)
+        self._comparison, old = comparison, field.map.shape[1]
+        scales, self._shapes = field.locate(hyperparameters)
+        self._variances, self._cross = scales**2, dict[int, Array]()
+
+        from_knots = field.map.T @ matrix.T
+        self._draws = np.empty((len(scales), self._patterns[0].shape[1]))
+        seen, whites = np.empty((len(scales), len(matrix))), np.empty(len(scales))
+        covariances = {}
+        for shape in np.unique(self._shapes).tolist():
+            own = np.flatnonzero(self._shapes == shape)
+            covariance, white = joint.at_knots(shape)
+            cross = covariance[:, :old] @ from_knots
+            covariances[shape], self._cross[shape] = from_knots.T @ cross[:old], cross[old:].copy()
+
+            prior = Dense(covariance).draw(len(own), rng)
+            rough_sd = np.sqrt(white / (1 - white) * np.diag(covariance)[old:])
+            self._draws[own] = scales[own, None] * rng.normal(prior[:, old:], rough_sd)
+            seen[own], whites[own] = scales[own, None] * prior[:, :old] @ from_knots, white
+        self.summands = [
+            Summand(self._variances, self._shapes, covariances, seen),
+            Summand.of_one_shape(whites * self._variances, matrix * field.white @ matrix.T, rng),
+        ]
+
+    def given(self, corrections: Array) -> Departure:
+        """Return the draws at the new knots, moved by the `corrections` of Matheron's rule."""
+        draws = self._draws.copy()
+        for shape, cross in self._cross.items():
+            own = self._shapes == shape
+            draws[own] += self._variances[own, None] * corrections[own] @ cross.T
+        latent = self._comparison.link is not None
+        to_model_units = 1.0 if latent else self._comparison.match.scale
+        return Departure(self._patterns, np.ascontiguousarray(to_model_units * draws.T), latent)
 
 
 def _extended(
-    field: Field, item: Comparison, inputs: Array, linear: LinearMap
-) -> tuple[Field, Sparse]:
-    """Return the field with more knots for the cells that a map touches, and the map from those."""
-    layout, space = item.output.layout, item.emulator.space
-    cells, names = linear.touched, [axis.name for axis in field.axes]
-    points = {a.name: a.points[cells] for a in axes_of(layout, np.arange(layout.size), names)}
+    field: Field, comparison: Comparison, inputs: Inputs, cells: Array
+) -> tuple[Field, list[Sparse]]:
+    """Return the field with more knots, and for each setting the map from those to the cells."""
+    layout, names = comparison.output.layout, [axis.name for axis in field.axes]
+    controls, setting = np.zeros((1, 0)), np.zeros(len(inputs.settings), int)
     if "controls" in names:
-        settings = inputs[:, [space.names.index(key) for key in item.controls]]
-        if np.ptp(settings, axis=0).any():
-            raise InputError(
-                f"The discrepancy depends on {list(item.controls)}. Set each in fixed=."
-            )
-        position = [space[k].position(v) for k, v in zip(item.controls, settings[0], strict=True)]
-        points["controls"] = np.tile(position, (len(cells), 1))
-    new = [replace(axis, points=points[axis.name]) for axis in field.axes]
-    centres, box = knots(new, len(cells), SAMPLED_KNOTS) if new else (new, 0 * cells)
-    axes: list[Axis] = [
-        replace(a, points=np.vstack([a.points, b.points]))
-        for a, b in zip(field.axes, centres, strict=True)
+        controls, setting = np.unique(_positions(comparison, inputs), axis=0, return_inverse=True)
+
+    site_cells = np.tile(cells, len(controls))
+    points = {a.name: a.points[site_cells] for a in axes_of(layout, np.arange(layout.size), names)}
+    points["controls"] = controls.repeat(len(cells), axis=0)
+    sites = [replace(axis, points=points[axis.name]) for axis in field.axes]
+    centres, box = knots(sites, len(site_cells), SAMPLED_KNOTS) if sites else ([], 0 * site_cells)
+    axes = [
+        replace(old, points=np.vstack([old.points, new.points]))
+        for old, new in zip(field.axes, centres, strict=True)
     ]
-    variance = np.bincount(box, (item.spread[:, cells] ** 2).sum(0)) / np.bincount(box)
-    mixing = LinearMap.picking(cells, layout.size).tosparse().T @ interpolation(new, centres, box)
-    spread = np.r_[field.spread, np.sqrt(variance)]
-    return replace(field, axes=axes, spread=spread, _correlations={}), mixing.tocsr()
+    variance = np.sum(comparison.spread**2, axis=0)[site_cells]
+    spread = np.r_[field.spread, np.sqrt(np.bincount(box, variance) / np.bincount(box))]
+
+    to_sites = sparse.csr_array(interpolation(sites, centres, box))
+    to_cells = LinearMap.picking(cells, layout.size).tosparse().T.tocsr()
+    maps = [
+        to_cells @ to_sites[i * len(cells) : (i + 1) * len(cells)] for i in range(len(controls))
+    ]
+    return replace(field, axes=axes, spread=spread, _correlations={}), [maps[i] for i in setting]
+
+
+def _positions(comparison: Comparison, inputs: Inputs) -> Array:
+    """Return where each projected setting lies among the stream's control inputs."""
+    space, names = comparison.emulator.space, list(comparison.controls)
+    columns = [space.names.index(name) for name in names]
+    drawn = np.isnan(inputs.settings[0, columns]) & (np.ptp(inputs.draws[:, columns], axis=0) > 0)
+    if drawn.any():
+        raise InputError(f"The discrepancy depends on {names}. Set each in fixed=.")
+    settings = inputs.all(slice(1))[0][:, columns]
+    return np.column_stack(list(map(Parameter.position, (space[k] for k in names), settings.T)))

@@ -1,143 +1,112 @@
 """Draws of a projected output, a few of its values at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import xarray as xr
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import Mapped
-from emulant.calibration.parameters import Parameters
-from emulant.covariance.base import Covariance
-from emulant.covariance.simple import LowRank
-from emulant.data.operators.linear import LinearMap, Sparse
-from emulant.emulation.emulator import Emulator, Output
-from emulant.errors import InputError
+from emulant.calibration.projections.discrepancy import Departure
+from emulant.calibration.projections.emulated import BlockError
+from emulant.calibration.projections.inputs import Inputs
+from emulant.data.operators.linear import Sparse
+from emulant.emulation.emulator import Output
+
+BATCH = 2**22  # Whole fields are drawn about this many values at a time.
 
 
-def thinned(posterior: Any, count: int) -> xr.Dataset:
-    """Return evenly spaced draws, one chain after another, and as scalars any fixed values."""
-    draws = getattr(posterior, "children", {}).get("posterior", posterior)
-    if not isinstance(draws, xr.DataTree | xr.Dataset) or not {"chain", "draw"} <= set(draws.dims):
-        raise InputError(
-            f"The posterior is a {type(posterior).__name__} with no draws over (chain, draw). Give "
-            "the result of calibrate."
-        )
-    chains, length = draws.sizes["chain"], draws.sizes["draw"]
-    chain, draw = np.divmod(np.arange(count) * chains * length // count, length)
-    rows = {"chain": xr.Variable("point", chain), "draw": xr.Variable("point", draw)}
-    held = getattr(getattr(draws, "parent", None), "children", {}).get("constant_data")
-    sample = xr.Dataset(draws.data_vars).isel(rows)
-    return sample.assign(held.data_vars) if held else sample
+@dataclass(frozen=True, eq=False)
+class Regime:
+    """The emulator of one regime, its `errors`, and any `departures` of reality from it."""
 
+    output: Output
+    errors: Sequence[BlockError]
+    departures: Sequence[Departure] = ()
 
-def inputs_of(
-    emulator: Emulator,
-    known: xr.Dataset,
-    fixed: Mapping[str, Any] | None,
-    priors: Mapping[str, Any] | None,
-    rng: np.random.Generator,
-) -> Array:
-    """Return the emulator's inputs at each draw. `fixed` and `priors` come before the `known`."""
-    space, count = emulator.space, known.sizes["point"]
-    stated = Parameters.of([], [emulator], priors, None)
-    columns = {name: space[name].encode(value) for name, value in (fixed or {}).items()}
-    for name in priors or {}:
-        odds = stated.odds.get(name)
-        columns[name] = (
-            stated.priors[name].sample(count, rng)
-            if odds is None
-            else rng.choice(len(odds), count, p=odds / odds.sum())
-        )
-    for parameter in (p for p in space.parameters if p.name not in columns):
-        if parameter.varies and parameter.name not in known:
-            raise InputError(
-                f"The posterior has no {parameter.name}. Give it a value in fixed=, or a prior in "
-                "priors=."
-            )
-        column = known.get(parameter.name, xr.DataArray(parameter.smallest))
-        if column.dtype.kind == "f" and any(isinstance(level, str) for level in parameter.levels):
-            labels = column.attrs.get("levels", "\n".join(map(str, parameter.levels))).split("\n")
-            column = xr.DataArray(np.array(labels)[column.to_numpy().astype(int)])
-        columns[parameter.name] = parameter.encode(column.to_numpy())
-    if any(columns[name].size != 1 or name in (priors or {}) for name in fixed or {}):
-        raise InputError(f"fixed is {fixed!r:.80}. Give one value, and no prior, for each name.")
-    return np.column_stack([np.broadcast_to(columns[name], count) for name in space.names])
+    def at(self, settings: Array) -> "Regime":
+        """Return it at some of the projected settings."""
+        errors = [error.at(settings) for error in self.errors]
+        return Regime(self.output, errors, [each.at(settings) for each in self.departures])
 
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """An output at each row of `inputs`, plus any `discrepancy`: a map from knots, and their draws.
+    """A regime's output at each draw and setting of the `inputs`.
 
-    Each value's distribution is exact. Different values of one draw do not form a field.
+    Each value's distribution is exact. Only if `joint` do the values of one draw form a field.
+    Otherwise they share their standard normal `error`, so that their quantiles are smooth curves.
     """
 
-    output: Output
-    inputs: Array
+    regime: Regime
+    inputs: Inputs
     forced_mean: bool
-    discrepancy: tuple[Sparse, Array] | None
+    joint: bool
+    error: Array
     rng: np.random.Generator
 
-    def of(self, linear: LinearMap, rows: Array) -> Array:
-        """Return the draws of some rows of a map of the cells, with shape (rows, draws)."""
-        weights = linear.then(LinearMap.picking(rows, linear.shape[0])).tosparse()
-        cells, count = np.unique(weights.indices), len(self.inputs)
+    def of(self, weights: Sparse) -> Array:
+        """Return weighted sums of the cells, with shape (settings, sums, draws)."""
+        cells, draws = np.unique(weights.indices), np.arange(len(self.error))
         weights, each = weights[:, cells], sparse.eye_array(len(cells), format="csr")
-        parts = [_restricted(part, cells, linear.shape[1]) for part in self._covariances]
-        if not self.output.transform:
-            return self._marginals(weights, cells, parts)
-        if np.diff(weights.indptr).max() <= 1:
-            return np.asarray(weights @ self.output.natural(self._marginals(each, cells, parts)))
+        if not self.joint and np.diff(weights.indptr).max() <= 1:
+            return _summed(weights, self._natural(self._marginals(each, cells), cells, draws))
+        if not self.joint and self.regime.output.transform is None:
+            return self._marginals(weights, cells) + self._departure(weights, cells, draws, False)
+
+        size = max(len(draws) * error.size(cells) for error in self.regime.errors)
         columns = []
-        for some in np.array_split(np.arange(count), min(1 + count * len(cells) // 2**22, count)):
-            latent = self._mean(each, cells, some)
-            for variance, part in zip(self._state[1][some].T, parts, strict=True):
-                latent += np.sqrt(variance) * part.draw(len(some), self.rng).T
-            columns.append(weights @ self.output.natural(latent))
-        return np.hstack(columns)
+        for some in np.array_split(draws, min(1 + size // BATCH, len(draws))):
+            latent = self._seen(each, cells, some)
+            for error, variances in zip(self.regime.errors, self._state[1], strict=True):
+                sd = np.sqrt(variances[:, None, some])
+                latent += sd * error.unseen_draws(cells, len(some), self.rng)
+            columns.append(_summed(weights, self._natural(latent, cells, some)))
+        return np.concatenate(columns, axis=-1)
 
-    def _marginals(self, weights: Sparse, cells: Array, parts: list[Covariance]) -> Array:
-        """Draw normal sums. They share one error, so that their quantiles are smooth curves."""
-        diagonals = np.reshape([_diagonal(weights, part) for part in parts], (-1, weights.shape[0]))
-        sd = np.sqrt((diagonals.T @ self._state[1].T).clip(0))
-        return np.asarray(self._mean(weights, cells, slice(None)) + sd * self._error)
+    def _marginals(self, weights: Sparse, cells: Array) -> Array:
+        """Draw sums of the normal latent field, each by itself."""
+        unseen = np.array([error.unseen_variances(weights, cells) for error in self.regime.errors])
+        variances = unseen.transpose(1, 2, 0) @ self._state[1].swapaxes(0, 1)
+        latent = self._seen(weights, cells, np.arange(len(self.error)))
+        latent += np.sqrt(variances.clip(0)) * self.error
+        return latent
 
-    def _mean(self, weights: Sparse, cells: Array, some: Any) -> Array:
-        model = self.output.model
-        mean = (weights @ model.loadings[:, cells].T) @ self._state[0][some].T
-        mean += (weights @ model.mean[cells])[:, None]
-        if self.discrepancy:
-            mixing, draws = self.discrepancy
-            mean += (weights @ mixing[cells]) @ draws[:, some]
-        return np.asarray(mean)
+    def _seen(self, weights: Sparse, cells: Array, draws: Array) -> Array:
+        """Return all of the latent sums but the unseen part of the emulator's error."""
+        model = self.regime.output.model
+        latent = (weights @ model.loadings[:, cells].T) @ self._state[0][..., draws]
+        latent += (weights @ model.mean[cells])[:, None]
+        latent += self._departure(weights, cells, draws, True)
+        for error in self.regime.errors:
+            latent += error.seen_part(weights, cells, draws)
+        return np.asarray(latent)
 
-    @property
-    def _covariances(self) -> list[Covariance]:
-        model = self.output.model
-        return [*model.covariances, *([] if self.forced_mean else [model.remainder])]
+    def _natural(self, latent: Array, cells: Array, draws: Array) -> Array:
+        """Undo the link, and add what departs in the output's own units, within its bounds."""
+        output, each = self.regime.output, sparse.eye_array(len(cells), format="csr")
+        values = output.natural(latent)
+        if self.regime.departures:
+            values = np.clip(
+                values + self._departure(each, cells, draws, False), *output.link.bounds
+            )
+        return values
+
+    def _departure(self, weights: Sparse, cells: Array, draws: Array, latent: bool) -> Array | int:
+        chosen = (each for each in self.regime.departures if each.latent == latent)
+        return sum(each.of(weights, cells, draws) for each in chosen)
 
     @cached_property
     def _state(self) -> tuple[Array, Array]:
-        """The weights, and the variance that multiplies each of `_covariances`."""
-        weights, variances = self.output.model.in_batches(self.inputs, self.forced_mean)
-        return weights, np.c_[variances, np.ones(len(weights))][:, : len(self._covariances)]
-
-    @cached_property
-    def _error(self) -> Array:
-        return self.rng.standard_normal(len(self.inputs))
-
-
-def _restricted(part: Covariance, cells: Array, size: int) -> Covariance:
-    if isinstance(part, LowRank):
-        return LowRank(part.factor[:, cells], np.broadcast_to(part.noise, size)[cells])
-    return Mapped(LinearMap.picking(cells, size), part)
+        """The weights (settings, rank, draws), and the variances (errors, settings, draws)."""
+        inputs = self.inputs.all()
+        flat = inputs.reshape(-1, inputs.shape[-1])
+        weights, variances = self.regime.output.model.in_batches(flat, self.forced_mean)
+        variances = np.column_stack([variances, np.full(len(flat), not self.forced_mean)])
+        weights = weights.reshape(*inputs.shape[:2], weights.shape[1])
+        return weights.transpose(1, 2, 0), variances.reshape(*inputs.shape[:2], -1).T
 
 
-def _diagonal(weights: Sparse, part: Covariance) -> Array:
-    if isinstance(part, LowRank):
-        return LowRank((weights @ part.factor.T).T, weights.power(2) @ part.noise).diagonal()
-    return Mapped(LinearMap((weights,)), part).diagonal()
+def _summed(weights: Sparse, values: Array) -> Array:
+    return np.array([weights @ each for each in values])
