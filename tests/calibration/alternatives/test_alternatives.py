@@ -206,11 +206,16 @@ def test_refusals(linear):
             call()
 
 
-def test_a_rough_log_likelihood_does_not_give_a_narrow_posterior():
+def test_approach_1_says_that_noisy_runs_defeat_it():
     runs, rng = ensemble(runs=60), np.random.default_rng(1)
     emulator = em.fit(runs + rng.normal(0, 0.05, runs["y"].shape))
-    with pytest.warns(em.EmulantWarning):
+    with pytest.warns(em.EmulantWarning, match="Each run has variability of its own"):
         table = compare_approaches(emulator, line(sd=0.02), **QUICK)
-    assert "misses the held-out log likelihood" in table.attrs["warnings"]
-    first = table.sel(case="Approach 1")
-    assert ((first["lower"] < 0.5) & (first["upper"] > 0.5) & (first["width"] > 0.7)).all()
+    assert list(table["case"]) == ["Approach 2"]
+    assert "Approach 1 gives no posterior" in table.attrs["verdict"]
+
+
+def test_approach_1_says_that_the_runs_are_too_few():
+    emulator = em.fit(ensemble(lambda a: np.sin(5 * a), runs=20))
+    with pytest.raises(em.InputError, match="too far apart"):
+        interpolate_posterior(emulator, line(sd=0.01), **QUICK)

@@ -138,7 +138,7 @@ def test_a_rare_exceedance_is_resolved_from_the_priors_and_admitted_otherwise():
 
 def test_bounds_hold_in_every_draw():
     runs = em.design({"a": (0, 1)}, 30, rng=0)
-    emulator = em.fit(runs.assign(y=(3 * runs["a"] - 1).clip(0, 1)))
+    emulator = em.fit(runs.assign(y=(3 * runs["a"] - 1).clip(0, 1)), bounds=(0, 1))
     stream = em.Stream("y", 0.02, sd=0.05, discrepancy=em.Discrepancy(0.2))
     for options in ({}, {"posterior": at([0.34]), "discrepancy": stream}):
         draws = em.project(emulator, keep_draws=True, draws=400, rng=0, **options)["draws"]

@@ -10,7 +10,7 @@ from scipy.special import chdtri
 
 from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.alternatives.integrated import integrated
-from emulant.calibration.checks.fit import describe
+from emulant.calibration.checks.verdict import judge
 from emulant.calibration.posterior import calibrate, sample_problem
 from emulant.calibration.problem import Problem
 from emulant.emulation.space import Inputs, Space
@@ -37,7 +37,7 @@ class InferredLikelihood:
         points = full.points(sample_problem(full, PILOT, rng=rng))
         self._priors, self._errors = full.parameters.priors, full.nuisance
         self._draws = points[:, : len(self._priors)]
-        self._doubts = describe(full, evenly(points))[2]
+        self._doubts = judge(full, evenly(points)).warnings
         self._space = Space(tuple(full.parameters.space[name] for name in self._priors))
         with one_thread():
             self._likelihood = integrated(full, evenly(points, 1024))

@@ -9,9 +9,11 @@ import xarray as xr
 
 from emulant.arrays import Array
 from emulant.calibration.parameters import Parameters
+from emulant.calibration.stated_priors import Priors, priors_by_name
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.space import Parameter, Space
 from emulant.errors import InputError, LimitError
+from emulant.priors.joint import names_in
 
 MAX_SETTINGS = 2500  # The emulator's covariance between the settings is a dense matrix.
 
@@ -89,7 +91,7 @@ def inputs_of(
     emulator: Emulator,
     sample: xr.Dataset,
     grid: xr.DataArray,
-    priors: Mapping[Any, Any],
+    priors: Priors,
     rng: np.random.Generator,
 ) -> Inputs:
     """Return the inputs. The `grid` of fixed values and the `priors` come before the `sample`.
@@ -97,7 +99,10 @@ def inputs_of(
     With an empty sample, each parameter that has no stated prior gets its default one.
     """
     space, count = emulator.space, sample.sizes["point"]
-    stated = {name for key in priors for name in np.atleast_1d(key).tolist()}
+    if not isinstance(priors, Mapping | None):
+        raise InputError(f"priors is {priors!r:.60}. Give a dict by the parameters' names.")
+    priors = priors_by_name(priors, [name for name in space.names if name not in grid.coords])
+    stated = {name for key in priors for name in names_in(key)}
     if twice := stated & set(grid.coords):
         raise InputError(f"{twice.pop()} has a prior and is fixed. Remove one of the two.")
     settings = np.full((grid.size, len(space.names)), np.nan)
@@ -112,6 +117,11 @@ def inputs_of(
             from_prior.append(i)
         elif name in sample:
             draws[:, i] = _encoded(parameter, sample[name])
+        elif own := [key for key in sample if str(key).startswith(f"{name}[")]:
+            raise InputError(
+                f"The posterior has {name} for each experiment. Choose one, by giving "
+                f"posterior['posterior'].to_dataset().rename({{{own[0]!r}: {name!r}}})."
+            )
         elif parameter.varies:
             raise InputError(
                 f"The posterior has no {name}. Give it a value in fixed=, or a prior in priors=."

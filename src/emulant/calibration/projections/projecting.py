@@ -14,6 +14,7 @@ from emulant.calibration.projections.inputs import Inputs, inputs_of, settings_o
 from emulant.calibration.projections.measurements import measured, problem_of
 from emulant.calibration.projections.summary import BATCHES, summarise
 from emulant.calibration.projections.values import Regime, Values
+from emulant.calibration.stated_priors import Priors
 from emulant.data.layout import Layout
 from emulant.data.operators import Operator, reduce
 from emulant.data.operators.linear import LinearMap
@@ -39,7 +40,7 @@ def project(
     quantiles: Sequence[float] = (0.05, 0.5, 0.95),
     thresholds: float | Sequence[float] = (),
     fixed: Mapping[str, object] | None = None,
-    priors: Mapping[str, object] | None = None,
+    priors: Priors = None,
     discrepancy: Streams | None = None,
     forced_mean: bool = False,
     draws: int = 4000,
@@ -118,7 +119,7 @@ def project(
 
     generator = np.random.default_rng(rng)
     sample = thinned(posterior, draws // BATCHES * BATCHES)
-    inputs = inputs_of(emulator, sample, grid, priors or {}, generator)
+    inputs = inputs_of(emulator, sample, grid, priors, generator)
     with one_thread():
         if discrepancy:
             problem = problem_of(emulator, name, discrepancy, sample)
@@ -247,13 +248,14 @@ def _design_warnings(emulator: Emulator, inputs: Inputs) -> list[str]:
 
 
 def _fit_warnings(posterior: xr.DataTree | xr.Dataset | None) -> list[str]:
+    """Name the streams whose misfit moves the parameters by more than a posterior sd."""
     groups = getattr(posterior, "children", {})
     streams = groups["streams"].children if "streams" in groups else {}
     return [
         f"This projection rests on a model that cannot match {name!r}. Read the posterior's "
         "verdict before you use it."
         for name, stream in streams.items()
-        if not stream.attrs["matches"]
+        if not stream.attrs["matches"] and stream.attrs.get("influence", np.inf) > 1
     ]
 
 
