@@ -103,8 +103,9 @@ def test_the_maximum_is_least_squares_for_a_line(linear):
 
 
 def test_a_maximum_on_a_bound_has_no_standard_error(linear):
-    with pytest.warns(em.EmulantWarning, match="intervals of b do not close"):
+    with pytest.warns(em.EmulantWarning):
         found = InferredLikelihood(linear, line(0.5, 1.05)).maximise()
+    assert "intervals of b do not close" in found.attrs["warnings"]
     assert found["estimate"].sel(parameter="b") == pytest.approx(1)
     assert_allclose(found["standard_error"], [0.1 / 12**0.5, np.nan], rtol=0.02)
 

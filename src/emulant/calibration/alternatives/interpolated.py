@@ -83,7 +83,9 @@ def interpolate_posterior(
     """
     problem, generator = Problem.of(emulator, streams, priors, fixed), np.random.default_rng(rng)
     surface = Surface.of_runs(problem, scale)
-    return surface.sample(problem, sample_problem(problem, PILOT, rng=generator), stopping, generator)
+    return surface.sample(
+        problem, sample_problem(problem, PILOT, rng=generator), stopping, generator
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,8 +128,9 @@ class Surface(Problem):
             output, error = _emulated_depth(runs, depth, best, parameters.space)
             if error > BEARABLE[scale]:
                 raise InterpolationError(
-                    "Approach 1 gives no posterior here: at the best runs, each held out, it misses "
-                    f"the log likelihood by {error:.3g}. {_cause(problem, comparisons, depth, best)}"
+                    "Approach 1 gives no posterior here: at the best runs, each held out, it "
+                    f"misses the log likelihood by {error:.3g}. "
+                    + _cause(problem, comparisons, depth, best)
                 )
         return cls(parameters, [], [], runs, output, scale, error)
 
@@ -192,7 +195,7 @@ def _emulated(
     runs: xr.Dataset, values: Array, best: Array, lower: float | None, space: Space
 ) -> tuple[Output, float]:
     """Emulate values, or the log of their excess over `lower`. Return the error at the best too."""
-    chosen = {
+    chosen: dict[str, object] = {
         "method": "basis",
         "outputs": ["values"],
         "transform": None if lower is None else (lower, np.inf),
@@ -241,6 +244,6 @@ def _cause(problem: Problem, comparisons: list[Comparison], depth: Array, best: 
             "it, and state it among the streams' errors."
         )
     return (
-        f"The runs are too far apart for so narrow a posterior: the best {len(best)} already differ "
-        f"by {depth[best].max():.3g}. Use calibrate, or add runs near the posterior."
+        f"The runs are too far apart for so narrow a posterior: the best {len(best)} already "
+        f"differ by {depth[best].max():.3g}. Use calibrate, or add runs near the posterior."
     )

@@ -111,7 +111,7 @@ def inputs_of(
     for i, parameter in enumerate(space.parameters):
         name = parameter.name
         if name in grid.coords:
-            values = grid[name].variable.set_dims(dict(grid.sizes))
+            values = grid[name].broadcast_like(grid).transpose(*grid.dims)
             settings[:, i] = parameter.encode(values.to_numpy().ravel())
         elif name in stated or (parameter.varies and not sample.data_vars):
             from_prior.append(i)
