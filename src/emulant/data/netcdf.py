@@ -137,7 +137,9 @@ def _store(group: netCDF4.Dataset) -> Any:
 
 
 def _group(group: netCDF4.Dataset) -> xr.Dataset:
-    return xr.open_dataset(_store(group), engine="store", **_UNDECODED)
+    dataset = xr.open_dataset(_store(group), engine="store", **_UNDECODED)
+    dataset.set_close(None)  # The caller closes it. Closing twice could close another file.
+    return dataset
 
 
 def _on_disk(file: Path) -> xr.Dataset:
