@@ -147,6 +147,29 @@ class Output:
         return self.link.inverse(latent)
 
 
+def error_correlation_of(outputs: Sequence[Output]) -> Array | None:
+    """See `Emulator.error_correlation`. Outputs that share a basis have the very same errors."""
+    distinct = {output.model.blocks: output for output in outputs}
+    errors = [_standardised_errors(output) for output in distinct.values()]
+    correlation = error_correlation(errors)
+    if len(distinct) == len(outputs):
+        return correlation
+    ends = np.cumsum([each.shape[1] for each in errors])
+    own_rows = dict(zip(distinct, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+    rows = np.concatenate([own_rows[output.model.blocks] for output in outputs])
+    whole = np.eye(int(ends[-1])) if correlation is None else correlation
+    return np.asarray(whole[np.ix_(rows, rows)])
+
+
+def _standardised_errors(output: Output) -> Array:
+    """Return the held-out errors (all runs, rank) of the weights, with NaN in unused runs."""
+    (weights, variances), model = output.held_out, output.model
+    errors = np.full((len(output.used), weights.shape[1]), np.nan)
+    if weights.size:
+        errors[output.used] = (model.run_weights - weights) / np.sqrt(model.by_weight(variances))
+    return errors
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Emulator:
     """A fast stand-in for a simulator, made by `fit` or `load`.
@@ -203,14 +226,7 @@ class Emulator:
 
         The weights stand side by side, and each has the variance of its block.
         """
-        errors = []
-        for output in map(self.__getitem__, names):
-            (weights, variances), model = output.held_out, output.model
-            errors.append(np.full((len(self.design), weights.shape[1]), np.nan))
-            if weights.size:
-                sd = np.sqrt(model.by_weight(variances))
-                errors[-1][output.used] = (model.run_weights - weights) / sd
-        return error_correlation(errors)
+        return error_correlation_of([self[name] for name in names])
 
     @cached_property
     def failed(self) -> Array:

@@ -2,40 +2,24 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from emulant import parallel
-from emulant.arrays import Array, Seed
+from emulant.arrays import Seed
 from emulant.data.ensemble import open_ensemble, output_names, parameter_names
-from emulant.data.geometry import area_weights
-from emulant.data.layout import Layout
 from emulant.data.tables import find_column
-from emulant.emulation.basis.components import TRENDS, Settings
-from emulant.emulation.basis.fitting import Fitted
-from emulant.emulation.basis.partial import completed
-from emulant.emulation.classifier import Classifier
-from emulant.emulation.decomposition.principal import Decomposition, screen
-from emulant.emulation.decomposition.runs import SLAB, Runs
-from emulant.emulation.emulator import Emulator, Output
-from emulant.emulation.selection.links import with_near_bounds
-from emulant.emulation.selection.search import Search
+from emulant.emulation.basis.components import TRENDS
+from emulant.emulation.decomposition.runs import SLAB
+from emulant.emulation.emulator import Emulator
+from emulant.emulation.outputs import fit_outputs, separable_options
 from emulant.emulation.selection.stated import (
     BoundsOption,
     TransformOption,
-    for_output,
-    stated_bounds,
-    stated_errors,
-    stated_transform,
 )
-from emulant.emulation.selection.trials import Fitter
 from emulant.emulation.space import Parameter, Space
-from emulant.emulation.transforms import UNBOUNDED
 from emulant.emulation.warnings import fit_warnings
 from emulant.errors import InputError, LimitError, unknown, warn
 from emulant.files import FilePath
@@ -146,15 +130,8 @@ def fit_quietly(
 ) -> Emulator:
     """`fit` with checked options and a given space. Its warnings are stored but not issued."""
     _check_limits(ensemble, options, space)
-    design, faults = space.encode(ensemble), {}
-    outputs: dict[str, Output] = {}
-    for name in options["outputs"]:
-        errors = stated_errors(ensemble, name, options.get("errors", {}).get(name))
-        runs = replace(Runs.of(ensemble, name, client), errors=errors)
-        small = runs.field.size < parallel.THREADED_VALUES
-        with parallel.threads_for(len(design)) if small else nullcontext():
-            layout = Layout.of(ensemble, name)
-            outputs[name], faults[name] = _fit_output(space, design, runs, layout, options, outputs)
+    design = space.encode(ensemble)
+    outputs, faults = fit_outputs(ensemble, options, space, client)
     warnings = fit_warnings(space, design, ensemble["run"].to_numpy(), outputs, faults)
     return Emulator(space, outputs, design, options, (*space.notes, *warnings), ensemble)
 
@@ -167,68 +144,6 @@ def unstorable(parameters: Sequence[str]) -> list[str]:
         for name in parameters
         if "/" in name or name in ("chain", "draw")
     ]
-
-
-def _fit_output(
-    space: Space,
-    design: Array,
-    runs: Runs,
-    layout: Layout,
-    options: dict[str, Any],
-    earlier: dict[str, Output],
-) -> tuple[Output, dict[str, Array]]:
-    """Return an output's emulator, and the indices of its failed runs by their fault."""
-    transform, bounds = (for_output(options, key, runs.name) for key in ("transform", "bounds"))
-    runs = replace(runs, transform=stated_transform(transform, runs))
-    found, faults = screen(runs, design, area_weights(layout), options["keep_extremes"])
-    limits, notes = stated_bounds(bounds, layout.field.attrs, found)
-    settings = Settings(*(options[k] for k in ("kernel", "warp", "trend", "tilt", "components")))
-    fitter = Fitter(space, design, layout, settings, limits, options["basis"] == "wavelets")
-    if options["method"] == "separable":
-        output = _fit_separable(fitter, found, options)
-    else:
-        auto = options["method"] == "auto"
-        search = Search(
-            transforms=auto and transform == "auto",
-            bounds=auto and transform not in (None, "none") and bounds is not None,
-            regimes=auto and options.get("regimes", True),
-            garbage=auto and not options["keep_extremes"],
-        )
-        known = [each.regimes[0].used for each in earlier.values() if len(each.regimes) == 2]
-        output, found, garbage = search.run(fitter, found, known)
-        faults |= garbage
-    failed = np.isin(np.arange(len(design)), [i for rows in faults.values() for i in rows])
-    counts = {
-        "bounds": output.bounds != UNBOUNDED and "{:.6g} to {:.6g}".format(*output.bounds),
-        "repeated runs": int((~failed & ~found.runs.used).sum()),
-        "cells with no values": int((~found.valid).sum()),
-        "cells with gaps": int(found.gappy.sum()),
-        "constant cells": int((found.valid & (found.variance == 0)).sum()),
-    }
-    choices = output.choices | notes | {key: value for key, value in counts.items() if value}
-    layout = layout.masked(found.valid)
-    branches = tuple(replace(each, layout=layout, failed=failed) for each in output.branches)
-    classifier = _shared_classifier(output, earlier)
-    output = replace(output, layout=layout, failed=failed, choices=choices)
-    return replace(output, branches=branches, classifier=classifier), faults
-
-
-def _fit_separable(fitter: Fitter, found: Decomposition, options: dict[str, Any]) -> Output:
-    from emulant.emulation.separable import fit_separable
-
-    found, layout = completed(found, fitter.design, fitter.basis), fitter.layout.masked(found.valid)
-    extras = {key: options[key] for key in _separable_options() if key in options}
-    inputs, values = fitter.design[found.runs.used], found.centred() + found.mean
-    with parallel.threads_for(len(inputs)):
-        fitted = Fitted(*fit_separable(fitter.space, inputs, values, layout, **extras))
-    return with_near_bounds(fitter, found, fitter.output(found, fitted, found.runs.transform))
-
-
-def _shared_classifier(output: Output, earlier: dict[str, Output]) -> Classifier | None:
-    """Outputs whose runs split alike have one classifier, so that they change regime together."""
-    split = [regime.used for regime in output.regimes]
-    alike = (o for o in earlier.values() if np.array_equal([r.used for r in o.regimes], split))
-    return next(alike, output).classifier
 
 
 def _space(ensemble: xr.Dataset, categorical: list[str], linear: bool) -> Space:
@@ -269,16 +184,10 @@ def _check_extras(method: str, extras: dict[str, Any]) -> None:
         if key in ("parameters", "run"):
             raise InputError(f"{key} says how to read runs. Call fit(open_ensemble(..., {key}=)).")
         _one_of(
-            "option", key, [*list(inspect.signature(fit).parameters)[1:-1], *_separable_options()]
+            "option", key, [*list(inspect.signature(fit).parameters)[1:-1], *separable_options()]
         )
         if method != "separable":
             raise InputError(f"{key} belongs to the separable model. Add method='separable'.")
-
-
-def _separable_options() -> list[str]:
-    from emulant.emulation.separable import fit_separable
-
-    return list(fit_separable.__kwdefaults__ or ())
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:

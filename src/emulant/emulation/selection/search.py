@@ -9,6 +9,7 @@ from emulant.emulation.decomposition.principal import Decomposition, decompose, 
 from emulant.emulation.emulator import Output
 from emulant.emulation.selection.bounds import evident_bounds
 from emulant.emulation.selection.garbage import faulty_runs
+from emulant.emulation.selection.joint import Member, with_scaled_cells
 from emulant.emulation.selection.links import best_link, with_near_bounds
 from emulant.emulation.selection.regimes import best_split
 from emulant.emulation.selection.trials import Fitter
@@ -24,6 +25,7 @@ class Search:
     bounds: bool
     regimes: bool
     garbage: bool
+    scaling: bool
 
     def run(
         self, fitter: Fitter, found: Decomposition, known: list[Array]
@@ -42,7 +44,10 @@ class Search:
             found = filled(decompose(found.runs.keep(kept), found.weights))
             fitter = self._bounded(stated, found)
             plain = _plain(fitter, found)
-        return self._refined(fitter, found, plain, known, MAX_DEPTH * self.regimes), found, faults
+        output = self._refined(fitter, found, plain, known, MAX_DEPTH * self.regimes)
+        if self.scaling:
+            output = with_scaled_cells(Member(fitter, found, output))
+        return output, found, faults
 
     def _bounded(self, fitter: Fitter, found: Decomposition) -> Fitter:
         """Add the evident bounds at the ends that have no stated one."""
