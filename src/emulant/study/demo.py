@@ -8,14 +8,18 @@ import numpy as np
 import xarray as xr
 
 import emulant as em
+from emulant.arrays import Array
+from emulant.covariance.kronecker import Kronecker
 from emulant.errors import InputError, unknown
 from emulant.files import FilePath, replacing
 from emulant.study.file import Study, read_study
 from emulant.study.inputs import summarised, zonal_runs
 
 DEMOS = resources.files("emulant.study") / "demos"
-ERRORS = {"surface": 0.03, "ocean": 1e-4, "upper_air": 0.08, "cfc11": 0.05}  # in the outputs' units
-BOTTLES = 3706
+# In the outputs' units. The ocean's is about as large as the zonal model's internal variability.
+ERRORS = {"surface": 0.03, "ocean": 4e-4, "upper_air": 0.08, "cfc11": 0.05}
+BOTTLES = 3706  # As many as Haran had.
+BIAS, BIAS_RANGES, WAVES = 0.1, (25, 200), 50  # In pmol/kg; in degrees and metres.
 
 
 def write_demo(name: str, folder: FilePath) -> Path:
@@ -24,17 +28,16 @@ def write_demo(name: str, folder: FilePath) -> Path:
         raise unknown("demonstration", name, ("drignei", "haran"))
     root, source = Path(folder).expanduser(), DEMOS / f"{name}.toml"
     study = read_study(str(source))
-    texts = {root / "study.toml": source.read_text("utf-8")}
-    for stream, observed in observations(study, study.truth, np.random.default_rng(1)).items():
-        texts[root / study.streams[stream].file.name] = _table(observed, ERRORS[stream])
-    for path, text in texts.items():
-        if path.exists() and path.read_bytes() != text.encode():
+    observed = observations(study, study.truth, np.random.default_rng(1))
+    texts = {"study.toml": source.read_text("utf-8"), **tables(observed)}
+    for file, text in texts.items():
+        if (root / file).exists() and (root / file).read_bytes() != text.encode():
             raise InputError(
-                f"{path} differs from the demonstration's, which would replace it. Choose another "
-                f"--output, or keep your changes with: emulant run {root / 'study.toml'}"
+                f"{root / file} differs from the demonstration's, which would replace it. Choose "
+                f"another --output, or keep your changes with: emulant run {root / 'study.toml'}"
             )
-    for path, text in texts.items():
-        with replacing(path) as scratch:
+    for file, text in texts.items():
+        with replacing(root / file) as scratch:
             scratch.write_bytes(text.encode())
     return root / "study.toml"
 
@@ -44,22 +47,38 @@ def observations(
 ) -> dict[str, xr.DataArray]:
     """Run a demonstration's model once at `truth`, and observe each stream with its errors."""
     assert study.zonal
-    run = summarised(zonal_runs(study.zonal, truth, rng), study.summaries)
-    observed = {}
-    for name in study.streams:
-        field = _bottles(run, rng) if name == "cfc11" else run[name]
-        field = field.isel(run=0, drop=True)
-        observed[name] = field.copy(data=field + rng.normal(0, ERRORS[name], field.shape))
+    run, observed = summarised(zonal_runs(study.zonal, truth, rng), study.summaries), {}
+    for name, stream in study.streams.items():
+        field = (_bottles(run, rng) if name == "cfc11" else run[name]).isel(run=0, drop=True)
+        errors = rng.normal(0, ERRORS[name], field.shape)
+        for term in stream.errors:
+            errors += term["scale"] * _correlated(field, term["ranges"], rng)
+        observed[name] = field.copy(data=field + errors)
     return observed
 
 
+def tables(observed: Mapping[str, xr.DataArray]) -> dict[str, str]:
+    """Return each stream's file as text, by its name."""
+    return {f"{name}.csv": _table(field, ERRORS[name]) for name, field in observed.items()}
+
+
+def _correlated(
+    field: xr.DataArray, ranges: Mapping[str, float], rng: np.random.Generator
+) -> Array:
+    """Draw standard normal errors on a field's grid, with the correlation R_s ⊗ R_t."""
+    positions = tuple(field[dim].to_numpy().astype(float) for dim in field.dims)
+    lengths = tuple(ranges[str(dim).removeprefix("air_")] for dim in field.dims)
+    return Kronecker(positions, lengths, np.ones(field.size)).draw(1, rng).reshape(field.shape)
+
+
 def _bottles(run: xr.Dataset, rng: np.random.Generator) -> xr.DataArray:
-    """Sample CFC-11 off the model's grid, and add a smooth bias that the model lacks."""
+    """Sample CFC-11 off the model's grid, and add a smooth bias: a sum of random waves."""
     lat = rng.uniform(-70, 70, BOTTLES).round(2)
     depth = (30 + 970 * rng.random(BOTTLES) ** 2).round()
     field = em.Stations(lat=list(lat), depth=list(depth))(run, "cfc11")
-    waves = rng.normal(size=(50, 2)) @ [lat / 25, depth / 200] + rng.uniform(0, 2 * np.pi, (50, 1))
-    return field.copy(data=field + 0.1 * np.sqrt(2 / 50) * np.cos(waves).sum(axis=0))
+    phases = rng.normal(size=(WAVES, 2)) / BIAS_RANGES @ [lat, depth]
+    phases += rng.uniform(0, 2 * np.pi, (WAVES, 1))
+    return field.copy(data=field + BIAS * np.sqrt(2 / WAVES) * np.cos(phases).sum(axis=0))
 
 
 def _table(observed: xr.DataArray, sd: float) -> str:

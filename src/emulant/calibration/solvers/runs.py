@@ -40,17 +40,20 @@ def _averaged(group: Group, statistics: Statistics, residuals: Array) -> Array:
     (first, shapes), *others = locate(group.terms, Joint(group.priors).quantile(unit))
     prior = group.priors.get(f"{group.terms[0].name}_scale")
     scales, masses = _scale_grid(prior) if prior else (first[:1], np.ones(1))
+    # Draws that differ only in the first scale give the same sum over its grid.
+    rest = np.column_stack([shapes, *(column for pair in others for column in pair)])
+    _, distinct, copies = np.unique(rest, axis=0, return_index=True, return_counts=True)
     logs = []
-    for draw, shape in enumerate(shapes):
+    for draw in distinct:
         noise = np.eye(len(statistics.data))
         for term, (own_scales, own_shapes) in enumerate(others, 1):
             noise += own_scales[draw] ** 2 * statistics.covariance(term, own_shapes[draw])
-        values, axes = linalg.eigh(statistics.covariance(0, shape), noise)
+        values, axes = linalg.eigh(statistics.covariance(0, shapes[draw]), noise)
         variance = 1 + np.outer(scales**2, values.clip(0))
         penalty = np.log(variance).sum(1) + np.linalg.slogdet(noise)[1]
         squares = (1 / variance) @ ((residuals @ axes) ** 2).T
         logs.append(logsumexp(-0.5 * (squares + penalty[:, None]), 0, masses[:, None]))
-    return np.asarray(logsumexp(logs, 0) - np.log(DRAWS))
+    return np.asarray(logsumexp(logs, 0, copies[:, None] / DRAWS))
 
 
 def _scale_grid(prior: Prior) -> tuple[Array, Array]:
