@@ -12,7 +12,7 @@ import numpy as np
 
 import emulant as em
 from benchmarks import common, reference
-from emulant.emulation.predictive import normal_crps as crps
+from emulant.gp.held_out import normal_crps as crps
 
 PEERS = ("Reference", "GPyTorch", "Surmise")
 KEPT = Path("results/peers.json")

@@ -12,7 +12,7 @@ import emulant as em
 from benchmarks import common
 from benchmarks.reference import Reference, Surmise
 from emulant.data.ensemble import parameter_names
-from emulant.emulation.predictive import normal_crps as crps
+from emulant.gp.held_out import normal_crps as crps
 
 SETS = ("uvic", "sicopolis", "field", "large_field")
 PEAK = """

@@ -158,3 +158,24 @@ def test_stated_errors_weight_the_runs_and_leave_the_forced_mean(unstated):
     assert np.std(mean - smooth(new)) < np.std(ignoring - smooth(new)) / 2
     assert np.sqrt(np.mean(((mean - smooth(new)) / sd) ** 2)) < 2  # The errors share few degrees.
     assert sd.mean() < 0.02 + unstated
+
+
+def test_the_spread_of_a_whole_field_follows_noise_that_varies():
+    rng, time = np.random.default_rng(1), np.linspace(0, 1, 200)
+
+    def simulate(x):
+        noise = noise_sd(x)[:, None] * rng.standard_normal((len(x), len(time)))
+        return 3 * np.sin(np.add.outer(smooth(x), 4 * time)) + noise
+
+    runs, new = points(100), points(300, seed=9)
+    parameters = {name: ("run", runs[name]) for name in runs}
+    emulator = em.fit(xr.Dataset({"y": (("run", "t"), simulate(runs))}, parameters), method="basis")
+    mean, sd = predict(emulator, new)
+    loud, quiet = noise_sd(new) > 0.4, noise_sd(new) < 0.03
+    assert emulator["y"].choices["remainder varies with"] == "a"
+    assert 0.9 < np.mean((abs(simulate(new) - mean) < 1.96 * sd)[loud]) < 0.99
+    assert np.median(sd[quiet]) < 0.1
+    drawn = emulator.draw(new[:5], 50, rng=0)["y"].to_numpy()
+    assert_allclose(np.mean(((drawn - mean[:5]) / sd[:5]) ** 2, axis=(0, 2)), 1, atol=0.3)
+    by_run = em.validate(emulator)["y_coverage_by_run"].to_numpy()
+    assert by_run[noise_sd(runs) > 0.4].mean() > 0.9

@@ -11,6 +11,7 @@ from emulant.covariance.base import Covariance
 from emulant.covariance.simple import Dense, LowRank
 from emulant.emulation.space import Space
 from emulant.gp.base import Process, Pullback
+from emulant.gp.smoother import Smoother
 
 MANY_RUNS = 700  # From here on, the variances take most of the time of a prediction.
 
@@ -35,7 +36,8 @@ class BlockModel:
     The weights w are the blocks' predictions side by side, times `mixing`. `mean` has shape
     (cells,) and `loadings` (rank, cells); both are zero in cells that have no values. Inputs are
     arrays (n, p) in the parameters' own units. A forced mean has neither the nuggets, which are
-    part of v, nor the remainder.
+    part of v, nor the remainder. Any `remainder_scale` multiplies the remainder in predictions
+    and draws.
     """
 
     space: Space
@@ -44,6 +46,7 @@ class BlockModel:
     mixing: Array
     blocks: tuple[Block, ...]
     remainder: LowRank
+    remainder_scale: Smoother | None = None
 
     @cached_property
     def covariances(self) -> tuple[Covariance, ...]:
@@ -132,9 +135,13 @@ class BlockModel:
 
     def predict(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array]:
         """Return the mean and the standard deviation of each cell, both (n, cells)."""
-        weights, variances = self.in_batches(inputs, forced_mean)
+        weights, variances = self.with_remainder(inputs, self.in_batches(inputs, forced_mean))
         with parallel.one_thread(len(inputs) * len(self.mean) < parallel.THREADED_VALUES):
             return self.expand(weights, variances, forced_mean)
+
+    def with_remainder(self, inputs: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Take w and v at the inputs, and add the remainder's factor to v as its last column."""
+        return state[0], np.column_stack([state[1], self._remainder_factors(inputs)])
 
     def expand(
         self, weights: Array, variances: Array, forced_mean: bool = False
@@ -155,8 +162,14 @@ class BlockModel:
             white = covariance.draw(count * len(root), rng)
             draws += root.T @ white.reshape(count, len(root), len(self.mean))
         if not forced_mean:
-            draws += self.remainder.draw(count * len(inputs), rng).reshape(shape)
+            remainder = self.remainder.draw(count * len(inputs), rng).reshape(shape)
+            draws += remainder * np.sqrt(self._remainder_factors(inputs))[:, None]
         return draws
+
+    def _remainder_factors(self, inputs: Array) -> Array:
+        if self.remainder_scale is None:
+            return np.ones(len(inputs))
+        return self.remainder_scale.at(self.space.scale(inputs))
 
     def _mix(self, means: list[Array], count: int) -> Array:
         return np.asarray(np.hstack([np.empty((count, 0)), *means]) @ self.mixing)

@@ -92,12 +92,13 @@ class Output:
     def held_out_states(self, design: Array) -> list[tuple[Array, Array]]:
         """Return each regime's weights and variances at every used run, given the other runs."""
         if not self.branches:
-            return [self.held_out]
+            return [self.model.with_remainder(design[self.used], self.held_out)]
         states = [regime.model.in_batches(design[self.used]) for regime in self.branches]
         for regime, (weights, variances) in zip(self.branches, states, strict=True):
             own = regime.used[self.used]
             weights[own], variances[own] = regime.held_out
-        return states
+        pairs = zip(self.branches, states, strict=True)
+        return [regime.model.with_remainder(design[self.used], state) for regime, state in pairs]
 
     def predictive(self, inputs: Array, forced_mean: bool = False) -> Predictive:
         """Return the distribution of each cell at each input."""

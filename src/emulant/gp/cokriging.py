@@ -7,9 +7,10 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.gp.base import Process
-from emulant.gp.fitting import ExactFit, first_guess, fit_exact, fit_shared
+from emulant.gp.fitting import ExactFit, fit_exact, fit_shared
 from emulant.gp.grids import MAX_LEVELS, value_counts
 from emulant.gp.held_out import Fit, widening
+from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.hyperpriors import Hyperprior, Structure
 from emulant.gp.likelihood import MAX_LEVERAGE, Likelihood
 from emulant.gp.local import LocalVariance
@@ -24,7 +25,6 @@ MIN_SITES = 3  # At each resolution.
 MIN_IMBALANCE = 2.5  # The ratio of the most sites at one resolution to the fewest.
 FREE_CONSTANT = 1e4  # So large a variance leaves the constant of a difference to the runs.
 RATIO_ROUNDS = 3
-CHANCE_LOSS = 1.0  # A few runs can favour the joint process by this many runs' CRPS, by chance.
 
 
 def find_resolutions(inputs: Array, parameters: Sequence[Array]) -> Resolutions | None:
@@ -52,7 +52,7 @@ def with_resolutions(joint: Fit, resolutions: Resolutions, structure: Structure)
     resolutions better. Either way, each resolution gets the variance of its own errors."""
     rival = fit_resolutions(joint.process.inputs, joint.process.outputs, resolutions, structure)
     rare = resolutions.index(joint.process.inputs) > 0
-    if rival.crps(rare).sum() < joint.crps(rare).sum() * (1 + CHANCE_LOSS / rare.sum()):
+    if rival.crps(rare).sum() < joint.crps(rare).sum():
         return rival
     return _with_own_variances(joint, resolutions)
 
@@ -71,13 +71,11 @@ def fit_resolutions(
         rows = index == level
         if level == 0:
             ratio, offset = 0.0, outputs[rows].mean(0)
-            fit = _fit_coarsest(others[rows], outputs[rows] - offset, structure)
+            fit, hyper = _fit_coarsest(others[rows], outputs[rows] - offset, structure)
             choices |= fit.choices
         else:
-            warp = parts[0].hyper.warp
-            fit, ratio, offset = _fit_difference(
-                others[rows], outputs[rows], mean[rows], warp, structure
-            )
+            start = GaussianProcess(hyper, others[rows], outputs[rows])
+            fit, ratio, offset = _fit_difference(start, mean[rows], structure)
         scale = np.mean(fit.errors**2 / fit.variances[:, None]) * widening(
             len(distinct(others[rows])[0])
         )
@@ -96,25 +94,28 @@ def fit_resolutions(
     return Fit(process, errors, variances, choices)
 
 
-def _fit_coarsest(inputs: Array, outputs: Array, structure: Structure) -> Fit:
+def _fit_coarsest(
+    inputs: Array, outputs: Array, structure: Structure
+) -> tuple[Fit, Hyperparameters]:
+    """Return the best fit, and the hyperparameters of the plain one."""
     hyper, prior = fit_shared(Sites.of(inputs, outputs), structure)
-    return best_rivals(
-        [fit_exact(GaussianProcess(hyper, inputs, outputs), prior)], [1.0], structure
-    )[0]
+    plain = fit_exact(GaussianProcess(hyper, inputs, outputs), prior)
+    return best_rivals([plain], [1.0], structure)[0], plain.process.hyper
 
 
 def _fit_difference(
-    inputs: Array, outputs: Array, coarser: Array, warp: Array, structure: Structure
+    start: GaussianProcess, coarser: Array, structure: Structure
 ) -> tuple[ExactFit, float, Array]:
     """Alternate between ρ and the process for outputs - ρ × coarser. Also return ρ and the offset.
 
-    The runs are few, so the process keeps the `warp` of the coarsest resolution, and has no tilt.
+    The runs are few, so the process keeps the kernel, the warps and the tilts with which it starts,
+    those of the coarsest resolution, and its ranges stay near those too.
     """
-    d = inputs.shape[1]
-    prior = Hyperprior.default(replace(structure, warp=False), inputs, warp, np.zeros(d))
-    guess = first_guess(d, structure)
-    trend = np.where(guess.trend > 0, [FREE_CONSTANT, 1, 1], 0)
-    process = GaussianProcess(replace(guess, warp=warp, trend=trend), inputs, outputs)
+    hyper, outputs = start.hyper, start.outputs
+    held = replace(structure, warp=False, tilt=False)
+    prior = Hyperprior.default(held, start.inputs, hyper.warp, hyper.tilt * 0).centred_on(hyper)
+    trend = np.where(hyper.trend > 0, [FREE_CONSTANT, 1, 1], 0)
+    process = replace(start, hyper=replace(hyper, trend=trend, nugget=max(hyper.nugget, 1e-4)))
     for _ in range(RATIO_ROUNDS):
         ratio, leverage = _ratio(replace(process, outputs=outputs), coarser)
         difference = outputs - ratio * coarser

@@ -33,7 +33,7 @@ def with_varying_noise(fit: ExactFit) -> ExactFit:
         degrees = shares + sites.degrees
         present = sites.noise * (1 + sites.degrees)
         values, without = (present * (shares * z + spread) / degrees for z in (own, without))
-        smoother, held_out = smooth(sites.inputs, values, degrees, without, process.hyper.ranges)
+        smoother, held_out = smooth(sites.inputs, values, degrees, process.hyper.ranges, without)
 
         # The nugget becomes the mean noise, to which its prior applies.
         level = smoother.overall
@@ -103,6 +103,4 @@ def _typical_noise(fit: ExactFit) -> Smoother:
     """Smooth the runs' noise over the inputs."""
     sites = fit.process.sites
     counts = 1 + sites.degrees
-    values = sites.noise * counts
-    without = np.broadcast_to(values, (len(sites), len(sites)))
-    return smooth(sites.inputs, values, counts, without, fit.process.hyper.ranges).smoother
+    return smooth(sites.inputs, sites.noise * counts, counts, fit.process.hyper.ranges).smoother

@@ -34,12 +34,16 @@ CHANCE_GAIN = 3.0  # Fitted bandwidths gain up to this many runs' CRPS by chance
 
 
 def best_rivals(
-    fits: Sequence[ExactFit], importances: Sequence[float], structure: Structure
+    fits: Sequence[ExactFit],
+    importances: Sequence[float],
+    structure: Structure,
+    uneven: bool = False,
 ) -> list[Fit]:
     """Try the ANOVA kernel, and then a variance that varies, on fits to parts of one output.
 
     `importances` are their shares of its squared error. The ANOVA kernel is tried on the most
-    important fit first, and on the others only for as long as it wins.
+    important fit first, and on the others only for as long as it wins. If the output's
+    noise is known to be `uneven`, every part gets a try at a variance that varies.
     """
     best: list[Fit] = list(fits)
     anova = structure.kernel is None
@@ -55,7 +59,7 @@ def best_rivals(
             rival = with_anova(fit)
             anova = rival.log_evidence > fit.log_evidence + MIN_EVIDENCE and rival.beats(fit)
             fit = rival if anova else fit
-        best[i] = _best_variance(fit, importance)
+        best[i] = _best_variance(fit, 1.0 if uneven else importance)
     return best
 
 
@@ -99,7 +103,7 @@ def with_local_variance(fit: ExactFit) -> Fit:
     """Scale the variance by the smoothed squares of the standardised held-out errors."""
     process, sites = fit.process, fit.process.sites
     own, without = Likelihood(process.hyper, sites).squared_errors()
-    smoother, held_out = smooth(sites.inputs, own, np.ones(len(own)), without, process.hyper.ranges)
+    smoother, held_out = smooth(sites.inputs, own, np.ones(len(own)), process.hyper.ranges, without)
     variances = fit.variances * held_out[sites.index]
     choices = fit.choices | {"error varies with": smoother.varies_with}
     return Fit(LocalVariance(process, smoother), fit.errors, variances, choices)

@@ -54,8 +54,10 @@ class Smoother:
 
     @property
     def varies_with(self) -> Array:
-        """The columns whose bandwidths are narrow enough to tell parts of the box apart."""
-        return np.flatnonzero(self.bandwidths <= max(0.3, self.bandwidths.min()))
+        """The columns along which log c is at least a quarter as steep as along the steepest."""
+        average, gradient = self.linearise(evenly(self.inputs))
+        slopes = np.abs(gradient / average[:, None]).mean(0)
+        return np.flatnonzero(slopes >= slopes.max() / 4)
 
     @cached_property
     def overall(self) -> float:
@@ -74,18 +76,24 @@ class Smoothed(NamedTuple):
     held_out: Array
 
 
-def smooth(inputs: Array, values: Array, weights: Array, without: Array, ranges: Array) -> Smoothed:
+def smooth(
+    inputs: Array, values: Array, weights: Array, ranges: Array, without: Array | None = None
+) -> Smoothed:
     """Choose the bandwidths under which each site's value is most likely, given the others.
 
-    The `values` are mean squares of normal errors, with `weights` degrees of freedom. Row i of
-    `without` holds what they would all be if site i had not been run. Neighbours' held-out errors
-    echo each other, so their plain values would feign a pattern. The process's `ranges` hint at
-    which inputs matter.
+    The `values` are mean squares of normal errors, with `weights` degrees of freedom. The
+    process's `ranges` hint at which inputs matter.
+
+    Neighbours' held-out errors echo each other, and would feign a pattern. So for those, row i of
+    `without` holds what the values would be if site i had not been run.
     """
     # Start where a site has a few neighbours within one bandwidth, along the inputs that matter.
     log_start = np.log(np.minimum(ranges / ranges.min(), MAX_ANISOTROPY))
     dimensions = np.exp(-log_start).sum()
     log_start += np.log(0.4 * (NEIGHBOURS / len(inputs)) ** (1 / dimensions))
+
+    if without is None:
+        without = np.broadcast_to(values, (len(values), len(values)))
 
     def at(logs: Array) -> Smoother:
         return Smoother(inputs, values, weights, np.exp(logs[:-1]), float(np.exp(logs[-1])))

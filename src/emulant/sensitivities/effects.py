@@ -1,12 +1,14 @@
 """The main effects and the second-order interactions of the functional ANOVA."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, Seed
+from emulant.calibration.stated_priors import Priors
+from emulant.calibration.streams import JointStreams, Stream
+from emulant.data.operators import Operator
 from emulant.emulation.emulator import MAX_VALUES, Emulator
 from emulant.errors import InputError, LimitError, unknown, warn
 from emulant.parallel import one_thread
@@ -20,19 +22,38 @@ SAMPLES = 256
 @one_thread()
 def main_effects(
     emulator: Emulator,
-    priors: Mapping[str, Any] | None = None,
+    priors: Priors = None,
     *,
     outputs: str | Sequence[str] | None = None,
-    operator: Any = None,
-    streams: Sequence[Any] = (),
-    fixed: Mapping[str, Any] | None = None,
+    operator: Operator | Mapping[str, object] | None = None,
+    streams: Sequence[Stream | JointStreams] = (),
+    fixed: Mapping[str, object] | None = None,
     points: int = 21,
     rng: Seed = None,
 ) -> xr.Dataset:
     """Return E[Y | θ_i] - E[Y] for each parameter, at `points` values across its prior.
 
-    The other arguments are those of `sensitivity`. Each output is over (parameter, point, ...).
-    The coordinate `value` gives θ_i; for a category it is the index of the `level`.
+    Parameters
+    ----------
+    emulator, priors, outputs, operator, streams, fixed, rng
+        As for `sensitivity`. The priors must be independent.
+    points : int
+        The number of values, spread over the central 99.8% of each prior.
+
+    Returns
+    -------
+    Dataset
+        Each output over (parameter, point, ...), in its own units. The coordinate `value` gives
+        θ_i; for a category it is the index of the `level`.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"a": (-1, 1), "b": (-1, 1)}, 20, rng=0)
+    >>> emulator = em.fit(runs.assign(y=2 * runs["a"] + runs["b"]))
+    >>> effects = em.main_effects(emulator, points=2, rng=0)
+    >>> effects["y"].sel(parameter="a").values.round(1)
+    array([-2.,  2.])
     """
     factors = Factors.of(emulator, priors, fixed)
     grids = dict(_grid(factors, name, points) for name in factors.names)
@@ -63,18 +84,37 @@ def main_effects(
 def interaction(
     emulator: Emulator,
     pair: Sequence[str],
-    priors: Mapping[str, Any] | None = None,
+    priors: Priors = None,
     *,
     outputs: str | Sequence[str] | None = None,
-    operator: Any = None,
-    streams: Sequence[Any] = (),
-    fixed: Mapping[str, Any] | None = None,
+    operator: Operator | Mapping[str, object] | None = None,
+    streams: Sequence[Stream | JointStreams] = (),
+    fixed: Mapping[str, object] | None = None,
     points: int = 13,
     rng: Seed = None,
 ) -> xr.Dataset:
     """Return E[Y | θ_i, θ_j] - E[Y | θ_i] - E[Y | θ_j] + E[Y] for a `pair` of parameters.
 
-    The other arguments are those of `main_effects`. Each output is over (θ_i, θ_j, ...).
+    Parameters
+    ----------
+    pair : two str
+        The names of θ_i and θ_j.
+    emulator, priors, outputs, operator, streams, fixed, points, rng
+        As for `main_effects`.
+
+    Returns
+    -------
+    Dataset
+        Each output over (θ_i, θ_j, ...), in its own units.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"a": (-1, 1), "b": (-1, 1)}, 20, rng=0)
+    >>> emulator = em.fit(runs.assign(y=runs["a"] * runs["b"] + runs["a"]))
+    >>> em.interaction(emulator, ["a", "b"], points=2, rng=0)["y"].values.round(1)
+    array([[ 1., -1.],
+           [-1.,  1.]])
     """
     if isinstance(pair, str) or len(pair) != 2 or pair[0] == pair[1]:
         raise InputError(f"The pair is {pair!r}. Give the names of two different parameters.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.calibration.parameters import Parameters
+from emulant.calibration.stated_priors import Priors
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.space import Parameter, Space
 from emulant.errors import InputError, unknown
@@ -49,8 +50,8 @@ class Factors:
     def of(
         cls,
         emulator: Emulator,
-        priors: Mapping[str, Any] | None,
-        fixed: Mapping[str, Any] | None,
+        priors: Priors,
+        fixed: Mapping[str, object] | None,
         groups: Mapping[str, Sequence[str]] | None = None,
     ) -> "Factors":
         stated = Parameters.of([], [emulator], priors, fixed)

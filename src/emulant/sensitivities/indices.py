@@ -7,6 +7,9 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, Seed
+from emulant.calibration.stated_priors import Priors
+from emulant.calibration.streams import JointStreams, Stream
+from emulant.data.operators import Operator
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError, warn
 from emulant.parallel import one_thread
@@ -27,27 +30,29 @@ ORDERS = {
 @one_thread()
 def sensitivity(
     emulator: Emulator,
-    priors: Mapping[str, Any] | None = None,
+    priors: Priors = None,
     *,
     outputs: str | Sequence[str] | None = None,
-    operator: Any = None,
-    streams: Sequence[Any] = (),
+    operator: Operator | Mapping[str, object] | None = None,
+    streams: Sequence[Stream | JointStreams] = (),
     groups: Mapping[str, Sequence[str]] | None = None,
-    fixed: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, object] | None = None,
     maps: bool = False,
     tolerance: float = 0.003,
     max_evaluations: int = 200_000,
     rng: Seed = None,
 ) -> xr.Dataset:
-    """Divide the variance of each output among the parameters.
+    """Divide the variance of each output among the parameters, as Sobol indices.
 
     The variances of a field are summed over its cells, with area weights, before dividing.
 
     Parameters
     ----------
+    emulator : Emulator
+        Its forced mean is analysed, in each output's own units.
     priors : dict
-        Independent priors by name; the default is uniform. A category takes a dict of
-        probabilities by level.
+        Priors by name; the default is the design's. A category takes a dict of probabilities by
+        level. Parameters with a joint prior must be in one of the `groups`.
     outputs, operator
         The outputs to analyse, and an operator to apply to them. The default is every output,
         unless there are streams.
@@ -62,6 +67,8 @@ def sensitivity(
     tolerance, max_evaluations
         Sampling stops when each index has this standard error, or before it would evaluate the
         emulator more often than this for one output.
+    rng : int or Generator, optional
+        Scrambles the quasi-random points, and draws the emulator's errors.
 
     Returns
     -------
@@ -69,6 +76,19 @@ def sensitivity(
         `first`, `total` and `higher` over (output, parameter), and `second` over (output,
         parameter, other). Each has a `_numerical_error` and an `_emulator_error`, as standard
         errors, and a 95% interval from `_lower` to `_upper` that includes both.
+
+    References
+    ----------
+    Drignei, D. Matching Heterogeneous Observations and Computational Models (talk), for the
+    indices of an output with many cells.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"a": (-1, 1), "b": (-1, 1)}, 20, rng=0)
+    >>> emulator = em.fit(runs.assign(y=2 * runs["a"] + runs["b"]))
+    >>> em.sensitivity(emulator, rng=0)["first"].sel(output="y").values.round(2)
+    array([0.8, 0.2])
     """
     if not tolerance > 0:
         raise InputError(f"The tolerance is {tolerance}. Give a positive number, such as 0.001.")

@@ -67,9 +67,8 @@ class View:
         response = np.zeros((len(inputs), self.output.layout.size))
         for regime, share in zip(self.output.regimes, probabilities.T, strict=True):
             if (rows := share > 0).any():
-                response[rows] += share[rows, None] * regime.natural(
-                    latent_mean(regime, inputs[rows])
-                )
+                median = regime.natural(latent_mean(regime, inputs[rows]))
+                response[rows] += share[rows, None] * median
         return response
 
     def label(self, values: Array, *leading: str, **attrs: str) -> xr.DataArray:

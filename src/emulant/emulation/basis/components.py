@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emulant.arrays import Array
+from emulant.emulation.basis.remainder import remainder_scale
 from emulant.gp.cokriging import find_resolutions, with_resolutions
 from emulant.gp.fitting import ExactFit, fit_exact, fit_shared
 from emulant.gp.held_out import Fit
@@ -15,6 +16,7 @@ from emulant.gp.noise import with_stated_noise
 from emulant.gp.process import GaussianProcess
 from emulant.gp.rivals import best_rivals
 from emulant.gp.sites import Sites
+from emulant.gp.smoother import Smoother
 
 MIN_SKILL = 0.02  # The fall in held-out absolute error that makes a group worth predicting.
 NEGLIGIBLE = 0.01  # Variance below this share of the error is left to the remainder.
@@ -78,18 +80,29 @@ def fit_groups(
 
 
 def improved(
-    groups: list[ExactFit], shares: Array, settings: Settings, parameters: Sequence[Array]
-) -> list[Fit]:
-    """Try richer processes for the groups that hold much of the error, and several resolutions
-    for all. `parameters` has the columns of the unit box that belong to each parameter."""
+    groups: list[ExactFit],
+    scores: Array,
+    shares: Array,
+    settings: Settings,
+    parameters: Sequence[Array],
+) -> tuple[list[Fit], Smoother | None]:
+    """Return the best rival to each group's process, and any varying scale of the remainder.
+
+    `parameters` has the columns of the unit box that belong to each parameter. Several resolutions
+    are tried even in a quick fit, since they change the errors too much to leave until later.
+    """
     if not groups:
-        return []
-    ends = np.cumsum([group.errors.shape[1] for group in groups])
-    *own, rest = np.split(shares, ends)
-    errors = [(group.errors**2).mean(0) @ part for group, part in zip(groups, own, strict=True)]
-    importances = [error / max(sum(errors) + rest.sum(), 1e-300) for error in errors]
-    fits: list[Fit] = list(groups) if settings.quick else best_rivals(groups, importances, settings)
-    resolutions = find_resolutions(groups[0].process.inputs, parameters)
-    if resolutions is None:
-        return fits
-    return [with_resolutions(fit, resolutions, settings) for fit in fits]
+        return [], None
+    leading, best = groups[0].process, list[Fit](groups)
+    scale = None
+    if not settings.quick:
+        ends = np.cumsum([group.errors.shape[1] for group in groups])
+        *own, rest = np.split(shares, ends)
+        errors = [(each.errors**2).mean(0) @ part for each, part in zip(groups, own, strict=True)]
+        *importances, unpredicted = np.array([*errors, rest.sum()]) / (sum(errors) + rest.sum())
+        discarded = scores[:, ends[-1] :]
+        scale = remainder_scale(leading.inputs, discarded, rest, unpredicted, leading.hyper.ranges)
+        best = best_rivals(groups, importances, settings, uneven=scale is not None)
+    if resolutions := find_resolutions(leading.inputs, parameters):
+        best = [with_resolutions(fit, resolutions, settings) for fit in best]
+    return best, scale

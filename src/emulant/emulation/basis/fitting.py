@@ -46,7 +46,7 @@ def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Setti
     with parallel.threads_for(count):
         stated = _stated_variances(found, settings.components or components)
         plain = fit_groups(unit, found.scores, found.variances, settings, components, stated)
-        groups = improved(plain, found.variances, settings, parameters)
+        groups, scale = improved(plain, found.scores, found.variances, settings, parameters)
         blocks, root, held_out = calibrated(groups, unit, space.continuous)
     rank = len(root)
     shrinkage = _remainder_shares(found.variances, root, most if cells > most else cells)
@@ -54,13 +54,15 @@ def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Setti
     patterns = found.runs.map(project, found.variance > 0, combine=side_by_side)
     remainder = LowRank(patterns[rank:-1], patterns[-1])
     mixing = np.ascontiguousarray(solve_triangular(root, np.eye(rank)))
-    model = BlockModel(space, found.mean, patterns[:rank], mixing, blocks, remainder)
+    model = BlockModel(space, found.mean, patterns[:rank], mixing, blocks, remainder, scale)
     choices = {
         "components": f"{rank}, with {found.variances[:rank].sum():.3%} of the variance",
         "blocks": [group.errors.shape[1] for group in groups],
     }
     if groups:
         choices |= _describe(names, groups)
+    if scale:
+        choices["remainder varies with"] = _listed(names, scale.varies_with)
     return Fitted(model, (held_out[0] @ mixing, held_out[1]), choices)
 
 
@@ -108,19 +110,19 @@ def _project(
 
 def _describe(names: Array, groups: list[Fit]) -> dict[str, str]:
     """Describe the leading process, and what sets any process apart from the plain one."""
-
-    def listed(columns: Array) -> str:
-        return ", ".join(dict.fromkeys(names[columns]))
-
     hyper = groups[0].process.hyper
     kernels = (each.process.hyper for each in groups)
     choices = {
         "kernel": ", ".join(dict.fromkeys("ANOVA" if h.anova else h.kernel for h in kernels)),
-        "warped": listed(np.abs(hyper.warp) > 1) or "none",
-        "spread varies with": listed(np.abs(hyper.tilt) > 0.5) or "none",
+        "warped": _listed(names, np.abs(hyper.warp) > 1) or "none",
+        "spread varies with": _listed(names, np.abs(hyper.tilt) > 0.5) or "none",
         "trend": TRENDS[np.flatnonzero(hyper.trend > 0.1)[-1]],
     }
     for key in dict.fromkeys(key for group in groups for key in group.choices):
         columns = [group.choices[key] for group in groups if key in group.choices]
-        choices[key] = listed(np.unique(np.concatenate(columns))) or "used"
+        choices[key] = _listed(names, np.unique(np.concatenate(columns))) or "used"
     return choices
+
+
+def _listed(names: Array, columns: Array) -> str:
+    return ", ".join(dict.fromkeys(names[columns]))

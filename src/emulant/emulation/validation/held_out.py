@@ -40,7 +40,8 @@ class Fold(NamedTuple):
 
     @classmethod
     def of_new_runs(cls, output: Output, design: Array, rows: Array) -> "Fold":
-        states = [regime.model.in_batches(design[rows]) for regime in output.regimes]
+        models = [regime.model for regime in output.regimes]
+        states = [m.with_remainder(design[rows], m.in_batches(design[rows])) for m in models]
         return cls(rows, output, states, output.probabilities(design[rows]))
 
 
@@ -146,6 +147,6 @@ def _mapped_draws(
     errors = np.array([before(c.draw(count, rng)) for c in (*model.covariances, model.remainder)])
     patterns = before(np.vstack([model.loadings, model.mean]))
     for w, v in zip(weights, variances, strict=True):
-        error = np.tensordot(np.sqrt(np.append(v, 1)), errors, 1)
+        error = np.tensordot(np.sqrt(v), errors, 1)
         latent = np.append(w, 1) @ patterns + np.vstack([error, -error])
         yield mapped(regime.natural(latent)) if regime.transform else latent
