@@ -16,8 +16,8 @@ def run(table):
     return table.assign(radius=table["a"] ** 2 + table["b"] ** 2, line=line, level=1 * table["a"])
 
 
-def stream(name, value, **errors):
-    return em.Stream(name, xr.DataArray(value), **{"discrepancy": None} | errors)
+def stream(output, value, **errors):
+    return em.Stream(output, xr.DataArray(value), **{"discrepancy": None} | errors)
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,8 @@ def test_a_model_that_cannot_match_is_reported_unless_a_discrepancy_allows_it(em
     bent = line() + 0.1 * np.sin(30 * TIME)
     with pytest.warns(em.EmulantWarning, match="No input can match 'line'"):
         history_match(emulator, stream("line", bent, sd=0.02), rng=0)
-    match = history_match(emulator, em.Stream("line", bent, sd=0.02), rng=0)
+    with pytest.warns(em.EmulantWarning, match="Without them: No input can match 'line'"):
+        match = history_match(emulator, em.Stream("line", bent, sd=0.02), rng=0)
     truth, far = match.implausibility({"a": [0.2, -1], "b": [-0.3, -1]})
     assert truth < 3 < far
     with pytest.warns(em.EmulantWarning, match="Every input is ruled out"):
@@ -94,3 +95,84 @@ def test_categories_keep_their_priors_through_the_waves():
     match = history_match(emulator, seen, previous=match, rng=1)
     assert np.allclose(match.result["share_left"], 0.8 * 0.12, rtol=0.1)
     assert set(match.design(4)["scheme"].values) == {"low"}
+
+
+def test_the_nth_largest_implausibility_is_that_of_single_observations(emulator):
+    observed, inputs = line(), {"a": [0.2, 0.25, -0.4], "b": [-0.3, -0.3, 0.6]}
+    predicted = run(xr.Dataset({k: ("run", v) for k, v in inputs.items()}))["line"]
+    expected = abs(predicted - observed) / 0.1
+    seen = stream("line", observed, sd=0.1)
+    with pytest.warns(em.EmulantWarning, match="rules out the truth with a chance of up to 8%"):
+        match = history_match(emulator, seen, measure="largest", rng=0)
+    assert np.allclose(match.implausibility_by_output(inputs)["line"], expected, atol=0.01)
+    third = history_match(emulator, seen, measure="third", rng=0)
+    for found, place in ((match, -1), (third, -3)):
+        assert np.allclose(found.implausibility(inputs), np.sort(expected)[:, place], atol=0.01)
+    with pytest.raises(em.InputError, match="needs 2 observations"):
+        history_match(emulator, stream("level", 0.2, sd=0.1), measure="second")
+    with pytest.raises(em.InputError, match="Did you mean 'largest'"):
+        history_match(emulator, seen, measure="large")
+
+
+def test_the_result_says_what_each_stream_rules_out_and_where(emulator, tmp_path):
+    """The level keeps a strip of 15% of the box, and the radius keeps a disc of π/16 within it."""
+    seen = [stream("level", 0.0, sd=0.05), stream("radius", 0.1, sd=0.05)]
+    match = history_match(emulator, seen, measure="largest", rng=0)
+    match.save(tmp_path / "waves.nc")
+    tree = xr.load_datatree(tmp_path / "waves.nc")
+    first, error = tree["waves"].to_dataset().sel(wave=1), 4 * np.sqrt(0.16 / 2000)
+    assert np.allclose(first["ruled_out"], [0.85, 1 - np.pi / 16], atol=error)
+    assert first["explained"].sel(stream="level").idxmax() == "a"
+    assert tree["streams/level/target_upper"] == pytest.approx(0.15, abs=1e-3)
+
+    depth, least = tree["optical_depth/by_a"], tree["minimum_implausibility/by_a"]
+    inside = depth.where(abs(depth["a"]) < 0.135, drop=True)
+    assert np.allclose(inside, np.sqrt(0.25 - inside["a"] ** 2), rtol=0.25)
+    assert depth[abs(depth["a"]) > 0.165].max() == 0
+    assert np.allclose(least, abs(least["a"]) / 0.05, atol=0.6)
+
+
+def test_streams_that_conflict_are_named_and_others_are_not(emulator):
+    levels = {"low": -0.13, "high": 0.13}
+    seen = [stream("level", value, sd=0.05, name=name) for name, value in levels.items()]
+    seen.insert(1, stream("radius", 0.3, sd=0.2))
+    with pytest.warns(em.EmulantWarning, match="ruled out. 'low' and 'high' conflict"):
+        history_match(emulator, seen, cutoff=2, rng=0)
+
+
+@pytest.mark.parametrize("discrepancy", [None, "auto"])
+@pytest.mark.parametrize(("shift", "cause"), [(3, "stays up to"), (0.4, "they conflict")])
+def test_a_region_that_cannot_be_matched_is_named(emulator, discrepancy, shift, cause):
+    observed = line() + shift * ((TIME > 0.4) & (TIME < 0.6))
+    seen = stream("line", observed, sd=0.02, discrepancy=discrepancy)
+    with pytest.warns(em.EmulantWarning, match=f"'line' at time 0.413793 to 0.586207 .*{cause}"):
+        match = history_match(emulator, seen, rng=0)
+    assert not em.describe(match).checks[0].passed
+
+
+def test_an_estimated_discrepancy_that_decides_the_answer_is_reported(emulator):
+    with pytest.warns(em.EmulantWarning, match="estimated from the misfit itself, for 'level'"):
+        history_match(emulator, em.Stream("level", 0.2, sd=0.01), rng=0)
+    stated = em.Stream("level", 0.2, sd=0.03, discrepancy=em.Discrepancy(scale=0.04))
+    match = history_match(emulator, stated, rng=0)
+    assert not match.result.attrs["warnings"]
+    assert match.share_left == pytest.approx(0.15, abs=4 * match.result["share_left_mcse"].item())
+
+
+@pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
+def test_new_runs_avoid_a_region_where_runs_crash():
+    table = design(dict.fromkeys("abc", (0, 1)), 100, rng=0)
+    y = (table["a"] + table["b"] + 0.2 * table["c"]).where(table["a"] <= 0.7)
+    emulator, seen = em.fit(table.assign(y=y)), stream("y", 1.3, sd=0.03)
+    match = history_match(emulator, seen, rng=0)
+    assert "lies where runs fail" in match.result.attrs["warnings"]
+    batches = match.design(40), em.next_runs(emulator, 20, seen, rng=0), em.next_runs(emulator, 20)
+    assert all((batch["a"] > 0.73).mean() <= 0.1 for batch in batches)
+
+
+def test_a_later_emulator_gets_the_runs_that_are_left_and_ids_never_repeat(emulator):
+    match = history_match(emulator, stream("level", 0.5, sd=0.1), rng=0)
+    runs = stacked(emulator.runs(), run(match.design(20)))
+    kept = match.plausible(runs)
+    assert kept["run"].equals(runs["run"][abs(runs["a"] - 0.5) < 0.3])
+    assert match.plausible(emulator.runs()).sizes["run"] == 20

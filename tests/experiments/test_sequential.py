@@ -46,7 +46,7 @@ def test_the_batch_is_the_greedy_one_of_refitted_processes(emulator):
 
 
 def test_without_observations_the_runs_go_to_the_gap_but_not_where_runs_failed():
-    table = design(BOX, 20, constraint="a < 0.5", rng=0)
+    table = design(BOX, 20, constraint=lambda runs: runs["a"] < 0.5, rng=0)
     new = next_runs(em.fit(run(table)), 5, rng=0)
     assert (new["a"] > 0.5).all() and new["run"].values.tolist() == list(range(20, 25))
     assert (next_runs(em.fit(run(table)), 5, constraint="b < 0.3", rng=0)["b"] < 0.3).all()

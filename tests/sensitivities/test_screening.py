@@ -66,3 +66,19 @@ def test_screening_follows_the_observations_unless_told_to_average(emulate):
     assert_allclose(narrowing(0.9), 1 - (1 + (6 * 0.9**5 / 0.05) ** 2 / 12) ** -0.5, atol=0.01)
     assert narrowing(0.2) < 0.5
     assert_allclose(narrowing(0.2, at="priors"), narrowing(0.9, at="priors"), atol=1e-6)
+
+
+@pytest.mark.parametrize("edge", [0.8, 0.93])
+def test_a_cliff_away_from_the_best_fit_is_not_inactive(emulate, edge):
+    emulator = emulate(lambda a, b, c: (1 + a) / (1 + np.exp((c - edge) / 0.02)), 150, (0, 1))
+    seen = em.Stream("y", 1.6, sd=0.1, discrepancy=None)
+    found = screen(emulator, seen, rng=0)
+    assert list(found.status) == ["constrained", "inactive", "locally flat"]
+    stated = float(found.advice[2].item().split("rule out values above ")[1].split(",")[0])
+    assert stated == pytest.approx(edge, abs=0.05)
+    assert screen(emulator, seen, at={"c": 0.3}, rng=0).status[2] == "locally flat"
+
+
+def test_the_influence_of_a_linear_model_is_its_information(emulate):
+    found = screen(emulate(lambda *x: SLOPES @ x, coords=TIME), stream(0.1), rng=0)
+    assert_allclose(found.influence**2, np.diag(found.information[0]), rtol=4 / np.sqrt(128))

@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from emulant.cli import calibration, emulation, experiments, studies
+from emulant.cli import calibration, emulation, experiments, studies, waves
 from emulant.cli.display import printed_log
 from emulant.errors import EmulantError, EmulantWarning
 
@@ -22,6 +22,7 @@ COMMANDS = (  # In the order of `--help`.
     emulation.validate,
     emulation.predict,
     emulation.sensitivity,
+    waves.history_match,
     calibration.calibrate,
     calibration.project,
     studies.report,

@@ -1,22 +1,19 @@
 """What history matching and the choice of runs both need of a calibration problem."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.model import EMULATOR, Group
+from emulant.calibration.model import Group
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Problem
-from emulant.calibration.solvers.projected import Diagonalised
-from emulant.calibration.solvers.statistics import Statistics
 from emulant.emulation.emulator import Emulator
 from emulant.errors import EmulantWarning
 from emulant.sampling import Stopping
 
-STATES, PROBES = 40, 8
+RANKED, PROBES = 40, 8  # Draws of the error terms that are ranked, and the misfits that rank them.
 
 
 def rough_posterior(problem: Problem, rng: np.random.Generator) -> Array:
@@ -27,33 +24,44 @@ def rough_posterior(problem: Problem, rng: np.random.Generator) -> Array:
 
 
 def inputs_of(emulator: Emulator, parameters: Parameters, groups: list[Group], x: Array) -> Array:
-    """Turn points into an emulator's inputs. Control inputs take the observed settings in turn."""
+    """Turn points into an emulator's inputs.
+
+    Control inputs, and parameters that differ by experiment, take each experiment's in turn.
+    """
     names, settings = emulator.space.names, dict[str, list[float]]()
-    inputs = parameters.values(x)[:, [parameters.space.names.index(name) for name in names]]
-    for item in (item for group in groups for item in group.comparisons):
-        for name in item.controls.keys() & set(names) - parameters.priors.keys():
-            settings.setdefault(name, []).extend(item.controls[name])
+    comparisons = [comparison for group in groups for comparison in group.comparisons]
+    streams = [each.name for each in comparisons if each.emulator.space.names == names]
+    columns = [parameters.columns(emulator, stream) for stream in streams or [None]]
+    inputs = np.take_along_axis(parameters.values(x), np.resize(columns, (len(x), len(names))), 1)
+    for comparison in comparisons:
+        for name in comparison.controls.keys() & set(names) - parameters.priors.keys():
+            settings.setdefault(name, []).extend(comparison.controls[name])
     for name, values in settings.items():
         inputs[:, names.index(name)] = np.resize(values, len(inputs))
     return np.asarray(inputs)
 
 
-def settled(problem: Problem, draws: Array, size: float, emulated: bool = True) -> Problem:
-    """Hold each stream's error terms at the draw whose errors are at the quantile `size`.
+def likely_to_finish(emulator: Emulator, inputs: Array) -> Array:
+    """Mark the inputs (n, p) at which a run is at least half as likely to finish as at the best.
+
+    So failures that are scattered, however many, rule nothing out.
+    """
+    best = 1 - emulator.failure_probability(emulator.design).min(initial=1)
+    return np.asarray(1 - emulator.failure_probability(inputs) >= best / 2)
+
+
+def errors_at(size: float, problem: Problem, draws: Array) -> Array:
+    """Return a point with each stream's error terms from the draw where they have this quantile.
 
     Errors count as large where they forgive a misfit, here that of a few points of the prior.
-    Unless `emulated`, the emulator is taken to have no error.
     """
-    draws, free = draws[:STATES], len(problem.parameters.priors)
-    probes, groups, likelihoods = problem.parameters.joint.sample(PROBES, 0), [], []
-    points = np.hstack([np.tile(probes, (len(draws), 1)), draws[:, free:].repeat(PROBES, 0)])
-    for group, likelihood, state in problem.evaluate(points):
+    draws, n_free = draws[:RANKED], len(problem.parameters.priors)
+    probes = np.tile(problem.parameters.joint.sample(PROBES, 0), (len(draws), 1))
+    points = np.hstack([probes, draws[:, n_free:].repeat(PROBES, axis=0)])
+    columns = [draws[0, :n_free]]
+    for group, solver, state in problem.evaluate(points):
         if group.terms:
-            misfits = np.log(likelihood.split(*state)[0]).reshape(-1, PROBES).mean(1)
-            row = PROBES * np.argsort(-misfits)[round(size * (len(draws) - 1))]
-            group = group.holding(state.nuisance[row])
-        noise = group.parts("" if emulated else EMULATOR)
-        statistics = Statistics.of(group, noise)
-        groups.append(group)
-        likelihoods.append(Diagonalised(replace(statistics, blocks=emulated * statistics.blocks)))
-    return Problem(problem.parameters, groups, list(likelihoods))
+            misfits = np.log(solver.split(*state)[0]).reshape(-1, PROBES).mean(1)
+            chosen = np.argsort(-misfits)[round(size * (len(draws) - 1))]
+            columns.append(state.nuisance[PROBES * chosen])
+    return np.hstack(columns)

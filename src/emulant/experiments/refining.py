@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from emulant.arrays import Seed
 from emulant.data import storage
-from emulant.data.ensemble import output_names
 from emulant.data.runs.joining import joined
 from emulant.emulation.constraints import Constraint
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.fitting import MAX_RUNS, fit
-from emulant.errors import InputError, unknown, warn
+from emulant.errors import InputError, warn
+from emulant.experiments.extending import extended
 from emulant.experiments.running.campaign import NoRunFinished, simulate
 from emulant.experiments.sequential import MAX_BATCH, next_runs
-from emulant.experiments.tables import as_design, check_count, stacked
+from emulant.experiments.tables import as_design, check_count
 
 
 def refine(
@@ -79,7 +78,8 @@ def refine(
             break
         storage.write(proposed, plan, "design")
         try:
-            ensemble = _extended(emulator, simulate(simulator, proposed, folder, **options))
+            new = simulate(simulator, proposed, folder, **options)
+            ensemble = extended(emulator.runs(), new, list(emulator.outputs))
         except NoRunFinished:
             if not made:
                 raise
@@ -95,23 +95,3 @@ def refine(
     warn(doubts)
     ensemble = emulator.runs().assign_attrs(emulator_error=errors)
     return replace(emulator, ensemble=ensemble, warnings=(*emulator.warnings, *doubts))
-
-
-def _extended(emulator: Emulator, new: xr.Dataset) -> xr.Dataset:
-    """Return the emulated outputs of the old runs and the new."""
-    old, names = emulator.runs(), list(emulator.outputs)
-    for name in names:
-        if name not in output_names(new):
-            raise unknown("output of the simulator called", name, output_names(new))
-        same = all(
-            new.indexes[k].equals(v)
-            for k, v in old[name].indexes.items()
-            if k != "run" and k in new.indexes
-        )
-        if not same or {**new[name].sizes, "run": 0} != {**old[name].sizes, "run": 0}:
-            raise InputError(
-                f"The new runs have {name} over {dict(new[name].sizes)}, on another grid than the "
-                f"ensemble's {dict(old[name].sizes)}. Have the simulator label it in the same way."
-            )
-    others = {*output_names(old), "run_status"} - set(names)
-    return stacked(old.drop_vars(others, errors="ignore"), new[names])

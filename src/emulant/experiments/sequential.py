@@ -1,42 +1,61 @@
 """Choose the runs that most reduce an emulator's error, overall or where the posterior lies."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, Seed
+from emulant.calibration.model import EMULATOR
 from emulant.calibration.parameters import Parameters
-from emulant.calibration.problem import Problem
+from emulant.calibration.problem import Problem, Streams
+from emulant.calibration.stated_priors import Priors
 from emulant.emulation.constraints import Constraint, meets
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
-from emulant.experiments.problems import inputs_of, rough_posterior, settled
+from emulant.experiments.problems import errors_at, inputs_of, likely_to_finish, rough_posterior
 from emulant.experiments.tables import batch, check_count
 from emulant.gp.base import Process
+from emulant.parallel import one_thread
 from emulant.sensitivities.factors import sobol
 from emulant.sensitivities.screening import fisher_information
 
 MAX_BATCH = 500
-POOL = 8192
+POOL = 8192  # The points drawn, before those that break a constraint or would fail are dropped.
 TARGETS = 512  # The points over which the emulator's variance is averaged.
+CANDIDATES, MORE_FOR_EACH_RUN = 768, 4
+FROM_PRIOR = 8  # One candidate in this many comes from the prior, in case a mode was missed.
+LINEARISED = 64  # The posterior draws at which the model is linearised.
 
 
+class Block(NamedTuple):
+    """One of an emulator's processes, and what a unit of its variance is worth."""
+
+    process: Process
+    worth: float
+
+
+@one_thread()
 def next_runs(
     emulator: Emulator,
     runs: int,
-    streams: Any = None,
-    priors: Mapping[str, Any] | None = None,
+    streams: Streams | None = None,
+    priors: Priors = None,
     *,
-    fixed: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, object] | None = None,
     constraint: Constraint = None,
     rng: Seed = None,
 ) -> xr.Dataset:
     """Propose the batch of runs that most reduces the emulator's variance.
 
+    None lies where the ensemble's failures show that a run is likely to fail.
+
     Parameters
     ----------
+    emulator : Emulator
+        The emulator of the runs so far.
     runs : int
         The size of the batch.
     streams : Stream or list of Stream, optional
@@ -52,6 +71,14 @@ def next_runs(
     Dataset
         A design of the new runs, best first, whose ids follow the ensemble's. With `streams`, its
         `attrs["emulator_error"]` is the present emulator's error in posterior standard deviations.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"a": (0, 1)}, 6, rng=0)
+    >>> emulator = em.fit(runs.assign(y=runs["a"] ** 3))
+    >>> em.next_runs(emulator, 2, rng=0)["run"].values
+    array([6, 7])
     """
     if not isinstance(emulator, Emulator):
         raise InputError(f"Got a {type(emulator).__name__}. Give one emulator, from fit or load.")
@@ -59,23 +86,30 @@ def next_runs(
     generator, attrs = np.random.default_rng(rng), {}
     if streams is None:
         parameters, groups = Parameters.of([], [emulator], priors, fixed), []
-        points = np.split(_prior_points(parameters, generator), 2)
-        worth = list(_overall(emulator))
+        draws, candidates = np.split(_prior_points(parameters, generator), 2)
     else:
         problem = Problem.of(emulator, streams, priors, fixed)
         parameters, groups = problem.parameters, problem.groups
-        draws = rough_posterior(problem, generator)
-        points = [draws[:POOL], _around(parameters, draws, generator)]
-        worth = list(_in_likelihood(problem, draws[:32]))
-        attrs["emulator_error"] = emulator_error(problem, draws)
-    inputs = (inputs_of(emulator, parameters, groups, x) for x in points)
-    targets, candidates = (x[meets(constraint, batch(emulator, x).to_dataframe())] for x in inputs)
-    if len(candidates) < runs or not len(targets):
+        draws = rough_posterior(problem, generator)[:POOL]
+        candidates = _around(parameters, draws, generator)
+
+    targets, candidates = (inputs_of(emulator, parameters, groups, x) for x in (draws, candidates))
+    candidates = candidates[_can_run(emulator, candidates, constraint)]
+    if len(candidates) < runs:
         raise InputError(
-            f"Only {len(candidates)} of the candidates meet the constraint, and {runs} are needed. "
-            "Narrow the priors to what it allows."
+            f"Only {len(candidates)} of the candidates meet the constraint and are likely to "
+            f"finish, and {runs} are needed. Narrow the priors to where runs can be made."
         )
-    rows = _choose(emulator, worth, targets[:TARGETS], candidates[: 768 + 4 * runs], runs)
+    if (reachable := _can_run(emulator, targets, constraint)).any():
+        targets, draws = targets[reachable], draws[reachable]
+
+    if streams is None:
+        blocks = list(_worth_overall(emulator))
+    else:
+        blocks = list(_worth_in_likelihood(problem, draws[: LINEARISED // 2]))
+        attrs["emulator_error"] = emulator_error(problem, draws)
+    candidates = candidates[: CANDIDATES + MORE_FOR_EACH_RUN * runs]
+    rows = _choose(emulator, blocks, targets[:TARGETS], candidates, runs)
     return batch(emulator, candidates[rows]).assign_attrs(attrs)
 
 
@@ -85,16 +119,27 @@ def emulator_error(problem: Problem, draws: Array) -> float:
     It is relative to the sd that a perfect emulator would leave, with the model linearised at each
     of some draws.
     """
-    parameters, variances = problem.parameters, []
-    names = parameters.numbers
+    parameters, names = problem.parameters, problem.parameters.numbers
     if not names:
         return float("nan")
+    held = problem.holding(errors_at(0.5, problem, draws)) if problem.nuisance else problem
+    groups = [replace(group, fixed=group.fixed | {EMULATOR: []}) for group in held.groups]
+    perfect = Problem.of_groups(parameters, groups)
+
+    points = draws[:LINEARISED, : len(held.names)]
     sd = np.array([parameters.priors[name].standard_deviation for name in names])
-    for emulated in (True, False):
-        held = settled(problem, draws, 0.5, emulated)
-        information = fisher_information(held, draws[:64, : len(held.names)], names, sd).sum(0)
-        variances.append(np.linalg.inv(np.eye(len(names)) + information).diagonal(0, 1, 2))
-    return float(np.sqrt(max(np.mean(variances[0] / variances[1], axis=0).max() - 1, 0)))
+    information = [
+        fisher_information(held, points, names, sd).sum(0),
+        fisher_information(perfect, points, names, sd, emulated=False).sum(0),
+    ]
+    now, at_best = np.linalg.inv(np.eye(len(names)) + information).diagonal(0, 2, 3)
+    widening = np.mean(now / at_best, axis=0).max()
+    return float(np.sqrt(max(widening - 1, 0)))
+
+
+def _can_run(emulator: Emulator, inputs: Array, constraint: Constraint) -> Array:
+    allowed = meets(constraint, batch(emulator, inputs).to_dataframe())
+    return np.asarray(allowed & likely_to_finish(emulator, inputs))
 
 
 def _prior_points(parameters: Parameters, rng: np.random.Generator) -> Array:
@@ -102,76 +147,82 @@ def _prior_points(parameters: Parameters, rng: np.random.Generator) -> Array:
 
 
 def _around(parameters: Parameters, draws: Array, rng: np.random.Generator) -> Array:
-    """Return candidates: mostly draws with a wider spread, and one in eight from the prior."""
+    """Return candidates: mostly draws with a wider spread, and a few from the prior."""
     joint, prior = parameters.joint, _prior_points(parameters, rng)
     scores = joint.scores(rng.choice(draws, POOL)[:, : prior.shape[1]]).clip(-8, 8)
     outward = rng.random((POOL, 1)) * (scores - rng.permutation(scores))
-    return np.where(np.arange(POOL)[:, None] % 8, joint.values(scores + outward), prior)
+    points = np.where(np.arange(POOL)[:, None] % FROM_PRIOR, joint.values(scores + outward), prior)
+    return points[parameters.allowed(points)] if parameters.constraint else points
 
 
-def _overall(emulator: Emulator) -> Iterator[tuple[Process, float]]:
-    """Yield each block's process, and its variance's worth as a share of its output's."""
+def _worth_overall(emulator: Emulator) -> Iterator[Block]:
+    """Yield each block, with its variance's worth as a share of its output's."""
     for model in (output.model for output in emulator.outputs.values() if output.model.blocks):
         weights = model.weights(emulator.design)
         total = np.sum(np.cov(weights.T) * (model.loadings @ model.loadings.T))
         for block, diagonal in zip(model.blocks, model.diagonals, strict=False):
-            yield block.process, float(diagonal.sum() / total)
+            yield Block(block.process, float(diagonal.sum() / total))
 
 
-def _in_likelihood(problem: Problem, points: Array) -> Iterator[tuple[Process, float]]:
-    """Yield each block's process, and its variance's worth tr(C⁻¹T) against all the errors C."""
-    for group, likelihood, state in problem.evaluate(points):
-        k, blocks = likelihood.statistics.moved, likelihood.statistics.blocks
-        inverse = np.vstack([np.linalg.inv(c)[:, :k, :k] for _, c, _ in likelihood.normals(*state)])
+def _worth_in_likelihood(problem: Problem, points: Array) -> Iterator[Block]:
+    """Yield each block, with its variance's worth tr(C⁻¹T) against all the errors C."""
+    for group, solver, state in problem.evaluate(points):
+        k, blocks = solver.statistics.moved, solver.statistics.blocks
+        inverses = [np.linalg.inv(some.covariance)[:, :k, :k] for some in solver.normals(*state)]
+        worths = np.sum(blocks * np.vstack(inverses).mean(0), axis=(1, 2))
         processes = (block.process for source in group.sources for block in source.model.blocks)
-        yield from zip(processes, np.sum(blocks * inverse.mean(0), axis=(1, 2)), strict=True)
+        yield from (Block(*pair) for pair in zip(processes, worths, strict=True))
 
 
 def _choose(
-    emulator: Emulator,
-    worth: list[tuple[Process, float]],
-    targets: Array,
-    candidates: Array,
-    count: int,
+    emulator: Emulator, blocks: list[Block], targets: Array, candidates: Array, count: int
 ) -> list[int]:
     """Pick candidates one at a time, each for the variance that it would remove at the targets.
 
-    Failed runs count as picked already, so that no run is proposed again where one failed.
+    That is weighed by its chance of finishing. Failed runs count as picked already, so that no run
+    is proposed again where one failed.
     """
     own = [block.process for out in emulator.outputs.values() for block in out.model.blocks]
     failed = emulator.design[np.all([out.failed for out in emulator.outputs.values()], axis=0)]
-    unit = emulator.space.scale(np.vstack([failed[:MAX_BATCH], candidates, targets]))
-    first, end = len(failed[:MAX_BATCH]), len(unit) - len(targets)
-    blocks = [_Variance(p, w, unit, end) for p, w in worth if p in own]
-    chosen = list(range(first))
-    for step in range(first + count):
-        if step >= first:
-            gains = sum((block.gains() for block in blocks), np.zeros(end))
+    failed = failed[:MAX_BATCH]
+    choices = np.vstack([failed, candidates])
+    chance = 1 - emulator.failure_probability(choices)
+    unit = emulator.space.scale(np.vstack([choices, targets]))
+    variances = [_Variance(*block, unit, len(choices)) for block in blocks if block[0] in own]
+
+    chosen = list(range(len(failed)))
+    for step in range(len(failed) + count):
+        if step >= len(failed):
+            gains = chance * sum(variance.gains() for variance in variances)
             gains[chosen] = -np.inf
             chosen.append(int(np.argmax(gains)))
-        for block in blocks:
-            block.observe(chosen[step])
-    return [row - first for row in chosen[first:]]
+        for variance in variances:
+            variance.observe(chosen[step])
+    return [row - len(failed) for row in chosen[len(failed) :]]
 
 
 class _Variance:
-    """A process's covariance between the first `end` points and the targets, as runs are added."""
+    """A process's covariance between the first `count` points and the targets, as runs are added.
 
-    def __init__(self, process: Process, worth: float, unit: Array, end: int) -> None:
+    Each run conditions it by one step of a Cholesky factorisation, which needs no output.
+    """
+
+    def __init__(self, process: Process, worth: float, unit: Array, count: int) -> None:
         joint = process.covariance(unit, forced_mean=True)
-        self.worth, self.among, self.cross = worth, joint[:end, :end], joint[:end, end:].copy()
-        self.own = process.predict(unit[:end])[1]  # With the nugget, as for a new run.
-        self.least, self.factors = (
-            np.maximum(self.own - np.diag(self.among), 1e-9 * self.own),
-            np.empty((0, end)),
-        )
+        self.worth = worth
+        self.among = joint[:count, :count]
+        self.cross = joint[:count, count:].copy()
+        self.own = process.predict(unit[:count])[1]  # With the nugget, as for a new run.
+        self.nugget = np.maximum(self.own - np.diag(self.among), 1e-9 * self.own)
+        self.factors = np.empty((0, count))
 
     def gains(self) -> Array:
+        """Return the worth of the variance that a run at each point would remove."""
         return np.asarray(self.worth * np.vecdot(self.cross, self.cross) / self.own)
 
     def observe(self, row: int) -> None:
         sd = np.sqrt(self.own[row])
         factor = (self.among[row] - self.factors[:, row] @ self.factors) / sd
         self.cross -= np.outer(factor, self.cross[row] / sd)
-        self.own = np.maximum(self.own - factor**2, self.least)
+        self.own = np.maximum(self.own - factor**2, self.nugget)
         self.factors = np.vstack([self.factors, factor])

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import xarray as xr
 from pydantic import Field, ValidationError, model_validator
 
 import emulant as em
@@ -31,6 +32,9 @@ class Ensemble(Section):
     file: File
     parameters: list[str] | File | None = None
     passes = em.open_ensemble, em.read_table
+
+    def open(self) -> xr.Dataset:
+        return em.open_ensemble(self.file, self.parameters, **self.options)
 
 
 class Zonal(Section):
@@ -66,6 +70,14 @@ class Compare(Section):
     emulators: dict[Name, Alternative] = {}
 
 
+class HistoryMatching(Section):
+    waves: int | None = Field(default=None, ge=1)
+    runs: int | None = Field(default=None, ge=2)
+    ensembles: list[Ensemble] = []
+    passes = (em.history_match,)
+    withholds = ("priors", "fixed", "previous")
+
+
 class Study(Section):
     """A checked study file, with absolute paths."""
 
@@ -84,6 +96,7 @@ class Study(Section):
     streams: dict[str, Stream] = {}
     joint: list[Joint] = []
     sampling: Annotated[Table, arguments_of(Stopping), readable_by(lambda t: Stopping(**t))] = {}
+    history_match: HistoryMatching | None = None
     sensitivity: Indices | None = None
     compare: Compare = Compare()
     projections: dict[Name, Projection] = {}

@@ -100,6 +100,8 @@ def headed(results: Mapping[str, Any]) -> dict[str, Any]:
             sections.setdefault("Comparison of emulators", first)[label] = result
         elif kind == "comparison":
             sections[f"Comparison of {label}"] = result
+        elif label.startswith("wave_") and kind != "projection":
+            sections[f"{kind.capitalize()} of {label.replace('_', ' ')}"] = result
         elif kind not in ("zonal", "ensemble"):
             title = f"Projection: {label.replace('_', ' ')}" if label else ""
             sections[title or em.describe(result).title] = result

@@ -25,6 +25,7 @@ from emulant.study.priors import priors_of
 from emulant.study.sections import Table
 from emulant.study.simulators import Simulator
 from emulant.study.steps import Steps, steps_of
+from emulant.study.waves import Waves
 
 Result = em.Emulator | xr.Dataset | xr.DataTree
 
@@ -69,6 +70,39 @@ def run_study(
     return steps.results
 
 
+def run_waves(
+    path: FilePath,
+    output: FilePath,
+    *,
+    data: FilePath | None = None,
+    allow_code: bool = False,
+    progress: Progress | None = None,
+) -> dict[str, Result]:
+    """Take only a study's waves of history matching, and write them and `report.html` to a folder.
+
+    Called again, it resumes them. Where the study has no simulator, it plans the next wave's runs.
+
+    Parameters
+    ----------
+    path, output, data, allow_code, progress
+        As for `run_study`.
+
+    Returns
+    -------
+    dict
+        "history" is the `HistoryMatch.tree`, and "emulator_wave_1" and so on are the other steps.
+
+    Examples
+    --------
+    >>> results = run_waves("study.toml", "results")  # doctest: +SKIP
+    >>> results["history"]["waves/share_left"]  # doctest: +SKIP
+    """
+    study = read_study(path, data, allow_code=allow_code)
+    with steps_of(study, path, output, progress) as steps:
+        _Run(study, steps, streams_of(study)).all_runs(waves=True)
+    return steps.results
+
+
 @dataclass
 class _Run:
     study: Study
@@ -108,10 +142,17 @@ class _Run:
         self.steps.take("ensemble", title, inputs, lambda: ensemble)
         return ensemble
 
-    def emulate(self) -> em.Emulator:
+    def all_runs(self, *, waves: bool) -> tuple[xr.Dataset, Any]:
+        """Return the checked runs with those of any later waves, and what they depend on."""
         ensemble, inputs = self.runs()
         self.streams = spelt_like(self.streams, output_names(ensemble))
         check_names(self.study, ensemble)
+        if not waves:
+            return ensemble, inputs
+        return Waves(self.study, self.steps, self.streams).take(ensemble, inputs)
+
+    def emulate(self) -> em.Emulator:
+        ensemble, inputs = self.all_runs(waves=self.study.history_match is not None)
         fit, inputs = (
             partial(em.fit, ensemble, **self.study.emulator),
             [inputs, self.study.emulator],

@@ -70,16 +70,18 @@ class Steps:
             self.folder.add(REPORT, key, write)
         self.progress(title, 1)
 
-    def key(self, inputs: Any) -> str:
+    def key(self, inputs: Any, *, any_version: bool = False) -> str:
         """Return a hash of parts of the study, of the files they name, and of emulant's version."""
 
         def plain(value: Any) -> Any:
             if isinstance(value, Path):
                 return [self.files[file] for file in files_of(value)]
-            return dict(value) if isinstance(value, Section) else str(value)
+            if isinstance(value, Section):  # Only what the file states: later versions add keys.
+                return {key: item for key, item in value if key in value.model_fields_set}
+            return str(value)
 
-        text = json.dumps([KEYS, version("emulant"), inputs], default=plain)
-        return hashlib.sha256(text.encode()).hexdigest()
+        versioned = inputs if any_version else [KEYS, version("emulant"), inputs]
+        return hashlib.sha256(json.dumps(versioned, default=plain).encode()).hexdigest()
 
 
 @contextmanager
@@ -97,6 +99,7 @@ def steps_of(
         folder.publish()
     texts: dict[str, str] = {}
     for name, result in steps.results.items():
-        aside = f"In {name}.nc: " if name.startswith(("comparison_", "posterior_")) else ""
+        is_aside = name.startswith(("comparison_", "posterior_", "emulator_", "validation_"))
+        aside = f"In {name}.nc: " if is_aside else ""
         texts |= {text: aside + text for text in warnings_of(result) if text not in texts}
     warn(texts.values())
