@@ -1,7 +1,5 @@
 """Add new runs to an ensemble."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import xarray as xr
 
@@ -10,7 +8,7 @@ from emulant.errors import InputError, unknown
 from emulant.experiments.tables import new_ids, stacked
 
 
-def extended(old: xr.Dataset, new: xr.Dataset, outputs: Sequence[str]) -> xr.Dataset:
+def extended(old: xr.Dataset, new: xr.Dataset, outputs: list[str]) -> xr.Dataset:
     """Return these outputs of the old runs and the new. New ids that are taken are replaced."""
     if set(parameter_names(new)) != set(parameter_names(old)):
         raise InputError(

@@ -31,7 +31,7 @@ def inputs_of(emulator: Emulator, parameters: Parameters, groups: list[Group], x
     names, settings = emulator.space.names, dict[str, list[float]]()
     comparisons = [comparison for group in groups for comparison in group.comparisons]
     streams = [each.name for each in comparisons if each.emulator.space.names == names]
-    columns = [parameters.columns(emulator, stream) for stream in streams or [None]]
+    columns = [parameters.columns(emulator, stream) for stream in streams or [""]]
     inputs = np.take_along_axis(parameters.values(x), np.resize(columns, (len(x), len(names))), 1)
     for comparison in comparisons:
         for name in comparison.controls.keys() & set(names) - parameters.priors.keys():

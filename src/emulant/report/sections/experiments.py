@@ -88,8 +88,9 @@ def _ranges(result: xr.Dataset, left: xr.Dataset, truth: Truth) -> pd.DataFrame:
 def _by_stream(result: xr.Dataset) -> pd.DataFrame:
     """Tabulate the share of each wave's inputs that a stream rules out, and by which parameter."""
     rows = {}
-    for (number, name), share in result["ruled_out"].to_series().dropna().items():
+    for number, name in result["ruled_out"].to_series().dropna().index:
         own = result.sel(wave=number, stream=name)
+        share = float(own["ruled_out"])
         explained = own["explained"].to_series().sort_values(ascending=False)
         leading = explained.index[explained >= LEADING * explained.max()][:MOST_LEADING]
         rows[f"{number}: {name}"] = {
