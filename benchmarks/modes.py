@@ -104,7 +104,7 @@ CASES = {
 
 
 def trial(name, seed):
-    """Return whether a run converged, whether its weights are right, and its evaluations."""
+    """Return whether a run converged and is right, its 95% intervals' coverage, and its cost."""
     rng = np.random.default_rng(seed)
     case = CASES[name](rng)
     priors = {f"x{i}": em.Uniform(0, 1) for i in range(case.p)}
@@ -119,19 +119,23 @@ def trial(name, seed):
     draws = np.stack([result["posterior"][key] for key in priors], axis=-1)
     shares = special.softmax(case.terms(draws.reshape(-1, case.p)), axis=0)
     found = [mean(share.reshape(draws.shape[:2])) for share in shares]
-    right = all(abs(e.value - w) < 4 * e.error for e, w in zip(found, case.weights, strict=True))
-    return bool(result.attrs["converged"]), right, result.attrs["evaluations"]
+    values, errors = np.transpose([(each.value, each.error) for each in found])
+    with np.errstate(all="ignore"):
+        misses = np.nan_to_num(abs(values - case.weights) / errors, nan=np.inf)
+    covered, evaluations = np.mean(misses < 1.96), result.attrs["evaluations"]
+    return bool(result.attrs["converged"]), misses.max() < 4, covered, evaluations
 
 
 def row(name, seeds):
-    converged, right, evaluations = np.transpose([trial(name, seed) for seed in seeds])
+    converged, right, covered, evaluations = np.transpose([trial(name, seed) for seed in seeds])
     counts = (converged * right).sum(), (1 - converged).sum(), (converged * (1 - right)).sum()
-    return name, *map(int, counts), float(np.median(evaluations))
+    return name, *map(int, counts), f"{covered.mean():.0%}", float(np.median(evaluations))
 
 
 def main(count=20, first=0, *names):
     seeds = range(int(first), int(first) + int(count))
-    header = ["Parameters: modes", "Right", "Said unconverged", "Silently wrong", "Evaluations"]
+    header = ["Parameters: modes", "Right", "Said unconverged", "Silently wrong"]
+    header += ["Weights within 1.96 errors", "Evaluations"]
     chosen = [name for name in CASES if not names or any(part in name for part in names)]
     common.table(header, (row(name, seeds) for name in chosen))
 

@@ -73,11 +73,11 @@ TARGETS = {
 COLUMNS = ["mean", "lower", "median", "upper"]
 
 
-def coverage(name, repeats, **options):
+def coverage(name, repeats, first_seed=0, **options):
     """Return the share of intervals that hold each of COLUMNS, and the evidence."""
     arguments, exact, evidence = TARGETS[name]
     held = []
-    for seed in range(repeats):
+    for seed in range(first_seed, first_seed + repeats):
         result = sample(**arguments, **options, rng=seed)
         table, attrs = result["summary"], result.attrs
         values, errors = (np.array([table[c + end] for c in COLUMNS]) for end in ("", "_mcse"))

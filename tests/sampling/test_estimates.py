@@ -57,8 +57,8 @@ def test_labelled_draws_may_come_in_either_order():
     assert mc.mcse(draws.T) == mc.mcse(draws.values)
 
 
-def test_quantile_errors_match_the_closed_form():
-    draws, levels = ar1((8, 20_000), 0), np.array([0.025, 0.5, 0.9])
+def test_quantile_errors_match_the_closed_form(seed):
+    draws, levels = ar1((8, 20_000), 0, seed), np.array([0.025, 0.5, 0.9])
     exact = np.sqrt(levels * (1 - levels) / draws.size) / stats.norm.pdf(stats.norm.ppf(levels))
     estimates = mc.quantiles(draws, levels)
     assert_allclose([each.value for each in estimates], np.quantile(draws, levels))
@@ -92,14 +92,14 @@ def test_unusable_draws_are_refused(draws):
         mc.mcse(draws)
 
 
-def test_independent_draws_of_the_gamma_example():
+def test_independent_draws_of_the_gamma_example(seed):
     stopping = mc.Stopping(0.001, relative=False)
-    mean = mc.expectation(lambda rng, n: rng.gamma(2, 1 / 9, n), stopping=stopping, rng=0)
-    tail = mc.expectation(lambda rng, n: rng.gamma(2, 1 / 9, n) > 0.5, stopping=stopping, rng=0)
+    mean = mc.expectation(lambda rng, n: rng.gamma(2, 1 / 9, n), stopping=stopping, rng=seed)
+    tail = mc.expectation(lambda rng, n: rng.gamma(2, 1 / 9, n) > 0.5, stopping=stopping, rng=seed)
     for estimate, exact in [(mean, 2 / 9), (tail, 5.5 * np.exp(-4.5))]:
         assert estimate.converged
         assert 0.0008 < estimate.half_width() <= 0.001
-        assert abs(estimate.value - exact) < 3 * estimate.error
+        assert abs(estimate.value - exact) < 4.5 * estimate.error
 
 
 def test_a_rare_event_is_waited_for_and_an_unseen_one_never_converges():

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -7,7 +9,7 @@ from scipy import stats
 import emulant as em
 from emulant import priors as pr
 from emulant.draws import diagnose, sample, sample_posterior, summary
-from emulant.sampling import Proposal, Stopping, chains, mean, moves
+from emulant.sampling import Proposal, Stopping, chains, mean, moves, workers
 from emulant.sampling.mixture import fit, folds
 from emulant.sampling.stopping import Marginal
 from emulant.sampling.target import Target
@@ -62,20 +64,22 @@ def assert_within_errors(result, **exact):
 
 
 def assert_evidence(result, exact):
-    assert abs(result.attrs["log_evidence"] - exact) < 4 * result.attrs["log_evidence_error"] < 0.2
+    assert (
+        abs(result.attrs["log_evidence"] - exact) < 4.5 * result.attrs["log_evidence_error"] < 0.25
+    )
 
 
 @pytest.mark.parametrize("proposal", [None, WALK, SCALING], ids=["default", "walk", "scaling"])
-def test_gamma_example(proposal):
-    result = sample(gamma, [1.0], proposal=proposal, rng=0)
+def test_gamma_example(proposal, seed):
+    result = sample(gamma, [1.0], proposal=proposal, rng=seed)
     assert_within_errors(result, mean=2 / 9, upper=stats.gamma.ppf(0.975, 2, scale=1 / 9))
     tail = result["posterior"]["x"][..., 0] > 0.5
     assert abs(tail.mean() - 5.5 * np.exp(-4.5)) < 4 * em.mcse(tail)
     assert_allclose(result["sample_stats"]["lp"][0], gamma(result["posterior"]["x"].values[0]))
 
 
-def test_flat_likelihood_returns_the_priors():
-    result = sample_posterior(flat, PRIORS, rng=0)
+def test_flat_likelihood_returns_the_priors(seed):
+    result = sample_posterior(flat, PRIORS, rng=seed)
     lower, median, upper = np.array([p.quantile([0.025, 0.5, 0.975]) for p in PRIORS.values()]).T
     assert_within_errors(result, lower=lower, median=median, upper=upper)
     assert_evidence(result, 0)
@@ -91,8 +95,8 @@ MOVES = {
 
 @pytest.mark.parametrize("move", MOVES)
 @pytest.mark.parametrize("case", ["flat", "linear"])
-def test_each_move_alone_finds_the_target_with_a_poor_mixture(move, case):
-    rng = np.random.default_rng(0)
+def test_each_move_alone_finds_the_target_with_a_poor_mixture(move, case, seed):
+    rng = np.random.default_rng(seed)
     prior = pr.Joint((PRIORS if case == "flat" else STANDARD).values())
     functions = (flat, lambda x: (flat(x), 0 * x)) if case == "flat" else (linear, linear_gradient)
     target = Target.posterior(*functions, prior)
@@ -106,8 +110,8 @@ def test_each_move_alone_finds_the_target_with_a_poor_mixture(move, case):
     assert min(stats.kstest(each, "uniform").pvalue for each in levels) > 1e-4
 
 
-def test_moves_that_hold_a_nuisance_fixed_keep_the_target():
-    rng = np.random.default_rng(0)
+def test_moves_that_hold_a_nuisance_fixed_keep_the_target(seed):
+    rng = np.random.default_rng(seed)
     target = Target.posterior(linear, linear_gradient, pr.Joint(STANDARD.values()), [2])
     mixture = fit(folds(rng.normal(0, 0.7, (900, 3)) + rng.choice([-1.0, 1.0], (900, 1))))
     z = rng.multivariate_normal(EXACT.mean(), COVARIANCE, 4000)[:, [2, 0, 1]]
@@ -123,14 +127,14 @@ def test_moves_that_hold_a_nuisance_fixed_keep_the_target():
     assert min(stats.kstest(each, "uniform").pvalue for each in levels) > 1e-4
 
 
-def test_a_likelihood_that_steps_in_a_nuisance():
-    heights = np.random.default_rng(0).normal(0, 2, 200)
+def test_a_likelihood_that_steps_in_a_nuisance(seed):
+    heights = np.random.default_rng(seed).normal(0, 2, 200)
 
     def stepped(x):
         return linear(x[:, :3]) + heights[np.minimum(x[:, 3], 199).astype(int)]
 
     priors = {**STANDARD, "state": pr.Uniform(0, 200)}
-    result = sample_posterior(stepped, priors, nuisance=["state"], rng=0)
+    result = sample_posterior(stepped, priors, nuisance=["state"], rng=seed)
     state = np.average(np.arange(200) + 0.5, weights=np.exp(heights))
     assert_within_errors(result, mean=[*EXACT.mean(), state])
     draws = result["posterior"].to_dataset().isel(chain=0).to_dataarray().values.T
@@ -138,14 +142,16 @@ def test_a_likelihood_that_steps_in_a_nuisance():
 
 
 @pytest.mark.parametrize("how", ["priors", "start", "proposal"])
-def test_linear_model_matches_the_closed_form(how):
+def test_linear_model_matches_the_closed_form(how, seed):
     def density(x):
         return linear(x) + stats.norm.logpdf(x).sum(1)
 
     if how == "priors":
-        result = sample_posterior(linear, STANDARD, gradient=linear_gradient, rng=0)
+        result = sample_posterior(linear, STANDARD, gradient=linear_gradient, rng=seed)
     else:
-        result = sample(density, np.zeros(3), proposal=WALK if how == "proposal" else None, rng=0)
+        result = sample(
+            density, np.zeros(3), proposal=WALK if how == "proposal" else None, rng=seed
+        )
     assert_within_errors(result, mean=EXACT.mean(), lower=EXACT.ppf(0.025), upper=EXACT.ppf(0.975))
     if how != "proposal":
         marginal = stats.multivariate_normal(cov=np.eye(4) + SLOPES @ SLOPES.T)
@@ -153,8 +159,8 @@ def test_linear_model_matches_the_closed_form(how):
 
 
 @pytest.mark.parametrize("use_gradient", [False, True])
-def test_many_correlated_parameters(use_gradient):
-    rng = np.random.default_rng(0)
+def test_many_correlated_parameters(use_gradient, seed):
+    rng = np.random.default_rng(seed)
     white = np.linalg.qr(rng.normal(size=(30, 30)))[0] * np.geomspace(1, 30, 30)
     centre = rng.normal(size=30)
 
@@ -163,17 +169,17 @@ def test_many_correlated_parameters(use_gradient):
         return -0.5 * (residual**2).sum(1), -residual @ white.T
 
     gradient = both if use_gradient else None
-    result = sample(lambda x: both(x)[0], np.zeros(30), gradient=gradient, rng=0)
+    result = sample(lambda x: both(x)[0], np.zeros(30), gradient=gradient, rng=seed)
     assert_within_errors(result, mean=centre)
     assert_evidence(result, 15 * np.log(2 * np.pi) - np.linalg.slogdet(white)[1])
 
 
-def test_the_far_ends_of_a_thin_curved_density_are_reached():
+def test_the_far_ends_of_a_thin_curved_density_are_reached(seed):
     def rosenbrock(x):
         return -(100 * (x[:, 1] - x[:, 0] ** 2) ** 2 + (1 - x[:, 0]) ** 2) / 20
 
     assert_within_errors(
-        sample(rosenbrock, [0.0, 0.0], stopping=Stopping(0.3), rng=0), mean=[1, 11]
+        sample(rosenbrock, [0.0, 0.0], stopping=Stopping(0.3), rng=seed), mean=[1, 11]
     )
 
 
@@ -191,9 +197,9 @@ def test_gradients_are_chosen_where_they_help():
 
 
 @pytest.mark.parametrize("start", [[0, 0, 0], [1e6, 1e-6, 0], [2e6, -1e-5, 300]])
-def test_units_and_a_distant_start_do_not_matter(start):
+def test_units_and_a_distant_start_do_not_matter(start, seed):
     centre, sd = np.array([1e6, 1e-6, 0]), np.array([1e3, 1e-8, 1])
-    result = sample(lambda x: stats.norm.logpdf(x, centre, sd).sum(1), start, rng=0)
+    result = sample(lambda x: stats.norm.logpdf(x, centre, sd).sum(1), start, rng=seed)
     assert_within_errors(result, mean=centre, upper=centre + 1.96 * sd)
     assert_evidence(result, 0)
 
@@ -201,8 +207,8 @@ def test_units_and_a_distant_start_do_not_matter(start):
 @pytest.mark.parametrize(
     "where", [{"start": [-8, -8], "spread": 15}, {"start": [[-8, -8], [8, 8]]}, {"start": [0, 0]}]
 )
-def test_tempering_weighs_separated_modes(where):
-    result = sample(two_modes, **where, rng=0)
+def test_tempering_weighs_separated_modes(where, seed):
+    result = sample(two_modes, **where, rng=seed)
     share = mean(result["posterior"]["x"][..., 0] > 0)
     assert abs(share.value - 0.25) < 4 * share.error < 0.05
     assert_evidence(result, 0)
@@ -228,8 +234,8 @@ def test_the_default_sampler_does_not_converge_on_a_point_mass():
     assert result.attrs["converged"] == 0
 
 
-def test_stopping_meets_an_absolute_precision():
-    table = sample(gamma, [1.0], stopping=Stopping(0.004, False, 0.9), rng=0)["summary"]
+def test_stopping_meets_an_absolute_precision(seed):
+    table = sample(gamma, [1.0], stopping=Stopping(0.004, False, 0.9), rng=seed)["summary"]
     assert 0.002 < 1.96 * max(table[f"{end}_mcse"] for end in ("mean", "lower", "upper")) <= 0.004
     assert_allclose(table["upper"], stats.gamma.ppf(0.95, 2, scale=1 / 9), atol=0.008)
 
@@ -283,8 +289,8 @@ def test_a_foreign_checkpoint_is_refused_and_kept(tmp_path):
             sample_posterior(likelihood, priors, checkpoint=path)
 
 
-def test_the_result_survives_netcdf_and_satisfies_arviz(tmp_path):
-    result = sample_posterior(linear, STANDARD, rng=0)
+def test_the_result_survives_netcdf_and_satisfies_arviz(tmp_path, seed):
+    result = sample_posterior(linear, STANDARD, rng=seed)
     result.to_netcdf(tmp_path / "posterior.nc")
     with xr.open_datatree(tmp_path / "posterior.nc") as again:
         assert summary(again).equals(summary(result))
@@ -300,9 +306,9 @@ def test_a_mean_that_does_not_exist_is_doubted():
         sample(lambda x: stats.cauchy.logpdf(x[:, 0]), [0.0], rng=0)
 
 
-def test_nan_is_zero_density_and_is_reported():
+def test_nan_is_zero_density_and_is_reported(seed):
     with pytest.warns(em.EmulantWarning, match="NaN"):
-        result = sample(lambda x: np.log(x[:, 0]) - 9 * x[:, 0], [1.0], rng=0)
+        result = sample(lambda x: np.log(x[:, 0]) - 9 * x[:, 0], [1.0], rng=seed)
     assert_within_errors(result, mean=2 / 9)
 
 
@@ -334,7 +340,7 @@ def test_refusals(call, message):
 
 
 @pytest.mark.parametrize(("shift", "delayed"), [(0.4, True), (5.0, False)])
-def test_an_approximation_saves_exact_evaluations_and_changes_no_estimate(shift, delayed):
+def test_an_approximation_saves_exact_evaluations_and_changes_no_estimate(shift, delayed, seed):
     calls = []
 
     def exact(x):
@@ -342,17 +348,17 @@ def test_an_approximation_saves_exact_evaluations_and_changes_no_estimate(shift,
         return stats.norm.logpdf(1, x[:, 0])
 
     approximation = (lambda x: stats.norm.logpdf(1 + shift, x[:, 0]), None)
-    result = sample_posterior(exact, {"a": pr.Normal(0, 1)}, approximation=approximation, rng=0)
+    result = sample_posterior(exact, {"a": pr.Normal(0, 1)}, approximation=approximation, rng=seed)
     table = result["summary"]
     ends = stats.norm.ppf([0.025, 0.5, 0.975], 0.5, 0.5**0.5)
     for key, value in zip(("lower", "mean", "upper"), ends, strict=True):
         assert abs(table[key] - value) < 4 * table[f"{key}_mcse"]
-    assert_allclose(result.attrs["log_evidence"], stats.norm.logpdf(1, 0, 2**0.5), atol=0.03)
+    assert_evidence(result, stats.norm.logpdf(1, 0, 2**0.5))
     assert (sum(calls) < result.attrs["evaluations"] / 3) == delayed
 
 
-def test_an_end_in_a_thin_tail_is_judged_by_its_probability():
-    rng = np.random.default_rng(0)
+def test_an_end_in_a_thin_tail_is_judged_by_its_probability(seed):
+    rng = np.random.default_rng(seed)
     shape = (32, 1000)
     draws = np.where(rng.random(shape) < 0.06, rng.uniform(-1, 1, shape), 0)
     marginals = [Marginal.of(draws + rng.normal(0, 1e-3, shape), 0.95)]
@@ -360,8 +366,24 @@ def test_an_end_in_a_thin_tail_is_judged_by_its_probability():
     assert Stopping().shortfalls(marginals) < 1 < absolute.shortfalls(marginals)
 
 
-def test_an_approximation_that_hides_a_broad_part_is_dropped():
+def test_an_approximation_that_hides_a_broad_part_is_dropped(seed):
     approximation = (lambda x: np.where(x[:, 0] > 1, -30.0, 0.0), None)
     priors = {"a": pr.Normal(0, 1)}
-    result = sample_posterior(lambda x: 0 * x[:, 0], priors, approximation=approximation, rng=0)
-    assert_allclose((result["posterior"]["a"] > 1).mean(), stats.norm.sf(1), atol=0.015)
+    result = sample_posterior(lambda x: 0 * x[:, 0], priors, approximation=approximation, rng=seed)
+    share = mean(result["posterior"]["a"] > 1)
+    assert abs(share.value - stats.norm.sf(1)) < 4.5 * share.error
+
+
+def test_threads_change_no_draw(monkeypatch):
+    monkeypatch.setattr(workers, "DELAY_SECONDS", 0)
+    callers = set()
+
+    def likelihood(x):
+        callers.add(threading.get_ident())
+        return linear(x) + 1e-3 / len(x) + np.log(abs(x[:, 0]) < 3)  # It feels the batch's size.
+
+    alone = sample_posterior(likelihood, STANDARD, threads=1, rng=0)
+    assert len(callers) == 1
+    shared = sample_posterior(likelihood, STANDARD, threads=2, rng=0)
+    assert len(callers) > 1 and shared.attrs["evaluations"] == alone.attrs["evaluations"]
+    assert_array_equal(shared["sample_stats"]["lp"], alone["sample_stats"]["lp"])

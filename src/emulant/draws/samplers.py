@@ -15,7 +15,9 @@ from emulant.errors import InputError, unknown
 from emulant.priors import Joint
 from emulant.sampling import Progress, Proposal, Stopping
 from emulant.sampling.chains import CHAINS, run_chains
-from emulant.sampling.target import Approximation, Gradient, LogDensity, Tally, Target, around
+from emulant.sampling.tally import Gradient, LogDensity, Tally
+from emulant.sampling.target import Approximation, Target, around
+from emulant.sampling.workers import Workers
 
 
 def sample(
@@ -86,6 +88,7 @@ def sample_posterior(
     nuisance: Collection[str] = (),
     near: ArrayLike | None = None,
     approximation: Approximation | None = None,
+    threads: int | None = None,
     stopping: Stopping | None = None,
     checkpoint: str | PathLike[str] | None = None,
     progress: Progress | None = None,
@@ -135,10 +138,13 @@ def sample_posterior(
         raise unknown("parameter", name, names)
     columns = [i for i, name in enumerate(names) if name in nuisance]
     starts = None if near is None else _near(near, names)
-    target = Target.posterior(log_likelihood, gradient, prior, columns, approximation, starts)
-    chains = run_chains(
-        target, stopping=stopping, checkpoint=checkpoint, progress=progress, rng=rng
-    )
+    with Workers(threads) as workers:
+        target = Target.posterior(
+            log_likelihood, gradient, prior, columns, approximation, starts, Tally(workers)
+        )
+        chains = run_chains(
+            target, stopping=stopping, checkpoint=checkpoint, progress=progress, rng=rng
+        )
     likelihood = chains.log_density
     stats = {"lp": likelihood + prior.logpdf(chains.draws), "log_likelihood": likelihood}
     posterior = {name: (("chain", "draw"), chains.draws[..., i]) for i, name in enumerate(names)}

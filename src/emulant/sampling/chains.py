@@ -28,6 +28,10 @@ CHAINS = 32
 FIRST_ROUND, LEAST_DRAWS = 64, 256  # Draws in each chain.
 LONG_ROUND = 4096  # A round is judged by this length. If a chain never moves in it, the run ends.
 SAVE_SECONDS = 10.0
+FAR_SHORT = 5  # A round that needs this many times its draws may teach a better kernel.
+TRUSTED_ESS, GOOD_COST = 700, 16  # It will not, if it has that ESS at so few steps for each.
+SEARCH_BUDGET = 0.6  # The share of the budget at which the search and the training must end.
+WARM_UP_BUDGET = 0.35  # The share after which no round is discarded.
 COMPARISONS = 512  # Draws of the base at which an approximation is checked.
 HIDDEN = 3.0  # An approximation hides a point where its log density is this much too low.
 NEGLIGIBLE_SHARE = 0.002
@@ -142,7 +146,10 @@ class _Driver:
 
     def proceed(self, stage: str, fraction: float) -> bool:
         self.progress(stage, fraction)
-        return max(self.target.tally.evaluations / self.stopping.max_draws, self.time_used()) < 0.6
+        return (
+            max(self.target.tally.evaluations / self.stopping.max_draws, self.time_used())
+            < SEARCH_BUDGET
+        )
 
     def finish(self, run: Run) -> Chains:
         needed = math.inf
@@ -185,9 +192,10 @@ class _Driver:
     def is_warm_up(self, run: Run, marginals: list[Marginal], shortfall: float) -> bool:
         """Return whether to discard the round: it is the first, or a refit should repay it."""
         evaluations = (run.spent - run.discarded) * run.traces[0].z.shape[1]
-        efficient = all(marginal.ess > max(2000, evaluations / 16) for marginal in marginals)
-        teaches = shortfall > 5 and run.spent > 1.2 * run.discarded and not efficient
-        return self.budget_used(run) < 0.35 and (teaches or not run.discarded)
+        enough = max(TRUSTED_ESS, evaluations / GOOD_COST)
+        efficient = all(marginal.ess > enough for marginal in marginals)
+        teaches = shortfall > FAR_SHORT and run.spent > 1.2 * run.discarded and not efficient
+        return self.budget_used(run) < WARM_UP_BUDGET and (teaches or not run.discarded)
 
     def extend(self, run: Run, needed: float) -> None:
         """Sweep until the round has its goal of draws, and join them in one trace."""
@@ -195,7 +203,7 @@ class _Driver:
         while n < run.goal and (n < 4 or self.budget_used(run) < 1):
             if time.monotonic() - self.saved > SAVE_SECONDS:
                 self.save(run)
-            stage = "sampling" if needed < 5 * run.goal else "warm-up"
+            stage = "sampling" if needed < FAR_SHORT * run.goal else "warm-up"
             self.progress(stage, n / (max(needed, run.goal) if stage == "sampling" else run.goal))
             trace, steps = run.kernel.sweep(self.target, run.traces[-1], self.rng)
             run.traces.append(trace)

@@ -5,7 +5,7 @@ import numpy as np
 from emulant.arrays import Array
 from emulant.sampling.target import Target
 
-FIRST_RADIUS = 0.2  # Of the prior's spread. A longer first step may leave a narrow basin.
+FIRST_RADIUS = 0.02  # Of the prior's spread. A longer first step may leave a narrow basin.
 LENGTHS = np.array([0.2, 1.0, 3.0])  # The multiples of a step that each line search tries.
 SETTLED = 0.02  # A gain of log density that is not worth another step.
 CATCHING_UP = 0.02  # Nor is a gain below this share of the way to the highest climb.

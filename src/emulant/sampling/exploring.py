@@ -12,7 +12,8 @@ from scipy import special
 
 from emulant.arrays import Array
 from emulant.sampling.mixture import Mixture
-from emulant.sampling.modes import Modes, search
+from emulant.sampling.modes import Modes
+from emulant.sampling.searching import Optima, search, trial_points
 from emulant.sampling.target import Target
 from emulant.sampling.tempering import Population, Proceed, temper
 
@@ -37,11 +38,16 @@ class Exploration(NamedTuple):
 
 def explore(target: Target, proceed: Proceed, rng: np.random.Generator) -> Exploration:
     """Search for modes until independent searches agree, and temper from them to the target."""
-    n_searches = 2
-    optima = search(target, range(n_searches), target.starts, rng)
+    numbers, starts = range(2), target.starts
+    optima = Optima(starts[:0], np.empty(0), np.empty(0, int))
     broad: Population | None = None
     while True:
+        trials = trial_points(target, numbers, rng)
+        optima = optima.joined(search(target, trials, starts, rng))
         modes = Modes.of(target, optima)
+        if (surprising := modes.surprising(target, trials)).any():
+            optima = optima.joined(search(target, trials.rows(surprising), starts[:0], rng))
+            modes = Modes.of(target, optima)
         base = modes.mixture.blended(target.base, BASE_SHARE)
         local = temper(target, base, modes.mixture, proceed, rng)
         strayed = 1 - modes.holds(local.z, STRETCH).any(0).mean()
@@ -49,11 +55,9 @@ def explore(target: Target, proceed: Proceed, rng: np.random.Generator) -> Explo
         if broad is None and (far_from_normal or _unconfirmed(modes, local, None)):
             broad = temper(target, target.base, None, proceed, rng)
         unconfirmed = _unconfirmed(modes, local, broad)
-        if not unconfirmed or n_searches >= MOST_SEARCHES or not proceed("tempering", 1.0):
+        if not unconfirmed or numbers.stop >= MOST_SEARCHES or not proceed("tempering", 1.0):
             break
-        more = range(n_searches, 2 * n_searches)
-        optima = optima.joined(search(target, more, target.starts[:0], rng))
-        n_searches *= 2
+        numbers, starts = range(numbers.stop, 2 * numbers.stop), starts[:0]
     population = local if broad is None else _pooled(local, broad)
     return Exploration(population, modes.mixture, unconfirmed)
 
@@ -61,7 +65,10 @@ def explore(target: Target, proceed: Proceed, rng: np.random.Generator) -> Explo
 def _unconfirmed(modes: Modes, local: Population, broad: Population | None) -> float:
     """Return the notable share of `local` in modes that one search found, and `broad` did not."""
     confirmed = modes.confirmed | (False if broad is None else modes.holds(broad.z).any(1))
-    held = modes.holds(local.z)
+    held = modes.holds(local.z, STRETCH)
+    overlapping = held @ held.T  # Optima along one curved ridge are parts of one mode.
+    for _ in confirmed:
+        confirmed = confirmed | (overlapping @ confirmed)
     share = float(np.mean(held[~confirmed].any(0) & ~held[confirmed].any(0)))
     return share if share > NOTABLE else 0.0
 

@@ -20,6 +20,10 @@ GRADIENT_COST = 2.5  # In densities. A constant, not a timing, so that a seed fi
 PCN_DISTANCE = 0.4  # The typical squared whitened length of a pCN step, over its size².
 HMC_DISTANCE = 1.4  # The same for an HMC step.
 LOW_ACCEPTANCE = 0.45  # Below this rate, independence proposals alone leave chains trapped.
+MOST_STEPS = 15  # Of one kind in a row, so that the other kind still frees trapped chains.
+MOST_DELAYED_STEPS = 3  # The same between two exact evaluations, each of which makes one draw.
+MOST_REPEATS = 256  # Bounds a sweep, between which the budget and the checkpoint are seen to.
+TRIAL_CHAINS = 32
 
 Move: TypeAlias = Callable[..., Trace]
 
@@ -84,20 +88,25 @@ class Adaptive:
         return 1 + GRADIENT_COST * moves.leapfrog_steps(self.angle)
 
     def sweep(self, target: Target, last: Trace, rng: np.random.Generator) -> tuple[Trace, int]:
-        plan, steps = self._plan(len(target.nuisance))
-        if not (self.delayed and target.approximation):
+        seen = self._seen(target)
+        plan, steps = self._plan(seen, last.z.shape[1], rng)
+        if seen is target:
             z, log_density, tried = self._follow(plan, target, last, rng)
             kept = np.arange((len(z) - 1) % self.thin, len(z), self.thin)
             return Trace(z[kept], log_density[kept], tried), steps
         traces, draws = [last], min(max(steps // self.thin, 1), len(plan))
+        approximate = seen.log_density(last.z[-1])
         for some in np.array_split(rng.permutation(len(plan)), draws):  # Reversible, if shuffled.
-            start = Trace.at(target.approximation, traces[-1].z[-1])
-            z, approximate, _ = self._follow(
-                [plan[i] for i in some], target.approximation, start, rng
-            )
-            exact, bias = target.log_density(z[-1]), start.log_density[0] - approximate[-1]
-            traces.append(moves.accept(traces[-1], z[-1], exact, bias, rng))
+            start = Trace(traces[-1].z[-1:], approximate[None])
+            z, heights, _ = self._follow([plan[i] for i in some], seen, start, rng)
+            bias = approximate - heights[-1]
+            traces.append(moves.accept(traces[-1], z[-1], target.log_density(z[-1]), bias, rng))
+            approximate = np.where((traces[-1].z[-1] == z[-1]).all(1), heights[-1], approximate)
         return Trace.join(traces[1:]), steps
+
+    def _seen(self, target: Target) -> Target:
+        """Return the density that the moves see."""
+        return target.approximation if self.delayed and target.approximation else target
 
     def _follow(
         self, plan: list[Move], target: Target, last: Trace, rng: np.random.Generator
@@ -107,13 +116,20 @@ class Adaptive:
             traces.append(move(target, self.mixture, traces[-1], rng=rng))
         return Trace.join(traces[1:])
 
-    def _plan(self, shifts: int) -> tuple[list[Move], int]:
+    def _plan(
+        self, target: Target, chains: int, rng: np.random.Generator
+    ) -> tuple[list[Move], int]:
         """Return the moves of a sweep, which makes at least one draw, and their number of steps."""
-        cheap: list[Move] = [partial(moves.independence, steps=self.n_independence)]
-        cheap += [partial(moves.pcn, size=self.size)] * self.n_pcn + [moves.nuisance_walk] * shifts
-        cycle = cheap * self.repeats + [partial(moves.hamiltonian, angle=self.angle)] * self.n_hmc
-        steps = len(cycle) + self.repeats * (self.n_independence - 1)
+        local: list[Move] = [partial(moves.pcn, size=self.size)] * self.n_pcn
+        local += [moves.nuisance_walk] * len(target.nuisance)
+        steps = self.n_hmc + self.repeats * (len(local) + self.n_independence)
         cycles = math.ceil(self.thin / steps)
+        count = cycles * self.repeats * self.n_independence * chains
+        proposals = moves.Proposals(target, self.mixture, count, rng)
+        independent = partial(moves.independence, steps=self.n_independence, proposals=proposals)
+        # The local moves come first, so that spare threads can evaluate the proposals meanwhile.
+        cycle: list[Move] = [partial(moves.hamiltonian, angle=self.angle)] * self.n_hmc
+        cycle += [*local, independent] * self.repeats
         return cycle * cycles, steps * cycles
 
     def adapt_pcn(
@@ -133,22 +149,19 @@ class Adaptive:
         return replace(self, angle=min(angle, math.pi / 2)), trial
 
     def refitted(self, target: Target, trace: Trace, rng: np.random.Generator) -> Self:
-        most = 2000 + 100 * target.p
+        most = 2000 + 100 * target.p  # Points in a fold: plenty for a covariance, and quick to fit.
         stride = -math.ceil(trace.log_density.size / (3 * most))
         z = trace.z[::stride].swapaxes(0, 1).reshape(-1, target.p)
         missed = trace.log_density[::stride].T.ravel() - self.mixture.logpdf(z)
         emphasis = 0.5 * np.clip(missed - np.quantile(missed, 0.9), 0, 6)  # Where chains linger.
         new = folds(z[resample(emphasis, rng)])
         memory = np.concatenate([self.memory[:, :: 1 + self.memory.shape[1] // most], new], 1)
-        some = rng.permutation(trace.z.shape[1])[:32]
-        seen = target.approximation if self.delayed and target.approximation else target
-        last = Trace.at(seen, trace.z[-1, some])
-        return replace(self, mixture=fit(memory, modes=self.modes), memory=memory)._tuned(
-            seen, last, rng
-        )
+        kernel = replace(self, mixture=fit(memory, modes=self.modes), memory=memory)
+        seen, some = self._seen(target), rng.permutation(trace.z.shape[1])[:TRIAL_CHAINS]
+        return kernel._tuned(seen, Trace.at(seen, trace.z[-1, some]), rng)
 
     def _tuned(self, target: Target, last: Trace, rng: np.random.Generator) -> Self:
-        """Try the moves, and share the work by the distance that each moves for its cost.
+        """Try the moves, and share the work by the squared distance that each moves for its cost.
 
         Where many independence proposals fail, a chain can be trapped in a corner that the mixture
         misses. Only HMC frees it quickly, so it then has at least a third of the work.
@@ -159,34 +172,29 @@ class Adaptive:
             kernel, last = kernel.adapt_pcn(target, last, rng)
             if use_hmc:
                 kernel, last = kernel.adapt_hmc(target, last, rng)
+
         # Both are discounted: rare acceptances mean long stays, and a random walk doubles back.
-        independence, pcn = rate * distance, PCN_DISTANCE * kernel.size**2 / 4
-        most = 3 if self.delayed else 15  # A delayed draw follows a whole move.
-        n_independence, n_pcn = (
-            _count(independence / pcn, most),
-            _count(pcn / (independence + 1e-12), most),
-        )
-        steps, moved, repeats = (
-            n_independence + n_pcn,
-            n_independence * independence + n_pcn * pcn,
-            1,
-        )
+        by_independence = rate * distance
+        by_pcn = PCN_DISTANCE * kernel.size**2 / 4
+        most = MOST_DELAYED_STEPS if self.delayed else MOST_STEPS
+        n_independence = _count(by_independence / by_pcn, most)
+        n_pcn = _count(by_pcn / (by_independence + 1e-12), most)
+        repeats, steps = 1, n_independence + n_pcn
+        moved = n_independence * by_independence + n_pcn * by_pcn
         if use_hmc:
-            work = kernel.price * min(moved / steps * kernel.price / HMC_DISTANCE, 2)
-            n_independence, n_pcn = min(n_independence, _count(work, 15)), 1
-            repeats = _count(work / (n_independence + 1), 256)
-            steps, moved = (
-                repeats * (n_independence + 1) + 1,
-                repeats * (n_independence * independence + pcn) + HMC_DISTANCE,
-            )
-        thin = max(_count(steps / moved - 0.5, 256), 4 * self.delayed)
+            cheap_steps = kernel.price * min(moved / steps * kernel.price / HMC_DISTANCE, 2)
+            n_independence, n_pcn = min(n_independence, _count(cheap_steps, MOST_STEPS)), 1
+            repeats = _count(cheap_steps / (n_independence + 1), MOST_REPEATS)
+            steps = repeats * (n_independence + 1) + 1
+            moved = repeats * (n_independence * by_independence + by_pcn) + HMC_DISTANCE
+        thin = _count(steps / moved - 0.5, MOST_REPEATS)
         return replace(
             kernel,
             repeats=repeats,
             n_independence=n_independence,
             n_pcn=n_pcn,
             n_hmc=int(use_hmc),
-            thin=thin,
+            thin=max(thin, MOST_DELAYED_STEPS + 1) if self.delayed else thin,
         )
 
     def progress(self, last: Trace, trial: Trace) -> tuple[float, float]:

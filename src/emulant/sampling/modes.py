@@ -1,60 +1,22 @@
-"""Search a density for its modes, and describe each by a Laplace approximation."""
+"""Group a density's optima into modes, and describe each by a Laplace approximation."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from emulant.arrays import Array
-from emulant.sampling.climbing import climb, gradient
+from emulant.sampling.climbing import gradient
 from emulant.sampling.mixture import MOST_COMPONENTS, Mixture
+from emulant.sampling.searching import GIVEN, Optima
 from emulant.sampling.target import Target
 
-GIVEN = -1  # In place of a search's number, for a start that the caller gave.
-TRIALS = 512  # Points that a search draws. Each costs about a hundredth of a climb.
 NEGLIGIBLE = 10.0  # A mode is dropped if its log mass is this far below the largest.
 EQUAL_SHARE = 0.25  # Of the weight. Laplace's masses can be wrong, so every mode gets some points.
 HESSIAN_STEP = 1e-4
+OUTLIER = 6  # In median absolute deviations of the log of (predicted fall / actual fall).
+LEAST_RATIO = 0.02  # Added to that, since an exact normal leaves only rounding errors.
 RUNGS = 2.8 * 2.0 ** np.arange(8)  # In sd. At the first, a normal's log density has fallen by 4.
-
-
-class Optima(NamedTuple):
-    """Where climbs ended (n, p), the log densities there, and which `search` each belongs to."""
-
-    z: Array
-    height: Array
-    search: Array
-
-    def joined(self, other: "Optima") -> "Optima":
-        return Optima(*map(np.concatenate, zip(self, other, strict=True)))
-
-
-def search(target: Target, numbers: range, starts: Array, rng: np.random.Generator) -> Optima:
-    """Climb from the given `starts`, and from those of an independent search for each number.
-
-    A search draws points from the base. It starts from those that lie farthest from any higher
-    point, since each is likely to have a basin to itself (nearest-better clustering).
-    """
-    count = int(np.clip(6 * target.free.sum(), 12, 48))
-    chosen, labels = [starts], [np.full(len(starts), GIVEN)]
-    for number in numbers:
-        z, height, _ = target.populate(target.base, TRIALS, rng)
-        ranked = z[np.argsort(-height)]
-        free = ranked[:, target.free]
-        squares = np.vecdot(free, free)
-        distances = squares[:, None] + squares - 2 * free @ free.T
-        to_higher = distances.min(1, where=np.tri(len(z), k=-1, dtype=bool), initial=np.inf)
-        highest = np.arange(len(z)) < count // 4
-        isolation = np.where(highest, np.inf, to_higher / _crowding(distances))
-        chosen.append(ranked[np.argsort(-isolation, kind="stable")[:count]])
-        labels.append(np.full(count, number))
-    return Optima(*climb(target, np.concatenate(chosen), rng), np.concatenate(labels))
-
-
-def _crowding(distances: Array) -> Array:
-    """Return each point's squared distance to its fifth neighbour: the local unit of length."""
-    return np.asarray(np.partition(distances, 5, axis=1)[:, 5] + 1e-300)
 
 
 @dataclass(frozen=True)
@@ -98,6 +60,29 @@ class Modes:
         white = self.mixture.whiten(z)[:, self.n_nuisance :]
         limit = special.chdtri(max(white.shape[1], 1), 0.01) * stretch**2
         return np.asarray((white**2).sum(1) <= limit)
+
+    def surprising(self, target: Target, points: Optima) -> Array:
+        """Mark the points that are far higher than the confirmed modes' Laplace forms predict.
+
+        Where the likelihood is near normal, even one point in a small basin stands out. Where it is
+        not, all the predictions are poor, and no point does.
+        """
+        if not (self.confirmed.any() and target.free.any()):
+            return np.zeros(len(points.z), bool)
+
+        def values(z: Array) -> Array:  # The likelihood is more nearly normal in these than in z.
+            return np.delete(target.values(z), list(target.nuisance), axis=-1)
+
+        centres, free = self.mixture.means[self.confirmed], slice(self.n_nuisance, None)
+        slopes = (values(centres + HESSIAN_STEP) - values(centres)) / HESSIAN_STEP
+        offsets = (values(points.z) - values(centres)[:, None]) / slopes[:, None]
+        white = offsets @ self.mixture.inverses[self.confirmed, free, free].mT
+        tops = target.log_density(centres) - target.offset(centres)
+        predicted = (tops[:, None] - 0.5 * np.vecdot(white, white)).max(0)
+        actual, ceiling = points.height - target.offset(points.z), tops.max() + 1
+        ratio = np.nan_to_num(np.log((ceiling - predicted) / np.maximum(ceiling - actual, 1)))
+        typical = np.median(ratio)
+        return np.asarray(ratio > typical + OUTLIER * np.median(abs(ratio - typical)) + LEAST_RATIO)
 
 
 def _laplace(target: Target, centre: Array, height: float) -> Array:

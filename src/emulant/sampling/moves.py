@@ -45,15 +45,46 @@ def accept(
     )
 
 
+class Proposals:
+    """A `count` of draws of the mixture, with the target's density at each.
+
+    They do not depend on the chains, so they are evaluated in large batches, and by any spare
+    threads while the chains make their other moves.
+    """
+
+    def __init__(
+        self, target: Target, mixture: Mixture, count: int, rng: np.random.Generator
+    ) -> None:
+        def evaluated(z: Array) -> Array:
+            return np.column_stack([z, target.log_density(z), mixture.logpdf(z)])
+
+        workers = target.tally.workers
+        batches = [mixture.draw(size, rng) for size in workers.sizes(count)]
+        self._batches, self._ready = workers.map(evaluated, batches), np.empty((0, target.p + 2))
+
+    def take(self, count: int) -> tuple[Array, Array, Array]:
+        """Return the next draws, and the log densities of the target and of the mixture there."""
+        while len(self._ready) < count:
+            self._ready = np.concatenate([self._ready, next(self._batches)])
+        taken, self._ready = self._ready[:count], self._ready[count:]
+        return taken[:, :-2], taken[:, -2], taken[:, -1]
+
+
 def independence(
-    target: Target, mixture: Mixture, last: Trace, steps: int, rng: np.random.Generator
+    target: Target,
+    mixture: Mixture,
+    last: Trace,
+    steps: int,
+    rng: np.random.Generator,
+    proposals: Proposals | None = None,
 ) -> Trace:
-    """Take several steps that propose draws from the mixture, with one call of the density."""
+    """Take several steps that propose draws of the mixture: fresh ones, or the next `proposals`."""
     chains = last.z.shape[1]
-    fresh = mixture.draw(steps * chains, rng)
+    proposals = proposals or Proposals(target, mixture, steps * chains, rng)
+    fresh, heights, proposed = proposals.take(steps * chains)
     z = np.concatenate([last.z[-1], fresh])
-    log_density = np.concatenate([last.log_density[-1], target.log_density(fresh)])
-    weight = log_density - mixture.logpdf(z)
+    log_density = np.concatenate([last.log_density[-1], heights])
+    weight = log_density - np.concatenate([mixture.logpdf(last.z[-1]), proposed])
     bids = (weight[chains:] + rng.standard_exponential(len(fresh))).reshape(steps, chains)
     held = np.arange(len(z)).reshape(steps + 1, chains)
     for step, bid in enumerate(bids):

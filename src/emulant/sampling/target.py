@@ -10,53 +10,14 @@ from emulant.arrays import Array
 from emulant.errors import InputError
 from emulant.priors import Joint
 from emulant.sampling.mixture import Mixture
+from emulant.sampling.tally import Gradient, LogDensity, Tally
 
-LogDensity: TypeAlias = Callable[[Array], Array]
-"""Maps points (n, p) to their log densities (n,), up to a constant."""
-Gradient: TypeAlias = Callable[[Array], tuple[Array, Array]]
-"""Maps points (n, p) to their log densities (n,) and the gradients of those (n, p)."""
 Approximation: TypeAlias = tuple[LogDensity, Gradient | None]
 """A cheaper log density that is close to the exact one, and its gradient if that is known."""
 
 
 MOST_TRIALS = 400_000  # Points drawn in search of the support.
 EDGE_SCORE = 4.0  # A start on a bound has an infinite score, and is moved in to this one.
-
-
-@dataclass
-class Tally:
-    """How many points a user's functions were given, and how many gave NaN."""
-
-    evaluations: int = 0
-    undefined: int = 0
-
-    def values(self, function: LogDensity, x: Array) -> Array:
-        """Call a log density, check what it returns, and read NaN as zero density."""
-        values = np.asarray(function(x), float)
-        if values.shape != (len(x),):
-            raise InputError(
-                f"The log density returned shape {values.shape} for points of shape {x.shape}. "
-                f"Return one number for each row, with shape ({len(x)},)."
-            )
-        self.evaluations += len(x)
-        if not values.max() < np.inf:
-            if np.isposinf(values).any():
-                point = x[np.isposinf(values)][0]
-                raise InputError(f"The log density is +inf at {point}. Return a finite number.")
-            self.undefined += int(np.isnan(values).sum())
-            return np.where(np.isnan(values), -np.inf, values)
-        return values
-
-    def slopes(self, gradient: Gradient, x: Array) -> Array:
-        """Call a gradient and check what it returns."""
-        pair = gradient(x)
-        if not isinstance(pair, tuple) or np.shape(pair[-1]) != x.shape:
-            raise InputError(
-                f"The gradient did not return a pair that ends with shape {x.shape}. "
-                "Return (log densities, gradients), with one row for each point."
-            )
-        self.evaluations += len(x)
-        return np.asarray(pair[-1], float)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from emulant.sampling.weights import resample, steepest
 MOST_STAGES = 500
 STAGE_COMPONENTS = 4  # A stage's proposal is used briefly, so a finer fit would not repay its time.
 POINTS_PER_PARAMETER = 24  # Half the population must give a fair covariance matrix.
-POINTS = 1024  # In a population, and twice as many if there are several modes.
+POINTS, FEW_PARAMETERS = 512, 6
 FORGOTTEN = 0.35  # The correlation of a population with its past at which training ends.
 
 Proceed: TypeAlias = Callable[[str, float], bool]
@@ -46,8 +46,7 @@ def temper(
     resamples. Each half moves by a mixture fitted to the other; by its own, it would collapse.
     """
     kernel, power = Adaptive.blank(target), 0.0
-    several = modes is not None and len(modes.weights) > 1
-    size = max(POINTS_PER_PARAMETER * target.p, POINTS * (2 if several else 1))
+    size = _size(target, modes)
     z, log_density, share = target.populate(base, size, rng)
     excess, log_evidence = log_density - base.logpdf(z), math.log(share)
     stages = 0
@@ -93,6 +92,14 @@ def train(
         kernel, goal = kernel.refitted(target, last, rng), 2 * goal
         if not memory > FORGOTTEN or not proceed("warm-up", 1 - memory):
             return kernel, last
+
+
+def _size(target: Target, modes: Mixture | None) -> int:
+    """Return a population's size. In few dimensions more points cost little, and fit better."""
+    if target.free.sum() > FEW_PARAMETERS:
+        return max(POINTS, POINTS_PER_PARAMETER * target.p)
+    several = modes is not None and len(modes.weights) > 1
+    return POINTS * (4 if several else 2)
 
 
 def _refresh(

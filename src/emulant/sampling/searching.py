@@ -1,0 +1,61 @@
+"""Independent multi-start searches for the optima of a density."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emulant.arrays import Array
+from emulant.sampling.climbing import climb
+from emulant.sampling.target import Target
+
+GIVEN = -1  # In place of a search's number, for a start that the caller gave.
+TRIALS_PER_PARAMETER, FEWEST_TRIALS, MOST_TRIALS = 128, 512, 1024  # Each costs 1% of a climb.
+NEIGHBOUR = 5  # The distance to this neighbour is a point's local unit of length.
+
+
+class Optima(NamedTuple):
+    """Points (n, p), the log densities there, and the `search` that each belongs to."""
+
+    z: Array
+    height: Array
+    search: Array
+
+    def joined(self, other: "Optima") -> "Optima":
+        return Optima(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def rows(self, chosen: Array) -> "Optima":
+        return Optima(*(part[chosen] for part in self))
+
+
+def trial_points(target: Target, numbers: range, rng: np.random.Generator) -> Optima:
+    """Draw points from the base, for an independent search of each number."""
+    size = int(np.clip(TRIALS_PER_PARAMETER * target.free.sum(), FEWEST_TRIALS, MOST_TRIALS))
+    z, height, _ = target.populate(target.base, size * len(numbers), rng)
+    return Optima(z, height, np.repeat(numbers, size))
+
+
+def search(target: Target, trials: Optima, starts: Array, rng: np.random.Generator) -> Optima:
+    """Climb from the given `starts`, and from trials that seem to have a basin to themselves."""
+    count = int(np.clip(4 * target.free.sum(), 12, 40))  # Climbs in each search.
+    chosen = Optima(starts, np.zeros(len(starts)), np.full(len(starts), GIVEN))
+    ranked = trials.rows(np.argsort(-trials.height))
+    for number in np.unique(ranked.search):
+        own = ranked.rows(ranked.search == number)
+        chosen = chosen.joined(own.rows(_isolated(own.z[:, target.free], count)))
+    return Optima(*climb(target, chosen.z, rng), chosen.search)
+
+
+def _isolated(ranked: Array, count: int) -> Array:
+    """Return the rows of the highest few points, and of those farthest from any higher point.
+
+    This is nearest-better clustering. The points come in order of height, the highest first.
+    """
+    n = len(ranked)
+    if n <= max(count, NEIGHBOUR):
+        return np.arange(min(n, count))
+    squares = np.vecdot(ranked, ranked)
+    distances = squares[:, None] + squares - 2 * ranked @ ranked.T
+    to_higher = distances.min(1, where=np.tri(n, k=-1, dtype=bool), initial=np.inf)
+    isolation = to_higher / (np.partition(distances, NEIGHBOUR, axis=1)[:, NEIGHBOUR] + 1e-300)
+    isolation[: count // 4] = np.inf
+    return np.argsort(-isolation, kind="stable")[:count]
