@@ -69,3 +69,4 @@ from .sensitivities import main_effects as main_effects
 from .sensitivities import screen as screen
 from .sensitivities import sensitivity as sensitivity
 from .study.running import run_study as run_study
+from .study.running import run_waves as run_waves

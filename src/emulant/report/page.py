@@ -72,7 +72,7 @@ def write_report(
     validated = any(section.kind == "validation" for section in sections)
 
     answer = None
-    if first.kind == "posterior":  # Its first table and plot lead the page.
+    if first.kind in ("posterior", "history"):  # Its first table and plot lead the page.
         answer = replace(first, title="", tables=first.tables[:1], plots=first.plots[:1], text=())
         sections[0] = replace(first, tables=first.tables[1:], plots=first.plots[1:])
 
@@ -112,7 +112,7 @@ def _sections(results: Results, truth: Truth) -> list[Section]:
             sections.append(replace(section, title=heading or section.title))
     if not sections:
         raise InputError("The report has no results. Give at least one.")
-    return sorted(sections, key=lambda section: section.kind != "posterior")
+    return sorted(sections, key=lambda each: (each.kind != "posterior", each.kind != "history"))
 
 
 def _warnings(sections: list[Section]) -> dict[str, str]:
@@ -126,7 +126,7 @@ def _warnings(sections: list[Section]) -> dict[str, str]:
 
 def _methods(sections: list[Section]) -> str:
     """Join the sections' methods in the order of the work, each once."""
-    stage = {"posterior": 1, "projection": 2}
+    stage = {"history": 1, "posterior": 2, "projection": 3}
     ordered = sorted(sections, key=lambda section: stage.get(section.kind, 0))
     return " ".join(dict.fromkeys(section.methods for section in ordered))
 

@@ -5,6 +5,7 @@ from emulant.report.plot.fields import field
 from emulant.report.plot.posteriors import corner, intervals, marginals, profiles, recovery, traces
 from emulant.report.plot.predictions import budget, fit, projection, residuals
 from emulant.report.plot.sensitivities import effects, index_maps, indices, screening
+from emulant.report.plot.waves import minimum_implausibility, optical_depth, space_left, targets
 
 __all__ = [
     "budget",
@@ -17,12 +18,16 @@ __all__ = [
     "indices",
     "intervals",
     "marginals",
+    "minimum_implausibility",
+    "optical_depth",
     "profiles",
     "projection",
     "recovery",
     "residuals",
     "screening",
     "slices",
+    "space_left",
+    "targets",
     "traces",
     "validation",
 ]

@@ -60,7 +60,7 @@ def describe(result: Result, *, truth: Truth = None) -> Section:
     if isinstance(result, pd.DataFrame):
         return Section("Table", [result])
     if isinstance(result, HistoryMatch):
-        result = result.result
+        result = result.tree
     section = _section(result, truth)
     warnings = list(dict.fromkeys(warnings_of(result)))
     return replace(section, warnings=warnings, read=files_read(result))
@@ -72,6 +72,8 @@ def _section(result: Result, truth: Truth) -> Section:
             return emulators.emulator(result)
         case xr.DataTree() if has_parts(result, "posterior", "summary"):
             return posteriors.posterior(result, truth)
+        case xr.DataTree() if has_parts(result, "waves", "optical_depth"):
+            return experiments.waves(result, truth)
         case dict() if result:
             return comparisons.comparison(result, truth)
         case xr.Dataset() if has_parts(result, "case", "draws"):
