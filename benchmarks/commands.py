@@ -27,6 +27,7 @@ STEPS = {
     "validate": "emulator.nc -o validation.nc",
     "predict": "emulator.nc inputs.csv -o predicted.nc",
     "sensitivity": "emulator.nc -o indices.nc",
+    "history-match": "study.toml -o waves",
     "calibrate": "emulator.nc study.toml -o posterior.nc",
     "project": "emulator.nc posterior.nc -o projection.nc",
     "report": "posterior.nc validation.nc indices.nc",

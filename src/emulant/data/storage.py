@@ -17,7 +17,10 @@ from emulant.files import replacing as replacing
 
 FORMAT = 2
 _FORMAT, _TYPE = "emulant_format", "emulant_type"
-_ANALYSES = ("emulator", "validation", "sensitivity", "screening", "posterior", "comparison")
+_ANALYSES = (
+    *("emulator", "validation", "sensitivity", "screening"),
+    *("history", "posterior", "comparison"),
+)
 
 
 def write(obj: xr.Dataset | xr.DataTree | dict[str, xr.Dataset], path: FilePath, kind: str) -> None:

@@ -42,8 +42,7 @@ def files_of(value: Any) -> Iterator[Path]:
 def ensemble_of(study: Study) -> xr.Dataset:
     """Open or simulate the study's runs, and summarise them if it says so."""
     if study.ensemble:
-        source = study.ensemble
-        ensemble = em.open_ensemble(source.file, source.parameters, **source.options)
+        ensemble = study.ensemble.open()
         log_read(ensemble)
     elif study.zonal:
         rng = np.random.default_rng(study.seed)
