@@ -19,6 +19,7 @@ PROMISING = 1.1  # Held-out score over the pooled fit's, at which quick fits are
 MARGIN = 0.85  # and at which regimes are kept. They slow every later step, so they must earn that.
 COMPONENTS, MIN_SHARE = 3, 0.02  # The leading components that are searched for a split.
 NARROWEST = 0.02  # A cluster's least sd, over that of all runs: a constant one would gain ∞.
+SMALL_PART = 0.12  # Of the runs.
 ALIKE = 0.95  # The agreement at which another output's split is taken for the same one.
 RUNS_PER_TERM = 4  # With fewer, a trend could fit any split.
 MIN_SPLIT_RUNS = 12
@@ -111,13 +112,17 @@ def _two_normals(values: Array) -> tuple[float, Array]:
     ordered = np.sort(values - values.mean()) / (values.std() + 1e-300)
     counts = np.arange(1, len(values))
 
-    def log_likelihoods(ordered: Array) -> Array:
-        variances = np.cumsum(ordered**2)[:-1] / counts - (np.cumsum(ordered)[:-1] / counts) ** 2
-        shares = counts / len(values)
-        return np.asarray(shares * (np.log(shares) - np.log(variances + NARROWEST**2) / 2))
+    def variances(ordered: Array) -> Array:
+        means = np.cumsum(ordered)[:-1] / counts
+        return np.asarray(np.cumsum(ordered**2)[:-1] / counts - means**2).clip(0)
 
-    gains = log_likelihoods(ordered) + log_likelihoods(ordered[::-1])[::-1]
-    allowed = (np.minimum(counts, counts[::-1]) >= MIN_RUNS) & (np.diff(ordered) > 1e-9)
+    shares = np.array([counts, counts[::-1]]) / len(values)
+    spreads = np.array([variances(ordered), variances(ordered[::-1])[::-1]])
+    gains = np.sum(shares * (np.log(shares) - np.log(spreads + NARROWEST**2) / 2), axis=0)
+    # A small part must stand apart, by more than its own sd. Else it is just a long tail.
+    own_sd = np.sqrt(np.where(shares[0] < 0.5, *spreads))
+    needed = np.where(shares.min(0) < SMALL_PART, own_sd, 0)
+    allowed = (np.minimum(counts, counts[::-1]) >= MIN_RUNS) & (np.diff(ordered) > needed + 1e-9)
     cut = np.argmax(np.where(allowed, gains, -np.inf))
     below = values <= np.sort(values)[cut]
     return gains[cut] if allowed.any() else -np.inf, below if below.mean() > 0.5 else ~below

@@ -10,13 +10,13 @@ from emulant.data.layout import Layout
 from emulant.emulation.basis.components import Settings
 from emulant.emulation.basis.fitting import Fitted, fit_basis
 from emulant.emulation.basis.partial import completed
-from emulant.emulation.basis.small import with_small_cells
 from emulant.emulation.basis.wavelets import fit_wavelets
 from emulant.emulation.blocks import expand
 from emulant.emulation.decomposition.principal import Decomposition
 from emulant.emulation.emulator import Output
 from emulant.emulation.predictive import LatentNormal, Predictive
 from emulant.emulation.selection.pilot import Pilot
+from emulant.emulation.selection.small_cells import with_small_cells
 from emulant.emulation.space import Space
 from emulant.emulation.transforms import Bounds, Transform
 from emulant.gp.held_out import normal_crps
@@ -42,7 +42,7 @@ class Fitter:
         found = completed(found, self.design, partial(self.basis, quick=True))
         fitted = basis(found)
         if not (quick or self.settings.components):
-            fitted = with_small_cells(fitted, found, self._fit_cells)
+            fitted = with_small_cells(fitted, found, self.design, self._fit_cells)
         return self.output(found, fitted, transform)
 
     def basis(self, found: Decomposition, quick: bool = False) -> Fitted:
