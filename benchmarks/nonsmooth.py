@@ -1,22 +1,24 @@
 """The default emulator on outputs with regimes, bounds, moving peaks and noisy counts.
 
-    python -m benchmarks.nonsmooth [--seeds N] [--trees] [SIMULATOR ...]
+    python -m benchmarks.nonsmooth [SIMULATOR ...] [--seeds N] [--emulators NAME ...]
 
 Every emulator is scored on 200 new runs, by the CRPS of its own 49 quantiles. The script uses only
-names that 0.1.0 has, so running it on that version gives the column to compare with.
+names that 0.1.0 has, so running it on that version gives the column to compare with. The peers
+`deep_gp` and `het_gp` need the packages dgpsi and hetGPy.
 """
 
 import argparse
 import warnings
 
 import numpy as np
-from scipy.stats import qmc
+from scipy.stats import norm, qmc
 
 import emulant as em
 from benchmarks import common
 from benchmarks.simulators import ensemble
 
 LEVELS = (np.arange(49) + 0.5) / 49
+ASKED = [*LEVELS, 0.025, 0.975]
 NEW_RUNS = 200
 
 
@@ -86,7 +88,7 @@ def emulant(design, values, new):
     """Return the quantiles (levels, runs, cells) at the new inputs."""
     emulator = em.fit(ensemble(design.T, values, cell=np.arange(values.shape[1])))
     inputs = {f"p{i}": column for i, column in enumerate(new.T)}
-    return emulator.quantiles(inputs, [*LEVELS, 0.025, 0.975])["output"].to_numpy()
+    return emulator.quantiles(inputs, ASKED)["output"].to_numpy()
 
 
 def extra_trees(design, values, new):
@@ -95,7 +97,40 @@ def extra_trees(design, values, new):
 
     forest = ExtraTreesRegressor(300, random_state=0).fit(design, values)
     predictions = [tree.predict(new) for tree in forest.estimators_]
-    return np.quantile(predictions, [*LEVELS, 0.025, 0.975], axis=0)
+    return np.quantile(predictions, ASKED, axis=0)
+
+
+def deep_gp(design, values, new, components=6, draws=200):
+    """dgpsi's two layers on the leading principal components, plus noise for the rest."""
+    import dgpsi
+
+    centred = values - values.mean(0)
+    left, sizes, right = np.linalg.svd(centred, full_matrices=False)
+    scores = left[:, :components] * len(values) ** 0.5
+    loadings = sizes[:components, None] * right[:components] / len(values) ** 0.5
+    model = dgpsi.dgp(design, scores)
+    model.train(N=200, disable=True)
+    samples = dgpsi.emulator(model.estimate()).predict(new, "sampling", sample_size=draws // 10)
+    fields = values.mean(0) + np.transpose(samples) @ loadings
+    noise = np.random.default_rng(0).normal(0, (centred - scores @ loadings).std(0), fields.shape)
+    return np.quantile(fields + noise, ASKED, axis=0)
+
+
+def het_gp(design, values, new):
+    """hetGPy, with a process and a varying noise for each cell."""
+    from hetgpy import hetGP
+
+    quantiles = []
+    for cell in values.T:
+        model = hetGP()
+        model.mleHetGP(design, cell, covtype="Matern5_2")
+        found = model.predict(new)
+        sd = np.sqrt(found["sd2"].clip(0) + found["nugs"])
+        quantiles.append(found["mean"] + np.outer(norm.ppf(ASKED), sd))
+    return np.stack(quantiles, axis=-1)
+
+
+EMULATORS = {each.__name__: each for each in (emulant, extra_trees, deep_gp, het_gp)}
 
 
 def scores(quantiles, truth):
@@ -119,10 +154,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SIMULATORS))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--trees", action="store_true")
+    parser.add_argument("--emulators", nargs="+", choices=EMULATORS, default=["emulant"])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", em.EmulantWarning)
-    emulators = [emulant, *[extra_trees] * arguments.trees]
+    emulators = [EMULATORS[name] for name in arguments.emulators]
     header = ["Simulator", "Emulator", "CRPS", "Coverage"]
     common.table(header, rows(arguments.names, range(1, 1 + arguments.seeds), emulators))
 

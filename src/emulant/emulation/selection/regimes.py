@@ -14,8 +14,8 @@ from emulant.emulation.selection.trials import Fitter
 
 MIN_ERROR = 0.04  # Held-out error over the runs' spread. Below it there is no jump left to explain.
 MIN_GAIN = 0.3  # Log likelihood per run of two normals over one. A uniform spread gives 0.
-SEPARABLE = 0.8  # The pilot's score when it is told each run's regime, over that when it is not.
-PROMISING = 1.1  # Held-out score over the pooled fit's, at which quick fits are worth refining,
+SEPARABLE = 0.75  # The pilot's score when it is told each run's regime, over that when it is not.
+PROMISING = 1.0  # Held-out score over the pooled fit's, at which quick fits are worth refining,
 MARGIN = 0.85  # and at which regimes are kept. They slow every later step, so they must earn that.
 COMPONENTS, MIN_SHARE = 3, 0.02  # The leading components that are searched for a split.
 NARROWEST = 0.02  # A cluster's least sd, over that of all runs: a constant one would gain ∞.

@@ -67,4 +67,12 @@ def _merged(main: BlockModel, own: BlockModel, cells: Array) -> BlockModel:
     noise[cells] = own.remainder.noise
     remainder = LowRank(stacked(main.remainder.factor, own.remainder.factor), noise)
     loadings, mixing = stacked(main.loadings, own.loadings), block_diag(main.mixing, own.mixing)
-    return BlockModel(main.space, main.mean, loadings, mixing, main.blocks + own.blocks, remainder, main.remainder_scale)
+    return BlockModel(
+        main.space,
+        main.mean,
+        loadings,
+        mixing,
+        main.blocks + own.blocks,
+        remainder,
+        main.remainder_scale,
+    )
