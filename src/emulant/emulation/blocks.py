@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from emulant import parallel
-from emulant.arrays import Array
+from emulant.arrays import Array, Seed
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import Dense, LowRank
 from emulant.emulation.space import Space
@@ -151,15 +151,24 @@ class BlockModel:
         return expand(weights, variances, self.mean, self.loadings, diagonals)
 
     def draw(
-        self, inputs: Array, count: int, rng: np.random.Generator, forced_mean: bool = False
+        self,
+        inputs: Array,
+        count: int,
+        rng: np.random.Generator,
+        forced_mean: bool = False,
+        shared: Seed = None,
     ) -> Array:
-        """Return draws (count, n, cells) that are joint over the inputs and the cells."""
+        """Return draws (count, n, cells) that are joint over the inputs and the cells.
+
+        Models with the same blocks draw the same weights, given the same `shared` seed.
+        """
+        of_blocks = rng if shared is None else np.random.default_rng(shared)
         shape = (count, len(inputs), len(self.mean))
         draws: Array = np.zeros(shape) + self.mean + self.weights(inputs) @ self.loadings
         between = self.input_covariances(inputs, forced_mean)
         for over_inputs, covariance in zip(between, self.covariances, strict=True):
             root = Dense(over_inputs).root
-            white = covariance.draw(count * len(root), rng)
+            white = covariance.draw(count * len(root), of_blocks)
             draws += root.T @ white.reshape(count, len(root), len(self.mean))
         if not forced_mean:
             remainder = self.remainder.draw(count * len(inputs), rng).reshape(shape)

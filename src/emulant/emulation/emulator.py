@@ -1,5 +1,6 @@
 """The fitted emulator: block models, with the labels of their inputs and outputs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -109,11 +110,19 @@ class Output:
         return Predictive(regimes, self.probabilities(inputs))
 
     def draw(
-        self, inputs: Array, regimes: Array, rng: np.random.Generator, forced_mean: bool = False
+        self,
+        inputs: Array,
+        regimes: Array,
+        rng: np.random.Generator,
+        forced_mean: bool = False,
+        shared: Seed = None,
     ) -> Array:
-        """Return joint draws (count, n, cells), given the regime (count, n) of each."""
+        """Return joint draws (count, n, cells), given the regime (count, n) of each.
+
+        Outputs that share a basis get the same errors from the same `shared` seed.
+        """
         first, *others = (
-            regime.natural(regime.model.draw(inputs, len(regimes), rng, forced_mean))
+            regime.natural(regime.model.draw(inputs, len(regimes), rng, forced_mean, shared))
             for regime in self.regimes
         )
         for number, draws in enumerate(others, 1):
@@ -148,29 +157,6 @@ class Output:
         return self.link.inverse(latent)
 
 
-def error_correlation_of(outputs: Sequence[Output]) -> Array | None:
-    """See `Emulator.error_correlation`. Outputs that share a basis have the very same errors."""
-    distinct = {output.model.blocks: output for output in outputs}
-    errors = [_standardised_errors(output) for output in distinct.values()]
-    correlation = error_correlation(errors)
-    if len(distinct) == len(outputs):
-        return correlation
-    ends = np.cumsum([each.shape[1] for each in errors])
-    own_rows = dict(zip(distinct, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
-    rows = np.concatenate([own_rows[output.model.blocks] for output in outputs])
-    whole = np.eye(int(ends[-1])) if correlation is None else correlation
-    return np.asarray(whole[np.ix_(rows, rows)])
-
-
-def _standardised_errors(output: Output) -> Array:
-    """Return the held-out errors (all runs, rank) of the weights, with NaN in unused runs."""
-    (weights, variances), model = output.held_out, output.model
-    errors = np.full((len(output.used), weights.shape[1]), np.nan)
-    if weights.size:
-        errors[output.used] = (model.run_weights - weights) / np.sqrt(model.by_weight(variances))
-    return errors
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Emulator:
     """A fast stand-in for a simulator, made by `fit` or `load`.
@@ -186,9 +172,17 @@ class Emulator:
     options : dict
         The arguments of `fit`, so that `fit(other, **emulator.options)` makes its like.
     warnings : tuple of str
-        The warnings that came up in fitting.
+        What fitting warned of.
     ensemble : Dataset or None
         The runs. A large ensemble is not saved with its emulator.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"a": (0, 1), "b": (0, 1)}, 20, rng=0)
+    >>> emulator = em.fit(runs.assign(y=runs["a"] + runs["b"] ** 2))
+    >>> emulator.space.names, list(emulator.outputs)
+    (['a', 'b'], ['y'])
     """
 
     space: Space
@@ -227,7 +221,7 @@ class Emulator:
 
         The weights stand side by side, and each has the variance of its block.
         """
-        return error_correlation_of([self[name] for name in names])
+        return error_correlation([self[name] for name in names])
 
     @cached_property
     def failed(self) -> Array:
@@ -272,8 +266,18 @@ class Emulator:
         Returns
         -------
         Dataset
-            The mean `<output>` and the standard deviation `<output>_sd` over (run, ...). The
-            coordinate `outside_design` marks extrapolation.
+            The mean `<output>` and the standard deviation `<output>_sd` over (run, ...). An
+            output with regimes also has `<output>_regime_probability`. The coordinate
+            `outside_design` marks extrapolation. If any run failed, the coordinate
+            `failure_probability` is the chance that a run at each input would.
+
+        Examples
+        --------
+        >>> import emulant as em
+        >>> runs = em.design({"a": (0, 1), "b": (0, 1)}, 20, rng=0)
+        >>> emulator = em.fit(runs.assign(y=runs["a"] + runs["b"] ** 2))
+        >>> round(emulator.predict({"a": 0.3, "b": 0.5})["y"].item(), 2)
+        0.55
         """
         points = self.space.encode(inputs) if chunks else self._points(inputs, 2)
         fields: dict[str, xr.Variable] = {}
@@ -286,16 +290,37 @@ class Emulator:
             for key in ("valid_min", "valid_max", "valid_range"):  # Readers would mask the sd.
                 fields[f"{name}_sd"].attrs.pop(key, None)
             if output.branches:
-                dims = ("run", f"{name}_regime")
-                fields[f"{name}_regime_probability"] = xr.Variable(
-                    dims, output.probabilities(points)
-                )
+                dims, chances = ("run", f"{name}_regime"), output.probabilities(points)
+                fields[f"{name}_regime_probability"] = xr.Variable(dims, chances)
         return self._dataset(fields, inputs, points)
 
     def quantiles(
         self, inputs: Inputs, levels: ArrayLike = (0.025, 0.5, 0.975), *, forced_mean: bool = False
     ) -> xr.Dataset:
-        """Return quantiles over (quantile, run, ...), skewed where there is a transform."""
+        """Return quantiles of each cell, which follow any transform, bounds and regimes.
+
+        Parameters
+        ----------
+        inputs : dict, DataFrame or Dataset
+            A value or a list of values for each parameter.
+        levels : float or list of float
+            Between 0 and 1.
+        forced_mean : bool
+            As for `predict`.
+
+        Returns
+        -------
+        Dataset
+            Each output over (quantile, run, ...), with the coordinates of `predict`.
+
+        Examples
+        --------
+        >>> import emulant as em
+        >>> runs = em.design({"a": (0, 1), "b": (0, 1)}, 20, rng=0)
+        >>> emulator = em.fit(runs.assign(y=runs["a"] + runs["b"] ** 2))
+        >>> emulator.quantiles({"a": [0.3, 0.4], "b": 0.5}, [0.05, 0.5, 0.95])["y"].shape
+        (3, 2)
+        """
         levels = np.atleast_1d(np.asarray(levels, float))
         if not ((levels > 0) & (levels < 1)).all():
             raise InputError(f"The levels are {levels}, but each must lie between 0 and 1.")
@@ -309,7 +334,33 @@ class Emulator:
     def draw(
         self, inputs: Inputs, count: int = 1, *, forced_mean: bool = False, rng: Seed = None
     ) -> xr.Dataset:
-        """Return draws over (draw, run, ...), joint over the inputs and each output's cells."""
+        """Return draws that are joint over the inputs and each output's cells.
+
+        Outputs that share a basis or regimes are drawn jointly too, and others independently.
+
+        Parameters
+        ----------
+        inputs : dict, DataFrame or Dataset
+            A value or a list of values for each parameter, for at most 10,000 inputs.
+        count : int
+            The number of draws.
+        forced_mean : bool
+            As for `predict`.
+        rng : int or Generator, optional
+
+        Returns
+        -------
+        Dataset
+            Each output over (draw, run, ...), with the coordinates of `predict`.
+
+        Examples
+        --------
+        >>> import emulant as em
+        >>> runs = em.design({"a": (0, 1), "b": (0, 1)}, 20, rng=0)
+        >>> emulator = em.fit(runs.assign(y=runs["a"] + runs["b"] ** 2))
+        >>> emulator.draw({"a": [0.3, 0.4], "b": 0.5}, 100, rng=0)["y"].shape
+        (100, 2)
+        """
         points, generator, fields = self._points(inputs, count), np.random.default_rng(rng), {}
         if len(points) > MAX_JOINT_INPUTS:
             raise LimitError(
@@ -317,16 +368,25 @@ class Emulator:
                 "Split the inputs."
             )
         regimes: dict[Classifier | None, Array] = {None: np.zeros((count, len(points)), int)}
+        bases = Counter(output.model.blocks for output in self.outputs.values())
+        seeds = {basis: int(generator.integers(2**63)) for basis, n in bases.items() if n > 1}
         for name, output in self.outputs.items():
             if output.classifier and output.classifier not in regimes:
                 unit = self.space.scale(points)
                 regimes[output.classifier] = output.classifier.draw(unit, count, generator)
-            draws = output.draw(points, regimes[output.classifier], generator, forced_mean)
+            shared = seeds.get(output.model.blocks) if output.model.blocks else None
+            draws = output.draw(points, regimes[output.classifier], generator, forced_mean, shared)
             fields[name] = output.label(draws, OWN_AXIS, "run")
         return name_own_axis(self._dataset(fields, inputs, points), "draw")
 
     def save(self, path: str | Path) -> None:
-        """Write the emulator as versioned netCDF, which `load` reads."""
+        """Write the emulator as versioned netCDF, which `load` reads.
+
+        Parameters
+        ----------
+        path : path
+            A new file, or an earlier emulator's. Runs of up to 100 MB are saved with it.
+        """
         from emulant.emulation.storage import save
 
         save(self, path)

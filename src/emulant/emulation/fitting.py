@@ -59,14 +59,24 @@ def fit(
     ensemble : Dataset or path
         Anything that `open_ensemble` takes. Large files are read a slab at a time.
     method : {"auto", "basis", "separable"}
-        "basis" gives the output's components Gaussian processes. "auto" also tries a transform
-        where the output is skewed. "separable" is Drignei's model.
+        "basis" gives the output's components Gaussian processes. "auto" also looks for bounds,
+        transforms, regimes, garbage runs and outputs that can share a basis, and keeps what
+        predicts held-out runs better. "separable" is Drignei's model.
     outputs : str or list of str, optional
         The outputs to emulate. By default, all.
     categorical : list of str
         Parameters whose numbers are only labels. Text is always categorical.
-    transform : "auto", None, "log", "logit", (lower, upper), or a dict of these by output
-        Emulate the log of a positive output, or the logit of a bounded one.
+    transform : "auto", None, a name, (lower, upper), or a dict of these by output
+        The scale to emulate on: "log", "sqrt", "cbrt" or "fourth_root" for an output of zero or
+        more; "logit" for one from 0 to 1, or the logit between `lower` and `upper`. Values may
+        equal an end. None emulates the values as they are, and takes no bounds from the runs.
+    bounds : "auto", None, (lower, upper), or a dict of these by output
+        Limits that every prediction keeps; None is an open end. "auto" takes the attributes
+        `valid_min`, `valid_max` and `valid_range`, and any end at which many values lie.
+    regimes : bool
+        Whether to look for groups of runs between which the output jumps.
+    errors : dict, optional
+        For an output, the variable that holds each run's standard error, such as {"y": "y_se"}.
     basis : {"pca", "wavelets"}
         Principal components with area weights, of the runs or of their significant wavelets.
     components : int, optional
@@ -79,7 +89,7 @@ def fit(
     trend : {"constant", "linear", "quadratic"}
         The highest degree of the trend in each parameter. It is shrunk likewise.
     keep_extremes : bool
-        Keep runs that lie 100 times further out than all others, which count as blown up.
+        Keep runs that seem to have blown up, to be garbage, or to copy another's output.
     client : dask.distributed.Client, optional
         Reads and reduces the slabs on a cluster.
     rng : int or Generator, optional
@@ -87,6 +97,21 @@ def fit(
     **separable
         For `method="separable"`: `regression`, `cell_variance`, and values to use for
         `coefficients`, `decay`, `nugget` and `variance`.
+
+    Returns
+    -------
+    Emulator
+        Its `warnings` name the runs that were left out, and why.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"a": (0, 1), "b": (0, 1)}, 30, rng=0)
+    >>> emulator = em.fit(runs.assign(y=(runs["a"] + runs["b"] - 0.8).clip(0)))
+    >>> emulator["y"].bounds
+    (0.0, inf)
+    >>> emulator.predict({"a": [0.2, 0.8], "b": 0.3})["y"].round(2).values
+    array([0. , 0.3])
     """
     _check_extras(method, separable)
     if errors and (method == "separable" or not isinstance(errors, Mapping)):

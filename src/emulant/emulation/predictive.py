@@ -8,13 +8,14 @@ from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri
 
 from emulant.arrays import Array
-from emulant.emulation.transforms import UNBOUNDED, Transform
+from emulant.emulation.transforms import UNBOUNDED, Transform, snapped
 from emulant.gp.held_out import normal_crps
 
 IDENTITY = Transform.clipping(UNBOUNDED)
 
 TOLERANCE = 1e-8  # In the level of a mixture's quantile.
 IMPOSSIBLE = 10.0  # The residual that stands for a value with no probability.
+AT_ONCE = 2**21  # Quantiles that are held in memory for the CRPS.
 CRPS_LEVELS = 32  # So many quantiles stand for a transformed normal. The CRPS is then 0.2% high.
 
 
@@ -33,7 +34,7 @@ class LatentNormal(NamedTuple):
 
     def probits(self, values: Array) -> tuple[Array, Array]:
         """Return Φ⁻¹ of P(y < value) and of P(y ≤ value), which differ at an atom."""
-        low, high = self.link.bounds
+        (low, high), values = self.link.bounds, snapped(values, self.link.limits)
         with np.errstate(divide="ignore"):
             error = self.link.forward(values.clip(low, high)) - self.mean
         z = error / np.maximum(self.sd, 1e-100)
@@ -112,6 +113,14 @@ class Predictive:
         """Return the CRPS, as twice the quantile loss averaged over `count` levels."""
         if self._is_normal:
             return normal_crps(values - self.regimes[0].mean, self.regimes[0].sd)
+        pieces = min(values.shape[1], 1 + values.size * count * len(self.regimes) // AT_ONCE)
+        cells = np.array_split(np.arange(values.shape[1]), pieces)
+        return np.hstack(
+            [self.in_cells(each)._ensemble_crps(values[:, each], count) for each in cells]
+        )
+
+    def _ensemble_crps(self, values: Array, count: int) -> Array:
+        """Let `count` quantiles stand for each regime, and score them as a weighted ensemble."""
         grid = (np.arange(count) + 0.5) / count
         points = np.concatenate([each.quantiles(grid) for each in self.regimes])
         masses, levels = np.array(1 / count), grid[:, None, None]

@@ -77,7 +77,7 @@ def save(emulator: Emulator, path: FilePath) -> None:
     )
 
 
-def load(path: FilePath, ensemble: Any = None) -> Emulator:
+def load(path: FilePath, ensemble: xr.Dataset | FilePath | None = None) -> Emulator:
     """Read an emulator that `Emulator.save` wrote. No code in the file is run.
 
     Parameters
@@ -86,6 +86,18 @@ def load(path: FilePath, ensemble: Any = None) -> Emulator:
         The emulator's file.
     ensemble : path or Dataset, optional
         Its runs. Validation needs them, and those over 100 MB are not saved with the emulator.
+
+    Returns
+    -------
+    Emulator
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"a": (0, 1)}, 10, rng=0)
+    >>> em.fit(runs.assign(y=runs["a"] ** 2)).save("emulator.nc")
+    >>> round(em.load("emulator.nc").predict({"a": 0.5})["y"].item(), 2)
+    0.25
     """
     groups = storage.read(path, "emulator")
     try:

@@ -12,6 +12,7 @@ from emulant.arrays import Array
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-np.inf, np.inf)
 
+SINGLE_PRECISION = float(np.finfo(np.float32).eps)
 TAIL = 7.5  # Standard deviations. A normal variable has a mass of 6e-14 beyond.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
 
@@ -166,6 +167,13 @@ class Transform:
             first += weight * offset
             second += weight * offset**2
         return first, second
+
+
+def snapped(values: Array, bounds: Bounds) -> Array:
+    """Put on a bound the values that only single precision keeps off it."""
+    for bound in filter(np.isfinite, bounds):
+        values = np.where(np.abs(values - bound) <= SINGLE_PRECISION * abs(bound), bound, values)
+    return values
 
 
 def resolution(excess: Array) -> float:

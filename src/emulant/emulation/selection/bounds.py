@@ -4,7 +4,7 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.emulation.decomposition.principal import Decomposition
-from emulant.emulation.transforms import Bounds
+from emulant.emulation.transforms import Bounds, snapped
 
 ROUNDING = 1e-9  # Of the output's range. A value so near to a bound is at it.
 MIN_RUNS = 3  # So many runs must reach an end before it is taken for a bound,
@@ -20,6 +20,7 @@ def evident_bounds(found: Decomposition) -> Bounds:
 def sides(values: Array, bounds: Bounds, width: float) -> Array:
     """Return -1 for values at the lower bound, 1 at the upper, else 0. `width` is their range."""
     low, high = bounds[0] + ROUNDING * width, bounds[1] - ROUNDING * width
+    values = snapped(values, bounds)
     return np.asarray((values >= high) * 1.0 - (values <= low))
 
 

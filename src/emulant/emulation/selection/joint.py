@@ -14,8 +14,9 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.covariance.simple import LowRank
+from emulant.emulation.correlation import error_correlation
 from emulant.emulation.decomposition.principal import Decomposition, decompose
-from emulant.emulation.emulator import Output, error_correlation_of
+from emulant.emulation.emulator import Output
 from emulant.emulation.selection.trials import Fitter
 from emulant.emulation.transforms import UNBOUNDED
 
@@ -62,7 +63,7 @@ def joined(members: dict[str, Member]) -> dict[str, Output]:
     outputs = {}
     for names in _groups(members):
         group = [members[name] for name in names]
-        if error_correlation_of([member.output for member in group]) is None:
+        if error_correlation([member.output for member in group]) is None:
             continue
         rivals = list(_fit_together(group))
         ratios = [member.ratio(rival) for member, rival in zip(group, rivals, strict=True)]

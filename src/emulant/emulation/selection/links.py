@@ -1,6 +1,7 @@
 """Choosing an output's transform, and whether to complete the values at its bounds."""
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from emulant.emulation.transforms import Bounds, Transform, resolution
 
 MIN_GAIN = 0.1  # Box-Cox log likelihood per value, before the pilot looks at any transform.
 PROMISING = 0.97  # The pilot's score over that with no transform, before one is fitted.
-RUNNER_UP = 1.25  # A second transform is fitted too if the pilot's score is within this factor.
 # A rival's held-out score over the plain fit's, before it is kept. A link slows calibration and
 # sensitivity, so it must earn more where the plain fit needs none.
 MARGIN, MARGIN_IF_LINKED = 0.9, 0.97
@@ -50,20 +50,19 @@ def best_link(
     small = found.runs.field.size <= SLAB and len(side) <= MAX_COMPLETED_RUNS
     censored = completion and small and _looks_censored(found.probe, side, fitter.bounds)
     links = [Link(each) for each in _promising(fitter, found, plain, side)] if transforms else []
-    if censored:
-        links += [Link(plain.link, True), *(Link(each.transform, True) for each in links[:1])]
-    if not links:
+    if not (links or censored):
         return plain
 
-    baseline, best = fitter.score(plain, found), links[0]
-    if len(links) > 1:
-        scores = {
-            link: fitter.score(_fit(fitter, found, plain, link, quick=True), found)
-            for link in links
-        }
-        best = min(links, key=scores.__getitem__)
-        if scores[best] > baseline:
-            return plain
+    @cache
+    def score(link: Link) -> float:
+        return fitter.score(_fit(fitter, found, plain, link, quick=True), found)
+
+    if censored:
+        likeliest = [min(links, key=score).transform] if links else []
+        links += [Link(each, completes=True) for each in (plain.link, *likeliest)]
+    baseline, best = fitter.score(plain, found), min(links, key=score) if links[1:] else links[0]
+    if links[1:] and score(best) > baseline:
+        return plain
     rival = _fit(fitter, found, plain, best, quick=False)
     ratio = fitter.score(rival, found) / baseline
     if not ratio < (MARGIN_IF_LINKED if censored else MARGIN):
@@ -82,16 +81,16 @@ def _looks_censored(values: Array, side: Array, bounds: Bounds) -> bool:
 
 
 def _promising(fitter: Fitter, found: Decomposition, plain: Output, side: Array) -> list[Transform]:
-    """Return the transform that the pilot scores best, and any close rival of another power."""
+    """Return the root and the log that the pilot scores best, if it finds that they help."""
     transforms = _skew_transforms(found, side, fitter.bounds)
     if not transforms:
         return []
     pilot = fitter.pilot(plain, found)
     losses = {each: pilot.loss(each) for each in transforms}
-    first, *others = sorted(transforms, key=losses.__getitem__)
-    ranked = [first, *[each for each in others if each.power != first.power][:1]]
-    most = min(PROMISING * pilot.loss(plain.link), RUNNER_UP * losses[first])
-    return [each for each in ranked if losses[each] < most]
+    most = PROMISING * pilot.loss(plain.link)
+    ranked = sorted((each for each in transforms if losses[each] < most), key=losses.__getitem__)
+    roots, logs = ([each for each in ranked if bool(each.power) is root] for root in (True, False))
+    return roots[:1] + logs[:1]
 
 
 def _fit(fitter: Fitter, found: Decomposition, plain: Output, link: Link, quick: bool) -> Output:

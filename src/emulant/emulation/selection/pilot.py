@@ -35,8 +35,8 @@ class Pilot:
 
     @classmethod
     def of(cls, inputs: Array, probe: Array) -> "Pilot":
-        """Take some of the runs, whatever their order. A gap gets its cell's median."""
-        rows = evenly(np.lexsort(inputs.T), MAX_RUNS)
+        """Take some runs at distinct inputs, whatever their order. A gap gets its cell's median."""
+        rows = evenly(np.unique(inputs, axis=0, return_index=True)[1], MAX_RUNS)
         values = np.where(np.isnan(probe), np.nanmedian(probe, axis=0), probe)
         return cls(inputs[rows], values[rows], rows)
 

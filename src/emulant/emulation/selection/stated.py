@@ -13,7 +13,7 @@ from emulant.arrays import Array
 from emulant.data.missing import as_missing
 from emulant.emulation.decomposition.principal import Decomposition
 from emulant.emulation.decomposition.runs import Runs
-from emulant.emulation.transforms import UNBOUNDED, Bounds, Transform, resolution
+from emulant.emulation.transforms import UNBOUNDED, Bounds, Transform, resolution, snapped
 from emulant.errors import InputError, unknown
 
 TransformOption: TypeAlias = str | Sequence[float] | None
@@ -28,7 +28,6 @@ TRANSFORMS = {
     "cbrt": Transform(power=1 / 3),
     "fourth_root": Transform(power=1 / 4),
 }
-SINGLE_PRECISION = 1e-6  # Runs may pass a stated bound by this share of their size.
 
 
 def for_output(options: Mapping[str, Any], key: str, name: str) -> Any:
@@ -122,10 +121,8 @@ def _pair(option: BoundsOption) -> Bounds:
 
 def _violation(found: Decomposition, bounds: Bounds) -> float | None:
     """Return a value of the runs that lies beyond the bounds, if there is one."""
-    slack = SINGLE_PRECISION * max(abs(found.lowest), abs(found.highest))
-    if found.lowest < bounds[0] - slack:
-        return found.lowest
-    return found.highest if found.highest > bounds[1] + slack else None
+    lowest, highest = snapped(np.array([found.lowest, found.highest]), bounds).tolist()
+    return float(lowest) if lowest < bounds[0] else float(highest) if highest > bounds[1] else None
 
 
 def _extent(bounds: Bounds, values: Array) -> Array:
