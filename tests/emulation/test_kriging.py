@@ -235,3 +235,51 @@ def test_an_estimated_variance_gives_students_interval():
     model = krige({"x": np.arange(5), "v": values}, "v", kernel="spherical", range=0.1, nugget=0)
     expected = stats.t(4).ppf(0.975) * values.std(ddof=1) * np.sqrt(1 + 1 / 5)
     assert_allclose(stats.norm.ppf(0.975) * model.predict({"x": 9}).v_sd, expected)
+
+
+@pytest.mark.parametrize("knots", [0, 20])
+def test_each_points_noise_matches_the_kriging_equations(knots):
+    table = field(64).assign(error=np.geomspace(0.01, 2, 64))
+    table.loc[60:, ["x", "y"]] = [[0.5, 0.5], [0.52, 0.5], [0.3, 0.7], [0.6, 0.4]]
+    points = table[["x", "y"]].to_numpy()
+    model = krige(table[:60], "v", sd="error", kernel="gaussian", knots=knots, **MODEL)
+    shape = SHAPES["gaussian"](cdist(points, points) / 0.3)
+    if knots:
+        basis = mixing_basis(points, model.surface.solver.sums.knots, "gaussian", 0.3)[0]
+        shape = basis @ basis.T
+    noise = 0.1 + np.r_[table.error[:60] ** 2, np.zeros(4)]
+    covariance, ones, values = 2 * shape + np.diag(noise), np.ones((64, 1)), table.v.to_numpy()
+    mean, joint = bordered(covariance, ones, values[:60])
+    found = model.predict(table[60:])
+    assert_allclose([found.v, found.v_sd], [mean, np.sqrt(joint.diagonal())], 1e-6)
+    mean, joint = bordered(covariance[:60, :60], ones[:60], values[:59])
+    last = model.leave_one_out().isel(point=59)
+    assert_allclose([last.v, last.v_sd], [mean[0], np.sqrt(joint[0, 0])], 1e-6)
+
+
+def test_noisy_points_count_for_less():
+    rng = np.random.default_rng(0)
+    x, sd = np.linspace(0, 6, 120), np.tile([0.02, 2], 60)
+    table = {"x": x, "v": np.sin(x) + sd * rng.standard_normal(120)}
+    models = krige(table, "v", sd=sd), krige(table, "v")
+    weighted, plain = (abs(model.predict(table).v - np.sin(x)).mean() for model in models)
+    assert weighted < min(0.02, plain / 3) and models[0].estimates["nugget"] < 1e-3
+    with pytest.raises(InputError, match="missing or negative"):
+        krige(table, "v", sd=-sd)
+
+
+@pytest.mark.parametrize("names", [("x", "y", "k"), ("lat", "lon", "Depth (m)")])
+def test_a_further_coordinate_has_its_own_scale(names):
+    rng = np.random.default_rng(0)
+    east, north = np.repeat(rng.uniform(0, 50, (2, 10)), 8, axis=1)
+    below = np.tile(np.arange(8) / 10, 10)
+    table = dict(zip(names, (east, north, below), strict=True), v=east / 50 + np.sin(6 * below))
+    with pytest.raises(InputError, match="may vary with"):
+        krige(table, "v")
+    model = krige(table, "v", names)
+    target = dict(zip(names, (25, 25, 0.25), strict=True))
+    again = krige(table, "v", names, **model.estimates)
+    for each in (model, again):
+        assert each.predict(target).v.item() == pytest.approx(0.5 + np.sin(1.5), abs=0.03)
+    with pytest.raises(InputError, match="cannot predict itself"):
+        krige(table, "v", [*names, "v"])

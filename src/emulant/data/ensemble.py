@@ -98,7 +98,9 @@ def open_ensemble(
         outputs = Side(dataset, "the files' names", warnings=warnings)
     else:
         outputs = Side(opened(source, table_options, unnamed=design is not None), run)
+        archived = isinstance(outputs.content, dict)
         outputs, design = shaped(outputs, design, names)
+        names = None if archived else names  # Its parameters are coordinates by now.
     _check_size(outputs.content)
 
     ensemble, warnings = _assembled(outputs.content, design.content if design else None, names)

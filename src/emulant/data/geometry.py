@@ -21,7 +21,7 @@ _NAMES: dict[Kind, str] = {
     "longitude": "lons?|long|longitude|nav_lon|degrees?_e(ast)?",
     "depth": "deptht?|z_t|olevel|depth_below_geoid",
     "pressure": "(air_|sea_water_)?pressure|plev|pres|ctdprs",
-    "time": "times?|years?|yr|date|datetime|time_counter",
+    "time": "times?|years?|yr|yyyy|date|datetime|time_counter",
 }
 _PRESSURE = re.compile(r"[hkmd]?pa|[md]?bars?|[md]b|\w*(?:pascal|bar|atmosphere)s?|atm|torr", re.I)
 

@@ -24,7 +24,7 @@ from emulant.data.tables.shaping import gridded, widened
 from emulant.data.tables.uncertainties import Term, standard_errors, terms_of
 from emulant.data.tables.vocabulary import QUANTITY_COLUMNS, UNIT_COLUMNS
 from emulant.data.time import decode_times, serial_dates
-from emulant.errors import AmbiguityError, InputError, LimitError, unknown
+from emulant.errors import AmbiguityError, InputError, LimitError, unknown, warn
 from emulant.files import FilePath
 
 MAX_VALUES = 50_000_000
@@ -137,6 +137,8 @@ def _from_table(whole: pd.DataFrame, choice: Choice, units: object) -> _Reading:
     frame = axes.with_centres(frame)
     frame.attrs["units"] = frame.attrs["units"] | _units_by_column(frame, units)
     roles = Roles.of(frame, choice)
+    missing = int(frame[roles.values].isna().sum().sum())
+    frame = _placed_rows(frame, roles)
     row_units = _row_units(frame)
     if not isinstance(units, str) and row_units.nunique() == 1 and row_units.iloc[0]:
         frame.attrs["units"] |= dict.fromkeys(roles.values, row_units.iloc[0])
@@ -163,7 +165,7 @@ def _from_table(whole: pd.DataFrame, choice: Choice, units: object) -> _Reading:
         table=table,
         columns=columns,
         entries=len(whole) * len(values),
-        missing=int(table["value"].isnull().sum()),
+        missing=missing,
         unused=roles.unused,
     )
     if len(values) == 1 and choice.across is None:
@@ -180,6 +182,18 @@ def _rows_where(frame: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
         if frame.empty:
             raise InputError(f"No row has {column} = {wanted!r}. Check where= against the table.")
     return frame
+
+
+def _placed_rows(frame: pd.DataFrame, roles: Roles) -> pd.DataFrame:
+    """Leave out the rows that lack a coordinate, with a warning if they have a value."""
+    blank = frame[list(roles.coords.values())].isna()
+    unplaced = blank.any(axis="columns")
+    if unplaced.all():
+        raise InputError(f"No row has all of the coordinates {list(blank)}. Choose with coords=.")
+    if lost := int((unplaced & frame[roles.values].notna().any(axis="columns")).sum()):
+        columns = " or ".join(blank.columns[blank.any()])
+        warn([f"There is no {columns} in {record.counted(lost, 'row')}, which are left out."])
+    return frame[~unplaced] if unplaced.any() else frame
 
 
 def _units_by_column(columns: Any, units: object) -> dict[str, str]:
@@ -327,7 +341,7 @@ def _finished(
     if isinstance(stated, int | float):
         table = table.assign(sd=xr.Variable((), float(stated), {"units": units} if units else {}))
         columns = columns | {"errors": [f"{stated:g} for all"]}
-    omitted = {"missing": reading.missing, "not chosen": reading.entries - reading.missing - count}
+    omitted = {"missing": reading.missing, "not used": reading.entries - reading.missing - count}
     counts = [record.counted(count, "value"), *(f"{n:,} {k}" for k, n in omitted.items() if n)]
     columns = columns | {"errors": columns["errors"] or ["none"]}
     observed.attrs[record.READ] = record.line(source, ", ".join(counts), columns)

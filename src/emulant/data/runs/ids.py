@@ -12,6 +12,7 @@ from emulant.data.tables.vocabulary import IDENTIFIER, LOG, REMARKS, RUN_NAMES, 
 from emulant.errors import InputError
 
 _FEWEST_COUNTED = 5  # Fewer whole numbers in a row may well be the levels of a parameter.
+_SUMMARY = re.compile(r"(grand )?totals?:?|sum|average", re.I)
 _NUMBERED_RUN = re.compile(rf"(?:{'|'.join(RUN_NAMES)})_?\d+")
 
 
@@ -23,9 +24,15 @@ def run_name(names: Iterable[object], *first: str) -> str | None:
 
 def id_column(frame: pd.DataFrame, run: str | None = None) -> str | None:
     """Return the stated column of ids, a usual one, a first one named like ids, or an index."""
-    first = [c for c in frame.columns if c != "index"][:1]
-    named = [c for c in first if IDENTIFIER.fullmatch(c) and _could_be_ids(frame[c])]
+    first = first_of_several(frame)
+    named = [first] if first and IDENTIFIER.fullmatch(first) and _could_be_ids(frame[first]) else []
     return run_name(frame, run or "run") or run_name(frame, *named, "index")
+
+
+def first_of_several(frame: pd.DataFrame) -> str | None:
+    """Return the first column but for a saved index, unless it is the only one."""
+    columns = [column for column in frame.columns if column != "index"]
+    return columns[0] if len(columns) > 1 else None
 
 
 def is_count(column: pd.Series) -> bool:
@@ -43,6 +50,16 @@ def _is_discrete(column: pd.Series) -> bool:
 
 def _could_be_ids(column: pd.Series) -> bool:
     return _is_discrete(column) and column.is_unique
+
+
+def check_last_row(frame: pd.DataFrame) -> None:
+    """Refuse a table of runs that ends with a spreadsheet's row of totals."""
+    last = frame.iloc[-1, 0] if frame.size else None
+    if isinstance(last, str) and _SUMMARY.fullmatch(last) and frame.iloc[:, 0].is_unique:
+        raise InputError(
+            f"The last row is called {last!r}, so it is no run. Delete it, or give the lines of "
+            "the runs with lines=[first, last]."
+        )
 
 
 def check_orientation(outputs: pd.DataFrame) -> None:
@@ -79,10 +96,10 @@ def paired(
         rows = _keys(design, shared).get_indexer(_keys(outputs, shared.values()))
         if (rows >= 0).all() or all(_is_discrete(design[column]) for column in shared):
             return (*_numbered(outputs, design, rows, shared), "run", "run")
-    if theirs and not ours:
-        ours = _first_if_among(outputs, design[theirs])
-    elif ours and not theirs and design.shape[1] > 1:
-        theirs = _first_if_among(design, outputs[ours])
+    if theirs and theirs != "index" and ours in (None, "index"):
+        ours = _first_if_among(outputs, design[theirs]) or ours
+    elif ours and ours != "index" and theirs in (None, "index"):
+        theirs = _first_if_among(design, outputs[ours]) or theirs
     return outputs, design, ours, theirs
 
 
@@ -120,9 +137,10 @@ def _numbered(
 
 def _first_if_among(frame: pd.DataFrame, ids: pd.Series) -> str | None:
     """Return a table's first column if it holds the other table's ids under another name."""
-    first = frame.columns[0]
+    if (first := first_of_several(frame)) is None:
+        return None
     found = labels(frame[first].to_numpy()).unique()
     known = labels(ids.to_numpy()).unique()
     nested = found.isin(known).all() or known.isin(found).all()
     enough = 2 * min(len(found), len(known)) > max(len(found), len(known), _FEWEST_COUNTED)
-    return first if frame.shape[1] > 1 and nested and enough else None
+    return first if nested and enough else None

@@ -11,8 +11,6 @@ from emulant.data.runs.lazy import Piece, assembled
 from emulant.data.tables.columns import column_like
 from emulant.errors import InputError
 
-__all__ = ["joined", "listed"]
-
 _ROUNDING = 0.01  # A simulator echoes its parameters to this share of their range, or better.
 
 

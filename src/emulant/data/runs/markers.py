@@ -1,7 +1,7 @@
 """Numbers that a simulator or an optimiser writes in place of the output of a failed run."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -17,6 +17,15 @@ _MOST_VALUES = 2_000_000  # Larger outputs stay unread until they are used.
 _FEWEST_OTHERS = 5  # It takes this many other values to show where the data lie.
 # The gap between a shared value and all others, in multiples of their range.
 _FAR, _APART = 10, 0.5
+_CHANCE = 0.01
+
+
+class _Suspect(NamedTuple):
+    """A value that may mark a failure in some `runs`, and whether it is `evident` that it does."""
+
+    value: float
+    runs: Array
+    evident: bool
 
 
 def is_small(variable: xr.Variable) -> bool:
@@ -31,63 +40,79 @@ def without_markers(
 
     A number that could as well be a result, such as zero, is kept with a warning or `refuse`d.
     """
-    keep, warnings = [*np.ravel(ensemble.attrs.get(KEPT, [])), *keep], list[str]()
-    for name in output_names(ensemble):
-        variable = ensemble.variables[name]
-        if not missing and not is_small(variable):
-            continue
-        values = variable.to_numpy().reshape(len(variable), -1)
-        failed = np.isin(values, missing)
-        known = as_missing(np.where(failed, np.nan, values) if missing else values)
-        while found := _suspect(known, keep):
-            marker, verdict, hits = found
-            runs = listed(ensemble["run"].to_numpy()[hits.any(axis=1)])
-            message = f"{name!r} is exactly {marker:g} in the runs {runs}, unlike any other value."
-            if verdict == "unclear":
-                message += (
-                    f" Give open_ensemble missing=[{marker:g}] if that marks a failure, or "
-                    f"keep=[{marker:g}] if it is a result."
-                )
-                if refuse:
-                    raise InputError(message)
-                warnings.append(message)
-                break
-            failed, known = failed | hits, np.where(hits, np.nan, known)
+    keep = [*np.ravel(ensemble.attrs.get(KEPT, [])), *keep]
+    names = [k for k in output_names(ensemble) if missing or is_small(ensemble.variables[k])]
+    given = {name: ensemble[name].to_numpy().reshape(ensemble.sizes["run"], -1) for name in names}
+    failed = {name: np.isin(values, missing) for name, values in given.items()}
+    warnings = list[str]()
+
+    def suspects(name: str) -> list[_Suspect]:
+        values = np.where(failed[name], np.nan, given[name]) if failed[name].any() else given[name]
+        return _suspects(as_missing(values), keep)
+
+    def described(name: str, suspect: _Suspect) -> str:
+        runs = listed(ensemble["run"].to_numpy()[suspect.runs])
+        return f"{name!r} is exactly {suspect.value:g} in the runs {runs}, unlike any other value."
+
+    unclear = {}
+    for name in names:
+        while (found := suspects(name)) and (marker := max(found, key=lambda s: s.evident)).evident:
+            for other in names:  # A run that failed has the mark in its other outputs too.
+                failed[other] |= _varying(given[other] == marker.value) & marker.runs[:, None]
             warnings.append(
-                f"{message} That is taken to mark a failure, and is left out. If it is a result, "
-                f"give open_ensemble keep=[{marker:g}]."
+                f"{described(name, marker)} That is taken to mark a failure, and is left out of "
+                f"every output. If it is a result, give open_ensemble keep=[{marker.value:g}]."
             )
-        if failed.any():
-            cleaned = np.where(failed, np.nan, values).reshape(variable.shape)
-            ensemble = ensemble.assign({name: (variable.dims, cleaned, variable.attrs)})
-    return ensemble.assign_attrs({KEPT: np.unique(keep)} if keep else {}), warnings
+        unclear[name] = found
+    for name in filter(unclear.get, names):
+        for suspect in suspects(name):
+            warnings.append(
+                f"{described(name, suspect)} Give open_ensemble missing=[{suspect.value:g}] if "
+                f"that marks a failure, or keep=[{suspect.value:g}] if it is a result."
+            )
+            if refuse:
+                raise InputError(warnings[-1])
+    cleaned = {
+        name: _replaced(ensemble.variables[name], np.where(failed[name], np.nan, given[name]))
+        for name in names
+        if failed[name].any()
+    }
+    return ensemble.assign(cleaned).assign_attrs({KEPT: np.unique(keep)} if keep else {}), warnings
 
 
-def _suspect(
-    values: Array, keep: Sequence[float]
-) -> tuple[float, Literal["marker", "unclear"], Array] | None:
+def _replaced(variable: xr.Variable, values: Array) -> xr.Variable:
+    return xr.Variable(variable.dims, values.reshape(variable.shape), variable.attrs)
+
+
+def _varying(hits: Array) -> Array:
+    """Clear the cells that are hit in every run, as a starting value or a mask is."""
+    return np.asarray(hits & ~hits.all(axis=0))
+
+
+def _suspects(values: Array, keep: Sequence[float]) -> list[_Suspect]:
     """Find a largest or smallest value that several runs share and that lies apart from the rest.
 
-    It is a marker if it is the only negative value, or lies very far off and is not zero.
+    It is evidently a mark if it is the only negative value, or lies very far off and is not zero.
     """
-    found: tuple[float, Literal["unclear"], Array] | None = None
+    found = []
     for end in (np.fmax, np.fmin):
         extreme = float(end.reduce(values, axis=None, initial=np.nan))
         hits = values == extreme
         if extreme in keep or hits.sum() < 2:
             continue
-        hits &= ~hits.all(axis=0)  # A starting value or a mask is the same in every run.
-        cell = np.argmax(hits.sum(axis=0))
+        varying = _varying(hits)
+        cell = np.argmax(varying.sum(axis=0))
         beside = values[~hits[:, cell], cell]
         levels, repeats = np.unique(beside[~np.isnan(beside)], return_counts=True)
-        if len(levels) < _FEWEST_OTHERS or hits[:, cell].sum() <= np.median(repeats):
+        if len(levels) < _FEWEST_OTHERS or varying[:, cell].sum() <= np.median(repeats):
             continue  # Replicates share their values too.
-        others = values[(values != extreme) & ~np.isnan(values)]
+        others = values[~hits & ~np.isnan(values)]
         gap, spread = float(abs(others - extreme).min()), float(np.ptp(others))
         ordinal = gap == 1 and not (others % 1).any()  # As on a scale of -1, 0, 1, ...
         negative = extreme < 0 <= others.min() and not ordinal
-        if extreme and (negative or gap > _FAR * spread):
-            return extreme, "marker", hits
-        if gap > _APART * spread and hits.all(axis=1).any():
-            found = extreme, "unclear", hits
+        evident = bool(extreme and (negative or gap > _FAR * spread))
+        # A floor or a ceiling leaves a gap too, if few values are spread evenly beside it.
+        by_chance = (spread / (gap + spread)) ** (len(levels) - 1) > _CHANCE
+        if evident or (gap > _APART * spread and not by_chance and hits.all(axis=1).any()):
+            found.append(_Suspect(extreme, varying.any(axis=1), evident))
     return found

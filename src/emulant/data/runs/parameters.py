@@ -88,6 +88,9 @@ def _stated(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
 def on_one_grid(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     """Keep one copy of each coordinate that all runs share, and drop those that differ by run."""
     bounds, warnings = set(map(bounds_name, dataset.variables.values())), []
+    for name in bounds & set(dataset.variables):  # As xarray.concat leaves them.
+        if "run" in dataset[name].dims and dataset[name].ndim > 2:
+            dataset = dataset.assign({name: dataset.variables[name].isel(run=0)})
     for name, coordinate in list(dataset.coords.items()):
         if "run" not in coordinate.dims or coordinate.ndim == 1 or name in bounds:
             continue

@@ -30,6 +30,7 @@ def shaped(
     """Turn both sides into Datasets along `run`, labelled by the ids that they have in common."""
     content, run = outputs.content, outputs.ids
     if isinstance(content, pd.DataFrame):
+        ids.check_last_row(content)
         if design is None:
             run = tabular.ids_in(content, run, names or ())
         else:
@@ -91,9 +92,10 @@ def as_parameters(design: Side) -> Side:
     )
     if not isinstance(content, pd.DataFrame):
         return Side(table.drop_vars(logged), "run" if "run" in table.coords else None, logged)
+    ids.check_last_row(content)
     column = ids.id_column(content, design.ids)
-    first = content.columns[0]
-    if column is None and content.shape[1] > 1 and ids.is_count(content[first]):
+    first = ids.first_of_several(content)
+    if column in (None, "index") and first and ids.is_count(content[first]):
         raise InputError(
             f"The column {first!r} counts the rows, so it could be run ids or a parameter. Give "
             f"parameter_options={{'run': {first!r}}} if it is ids. Otherwise add a column `run`."

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from emulant.arrays import Array
 from emulant.data.geometry import Kind, axis_kind
+from emulant.data.tables import dates
 from emulant.data.tables import vocabulary as words
 from emulant.data.tables.columns import bare_name, column_like
 from emulant.data.tables.frames import variable
 from emulant.data.tables.uncertainties import pairs, stem
 
 _EDGE = re.compile(r"bounds?|(?<![a-z])(?:bin|edge)(?![a-z])", re.I)
-_BAND = re.compile(r"(EQU?|[\d.]+[NS]) ?[-–] ?(EQU?|[\d.]+[NS])", re.I)
+_BAND = re.compile(r"(EQU?|[\d.]+[NS]) ?[-– ] ?(EQU?|[\d.]+[NS])", re.I)
 _SIGNS = {"N": 1, "S": -1}
-_LAYER = re.compile(r"(\d+)-(\d+) ?m\b")
+_LAYER = re.compile(r"(\d+)[-– ](\d+) ?m\b", re.I)
 _EVEN = 0.01  # Steps that are printed with a few digits differ by this share.
 
 
@@ -31,9 +31,7 @@ def is_axis(frame: pd.DataFrame, column: str) -> bool:
     name = bare_name(column).casefold()
     if name == "y":  # As often a value as a place.
         return column_like(frame, "x") is not None or has_levels(frame[column])
-    if name in ("hour", "minute"):
-        return column_like(frame, "day") is not None
-    return name in ("x", "month", "day") or bool(kind_of(frame, column))
+    return name == "x" or dates.is_part(frame, column) or bool(kind_of(frame, column))
 
 
 def has_levels(column: pd.Series) -> bool:
@@ -100,24 +98,10 @@ def coordinates(frame: pd.DataFrame, axes: Mapping[str, str]) -> dict[str, xr.Va
     for name, column in axes.items():
         for end, bound in zip(("lower", "upper"), bound_columns(frame, column), strict=False):
             coords[f"{name}_{end}"] = variable(frame, bound, "obs")
-    named = {bare_name(column).casefold(): name for name, column in axes.items()}
-    if "year" not in named or coords[named["year"]].dtype.kind not in "iuf":
-        return coords
-    coords[named["year"]].attrs["units"] = "year"
-    if "month" not in named or not frame[axes[named["month"]]].isin(range(1, 13)).all():
-        return coords
-    time = monthly(*(coords.pop(named[part]).to_numpy() for part in ("year", "month")))
-    for part, first, seconds in (("day", 1, 86_400), ("hour", 0, 3_600), ("minute", 0, 60)):
-        if part not in named or coords[named[part]].dtype.kind not in "iuf":
-            break
-        time = time + ((coords.pop(named[part]).to_numpy() - first) * seconds).astype("m8[s]")
-    return coords | {"time": xr.Variable("obs", time)}
-
-
-def monthly(years: Array, months: Array) -> Array:
-    """Return the first day of each month."""
-    counts = (years.astype(int) - 1970) * 12 + months.astype(int) - 1
-    return np.asarray(counts, "M8[M]").astype("M8[s]")
+    parts = {part: name for name, c in axes.items() if (part := dates.part_of(frame, c))}
+    if "year" in parts and coords[parts["year"]].dtype.kind in "iuf":
+        coords[parts["year"]].attrs["units"] = "year"
+    return dates.joined(coords, parts)
 
 
 def interval(column: str) -> tuple[float, float] | None:
@@ -127,6 +111,10 @@ def interval(column: str) -> tuple[float, float] | None:
         return min(ends), max(ends)
     layer = _LAYER.search(column)
     return (float(layer[1]), float(layer[2])) if layer else None
+
+
+def is_layer(column: str) -> bool:
+    return bool(_LAYER.search(column))
 
 
 def disjoint_intervals(columns: Sequence[str]) -> list[str]:

@@ -22,11 +22,11 @@ NUMBER = re.compile(
 )
 DATE = re.compile(
     r"(?:\d{4}[-/]\d\d?(?:[-/]\d\d?)?|\d\d?([-/.])\d\d?\1(?:\d\d){1,2}"
-    rf"|(?:\d\d?[- ])?(?:{'|'.join(MONTHS)})[a-z]*[- ](?:\d\d?, )?\d{{4}})"
+    rf"|(?:\d\d?[- ])?(?:{'|'.join(MONTHS)})[a-z]*[- ](?:\d\d?,? )?\d{{4}})"
     r"(?:[ T]\d\d?:.*)?",
     re.I,
 )
-_NEARLY_NUMBER = re.compile(rf"[(<>~≈]?{NUMBER.pattern}(?:[)%-]| \S{{1,6}})?", re.I)
+_NEARLY_NUMBER = re.compile(rf"[(<>~≈]?(?:{NUMBER.pattern})(?:[)%-]| \S{{1,6}})?", re.I)
 _POINTED = re.compile(r"(?<![\w.])(?:\d*\.(?:\d\d?|\d{4,})|0\.\d+)(?![\w.])")  # Not 1.234.
 _GROUPED = r"[-+−]?[1-9]\d{0,2}(?:[%s\s]\d{3})+(?:%s\d*)?"
 _STAMPS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -163,7 +163,8 @@ def _number(cell: str, decimal: str) -> float:
     raise CellError(
         cell,
         f"is not a number with the decimal mark {decimal!r}, as others in its column are. Correct "
-        "it, list it in missing=, or list the column in text=",
+        "it, list it in missing=, or list the column in text=. If that line is no data, give the "
+        "table's own with lines=[first, last]",
     )
 
 
@@ -185,6 +186,9 @@ def _dates(cells: list[str], dayfirst: bool | None, form: str | None = None) -> 
     form = form or ("mixed" if text.str.contains("[A-Za-z]{2}").any() else "ISO8601")
     dates = pd.to_datetime(text, format=form, utc=True, errors="coerce").dt.tz_localize(None)
     for k in np.flatnonzero(dates.isna() & (text != "")):
-        rule = "is not a date of the usual calendar. Write it like 1990-06-30, or as a decimal year"
+        rule = (
+            "is not a date of the usual calendar. Write it like 1990-06-30 or as a decimal year, "
+            "or list the column in text="
+        )
         raise CellError(cells[k], f"{rule}.{serial_dates(cells[k])}".rstrip("."))
     return dates.to_numpy()

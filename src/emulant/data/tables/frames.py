@@ -59,6 +59,7 @@ def variable(frame: pd.DataFrame, column: str, dim: str) -> xr.Variable:
 def attrs_of(frame: pd.DataFrame, column: str) -> dict[str, str]:
     """Return a column's `long_name` and `units`. Units in capitals, as in DBAR, lose them."""
     units = frame.attrs.get("units", {}).get(column, "")
+    units = "" if frame[column].dtype.kind == "M" else units  # That is a format, as in DD/MM/YYYY.
     if units.isupper() and len(units) > 3 and not {"W", "J"} & set(units):
         units = units.lower()
     return {"long_name": bare_name(column)} | ({"units": units} if units else {})

@@ -13,8 +13,8 @@ from emulant.data.tables.vocabulary import DATE_PARTS, is_prose, is_unit, names_
 from emulant.errors import InputError
 
 # How else names may be parted: by commas, by wide gaps, or by spaces that are outside brackets.
-_GAPS = (r"\s*,\s*", r"\s{2,}|\t", r"\s+(?![(\[]|[^(]*\))")
-_LABEL = re.compile(r"^\W*(?:col(?:umn)?s?|fields|variables|header)\s*[:= ]\s*", re.I)
+_GAPS = (r"\s*[,;]\s*", r"\s{2,}|\t", r"\s+(?![(\[]|[^(]*\))")
+_LABEL = re.compile(r"^\W*(?:(?:col(?:umn)?s?|variables|header|data)\s*[:=]|fields:?\s)\s*", re.I)
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,15 @@ class Head:
 
 def _regrouped(row: Row, shape: Shape) -> Row:
     """Split a line of names that is not parted as the data are, if that gives one a column."""
-    if shape.separator != " " and not row.comment:
+    if (shape.separator != " " and not row.comment) or not any(map(is_word, row.cells)):
         return row
-    if not any(map(is_word, row.cells)):
-        return row
-    fits = len(row.cells) in (shape.width, shape.count)
+    text = _LABEL.sub("", row.text.strip())
+    fits = len(row.cells) in (shape.width, shape.count) and text == row.text.strip()
     if fits and not any(cell.endswith(",") for cell in row.cells):
         return row
-    for text in (row.text.strip(), _LABEL.sub("", row.text.strip())):
-        for gap in _GAPS:
-            if len(cells := re.split(gap, text)) == shape.count:
-                return row._replace(cells=cells)
+    for gap in _GAPS:
+        if len(cells := re.split(gap, text)) == shape.count:
+            return row._replace(cells=cells)
     return row
 
 
@@ -119,27 +117,36 @@ def _is_numbered(cells: Sequence[str], worded: bool) -> bool:
 
 def _holds_units(cells: Sequence[str], shape: Shape) -> bool:
     """Whether most cells above numbers are units or formats."""
-    stated = [cells[k] for k in shape.numeric if k < len(cells) and cells[k]] or cells
+    if len(cells) < shape.count:
+        return False
+    stated = [cells[k] for k in shape.numeric if cells[k]] or cells
     return 2 * sum(map(is_unit, stated)) > len(stated)
 
 
 def _header(above: list[Row], candidates: list[Row], shape: Shape) -> Row | None:
     """Pick the last candidate that is no row of units, and a comment only if there is no other."""
-    candidates = [row for row in candidates if not row.comment] or candidates
+    comments = [row for row in candidates if _is_commented_header(row, above, shape)]
+    candidates = [row for row in candidates if not row.comment] or comments
     while len(candidates) > 1 and _holds_units(candidates[-1].cells, shape):
         candidates.pop()
     if not candidates:
         return None
     header = candidates[-1]
-    earlier, later = above[: above.index(header)], above[above.index(header) + 1 :]
-    if header.comment or shape.separator == " ":  # Any sentence may have the right word count.
-        notes = [row for row in later if re.search(r"\w", row.text) and row.comment]
-        apart = header.comment and not all(_holds_units(row.cells, shape) for row in notes)
-        if apart or is_prose(header.cells):
-            return None
-    if shape.separator == " " and earlier and _repeats(header.cells):
-        return _continued(header, earlier[-1])
-    return header
+    earlier = above[: above.index(header)]
+    if shape.separator != " ":
+        return header
+    if is_prose(header.cells):  # Any sentence may have as many words as there are columns.
+        return None
+    return _continued(header, earlier[-1]) if earlier and _repeats(header.cells) else header
+
+
+def _is_commented_header(row: Row, above: list[Row], shape: Shape) -> bool:
+    """Whether a comment is punctuated as the data are, or is no sentence and comes last."""
+    mark = shape.separator
+    if mark != " " and row.text.count(mark) >= shape.count - 1 > 0 and f"{mark} " not in row.text:
+        return True
+    later = (r for r in above if r.start > row.start and r.comment and re.search(r"\w", r.text))
+    return not is_prose(row.text.split()) and all(_holds_units(r.cells, shape) for r in later)
 
 
 def _check_rival(

@@ -32,8 +32,8 @@ class Parts:
             if len(row.cells) < width or any(row.cells[width:]):
                 raise InputError(
                     f"line {row.line(self.body)} has {len(row.cells)} cells for {width} names. If "
-                    "the file was cut short, copy it again. Else name each column and fill each "
-                    "row, or choose one table with lines=[first, last]"
+                    "the file was cut short, copy it again. If that line is no data, give the "
+                    "table's own with lines=[first, last], or its names' with header="
                 )
         return found
 

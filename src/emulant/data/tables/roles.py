@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import pandas as pd
 
-from emulant.data.tables import axes, uncertainties
+from emulant.data.tables import axes, dates, uncertainties
 from emulant.data.tables import vocabulary as words
 from emulant.data.tables.columns import bare_name, column_like, find_column, to_paste
 from emulant.data.tables.frames import holds_numbers
@@ -178,15 +179,17 @@ def _coordinates(frame: pd.DataFrame, free: list[str], values: list[str]) -> dic
     """Take the known axes and, while rows are not told apart, labels and then evident settings."""
     found = [column for column in free if _is_placed(frame, column)]
     kinds = {c: axes.kind_of(frame, c) for c in found if axes.is_axis(frame, c)}
+    usual = {column: _usual_name(frame, column, kind) for column, kind in kinds.items()}
     known = [str(kind).replace("pressure", "depth") for kind in kinds.values() if kind]
     if len(set(known)) < len(known):
+        first = {usual[column]: column for column in reversed(kinds) if kinds[column]}
         raise InputError(
-            f"Some of the columns {found} give the same axis. Choose with coords=, such as "
-            "coords={'time': 'DATE', 'depth': 'PRESSURE'}."
+            f"Some of the columns {found} give the same axis. Choose one for each, as in "
+            f"coords={dict(reversed(first.items()))}."
         )
-    rest = [column for column in free if column not in found and frame[column].notna().all()]
-    labels = [column for column in rest if not holds_numbers(frame, column)]
-    numbers = [column for column in rest if column not in labels]
+    rest = [c for c in free if c not in found and 2 * frame[c].count() > len(frame)]
+    labels = [c for c in rest if not holds_numbers(frame, c) and not frame[c].hasnans]
+    numbers = [column for column in rest if holds_numbers(frame, column)]
     if _are_alike(frame, found):
         found += labels
     else:
@@ -194,8 +197,13 @@ def _coordinates(frame: pd.DataFrame, free: list[str], values: list[str]) -> dic
         found += [column for column in quantities if frame[column].nunique() > 1]
     if _are_alike(frame, found) and len(frame) > 1:
         found += _settings(frame, numbers, found, values)
-    usual = {c: _USUAL.get(str(kind), bare_name(c).casefold()) for c, kind in kinds.items()}
     return {usual.get(column, bare_name(column)): column for column in found}
+
+
+def _usual_name(frame: pd.DataFrame, column: str, kind: str | None) -> str:
+    if dates.part_of(frame, column) == "clock":
+        return "clock"  # It is often called time too.
+    return _USUAL.get(str(kind), bare_name(column).casefold())
 
 
 def _are_alike(frame: pd.DataFrame, columns: list[str]) -> bool:
@@ -205,22 +213,29 @@ def _are_alike(frame: pd.DataFrame, columns: list[str]) -> bool:
 def _settings(
     frame: pd.DataFrame, numbers: list[str], known: list[str], values: list[str]
 ) -> list[str]:
-    """Return numeric columns as coordinates if all of them evidently are, and else refuse.
+    """Return the numeric columns that were evidently set, or refuse if others may have been too.
 
-    They must stand before the values and be in order or have levels, unless there is just one.
+    They stand before the values, and are in order or have levels, unless there is just one.
     """
-    place = list(frame.columns).index
-    alone = len(numbers) == 1 and not known
-    for column in numbers:
-        before, regular = place(column) < place(values[0]), axes.regularity(frame[column])
-        was_set = regular or axes.has_levels(frame[column]) or _is_id(column)
-        if not ((before and (was_set or alone)) or (alone and regular == 2)):
-            raise InputError(
-                f"The column {column!r} has no evident role, and the rows of {values[0]!r} are not "
-                f"told apart without it. Keep in coords={to_paste([*known, *numbers])} those that "
-                "say where a value lies, and name any errors with sd=."
-            )
-    return numbers
+    place, alone = list(frame.columns).index, len(numbers) == 1 and not known
+
+    def was_set(column: str) -> bool:
+        regular = axes.regularity(frame[column])
+        if place(column) > place(values[0]):
+            return alone and regular == 2
+        return bool(alone or regular or axes.has_levels(frame[column]) or _is_id(column))
+
+    evident = list(takewhile(was_set, numbers))
+    if evident == numbers:
+        return numbers
+    for count in range(1, len(evident) + 1):  # The rest are then other quantities.
+        if not _are_alike(frame, known + evident[:count]):
+            return evident[:count]
+    raise InputError(
+        f"The column {numbers[len(evident)]!r} has no evident role, and the rows of {values[0]!r} "
+        f"are not told apart without it. Keep in coords={to_paste([*known, *numbers])} those that "
+        "say where a value lies, and name any errors with sd=."
+    )
 
 
 def _check_flags(frame: pd.DataFrame, value: str, filters: Sequence[str]) -> None:

@@ -7,9 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from emulant.arrays import Array
-from emulant.data.geometry import binned, find_axis
-from emulant.data.tables.axes import interval, monthly
+from emulant.data.geometry import axis_kind, binned, find_axis
+from emulant.data.tables.axes import interval, is_layer
 from emulant.data.tables.columns import bare_name
+from emulant.data.tables.dates import monthly
 from emulant.data.tables.vocabulary import MONTHS
 from emulant.errors import InputError
 
@@ -59,12 +60,17 @@ def widened(table: xr.Dataset, columns: list[str], across: str | None) -> xr.Dat
         stacked = table.drop_vars("time").stack(month=["time", "column"], create_index=False)
         return stacked.rename(month="time").assign_coords(time=dates).sortby("time")
     if all(spans):
-        layers = names[0].endswith("m")
+        layers = is_layer(columns[0])
         dim, units = across or ("depth" if layers else "lat"), "m" if layers else "degrees_north"
         axis = binned(dim, np.array(spans), {"units": units})
         return table.rename(column=dim).assign_coords(axis.coords).sortby(dim)
     if across is None:
         raise InputError(f"Name the axis that the columns {names} lie along, with across=.")
     numbers = pd.to_numeric(pd.Series(names), errors="coerce")
+    if numbers.hasnans and axis_kind(xr.DataArray(0.0, name=across)):
+        raise InputError(
+            f"The names {names} do not say where along {across!r} each column lies. List columns "
+            "such as 24N-44N, 0-700m or plain numbers in value=, or rename them with names=."
+        )
     places = names if numbers.hasnans else numbers.to_numpy()
     return table.rename(column=across).assign_coords({across: places})

@@ -205,6 +205,12 @@ def _size(
     """Return one term as a standard error. An asymmetric one counts with the mean of its sides."""
     units, own = columns[0].attrs.get("units"), value.attrs.get("units")
     interval = term.limits and _is_interval(value, term, *columns)
+    mixed = units != columns[-1].attrs.get("units") and "units" in columns[-1].attrs
+    if mixed or (interval and units in _PERCENT and own not in (None, *_PERCENT)):
+        raise InputError(
+            f"The columns {list(term.columns)} and their values do not have the same units. State "
+            "those of each with units={...}."
+        )
     if interval:
         half = abs(columns[1] - columns[0]) / 2
     else:

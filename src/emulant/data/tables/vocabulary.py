@@ -5,7 +5,15 @@ import re
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 QUANTITY_COLUMNS = ("quantity", "variable", "output", "observable")
 UNIT_COLUMNS = ("unit", "units")
-DATE_PARTS = ("year", "month", "day", "hour", "minute")
+DATE_PARTS = {
+    "year": ("year", "yr", "yyyy"),
+    "quarter": ("quarter", "qtr"),
+    "month": ("month", "mon", "mo"),
+    "day": ("day", "doy", "day_of_year", "jday"),
+    "hour": ("hour",),
+    "minute": ("minute",),
+    "second": ("second",),
+}
 RUN_NAMES = (  # In order of preference.
     *("run", "runs", "run_id", "runid", "run_number", "run_name", "member", "members", "member_id"),
     *("realization", "realisation", "ensemble", "ensemble_member", "ens", "simulation", "sim"),
