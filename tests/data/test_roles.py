@@ -39,6 +39,7 @@ def file(tmp_path):
         ("stat,sys,total error", "0.1,0.1,0.5", {}),
         ("error,stat,sys", "0.5,0.3,0.4", {}),
         ("sd,lower,upper", "0.5,9,11", {}),
+        ("staterr,syserr", "0.3,0.4", {}),
         ("dy", "0.5", {}),
         ("yerr", "0.5", {}),
         ("p,q", "0.3,0.4", {"sd": ["p", "q"]}),
@@ -152,7 +153,11 @@ def test_names_wherever_they_stand(file, content, options):
     ("content", "message"),
     [
         ("a,b,c\nstep,mg/L,count\n1,2,3\n", "header=1 .* header=2"),
+        ("a,b,c\nfirst,second,third\n1,2,3\n", "header=1 .* header=2"),
         ("# Please cite this\n1 2 3\n", "names="),
+        ("# Mauna Loa Observatory\n1 2 3\n", "names="),
+        ("Global mean temperature\n1 2 3\n", "names="),
+        ("# t a\n1 2\n2 3\n\n1 5\n2 6\n", r"lines=\[1, 3\] or lines=\[4, 6\]"),
         ("north,0.1,0.2,0.4\nsouth,0.3,0.1,0.2\n", "names="),
         ("t,a\n1,2\n2,3\nt,a\n1,5\n2,6\n", "2 tables"),
         ("# t a\n1 2\n2 3\n# t b\n3 5\n4 6\n", "2 tables"),
@@ -161,6 +166,23 @@ def test_names_wherever_they_stand(file, content, options):
 def test_a_doubtful_layout_is_refused(file, content, message):
     with pytest.raises(InputError, match=message):
         read_table(file(content))
+
+
+def test_blocks_that_a_column_tells_apart_are_one_table(file):
+    observed, _ = read_observations(file("# x y z\n1 0 5\n2 0 6\n\n1 1 7\n2 1 9\n"), "z")
+    assert observed.sizes == {"x": 2, "y": 2}
+
+
+def test_a_first_row_that_counts_could_be_data(file):
+    table = file("north,1,2,3\nsouth,2,5,4\n")
+    with pytest.raises(InputError, match="header=0"):
+        read_table(table, names=list("sabc"))
+    assert len(read_table(table, names=list("sabc"), header=0)) == 2
+
+
+def test_a_column_that_could_be_errors_is_not_dropped_in_silence(file):
+    with pytest.warns(EmulantWarning, match="sd='tolerance'"):
+        read_observations(file("year,y,tolerance\n2001,5,0.3\n2002,6,0.3\n"), "y")
 
 
 def test_a_percentage_is_read_as_it_is_shown(tmp_path):

@@ -30,6 +30,7 @@ def check(ensemble, output="y"):
         ("experiment", "Experiment", np.arange(1, 13)),
         ("tag", "tag", list("qwertyuiopas")),
         ("case_id", "case_id", RNG.permutation(900)[:12]),
+        ("dir", "folder", list("qwertyuiopas")),
         ("run", "evaluation", np.arange(12)),
         ("evaluation", "member", np.arange(12)),
     ],
@@ -59,6 +60,7 @@ def test_rows_are_paired_by_echoed_parameters_or_by_several_labels():
         (pd.DataFrame({"k": ORDER * 7, "y": Y}), DESIGN.assign(k=np.arange(12) * 7), "run='k'"),
         (Y, pd.DataFrame({"evaluation": range(12)}).join(DESIGN), "counts the rows"),
         (pd.DataFrame(np.eye(12)).add_prefix("run_"), DESIGN, "transpose=True"),
+        (pd.DataFrame({"year": range(12), "p": Y, "q": Y}), DESIGN, "transpose=True"),
         (pd.DataFrame({"run": ["1", "2", "Total"], "y": [1, 2, 3]}), DESIGN[:3], "no run"),
     ],
 )

@@ -12,12 +12,15 @@ import xarray as xr
 from xarray.core import indexing
 
 from emulant.arrays import Array
+from emulant.data.time import decode_times
 
 _RANGES = ("valid_range", "valid_min", "valid_max")
 
 
 def decoded(dataset: xr.Dataset) -> xr.Dataset:
     """Mask invalid values without reading them, and make the cells' measures coordinates."""
+    if any("climatology" in _attrs(variable) for variable in dataset.variables.values()):
+        dataset = decode_times(dataset)  # xarray leaves a climatology's bounds as numbers.
     masked = {name: _masked(dataset.variables[name]) for name in dataset.data_vars}
     changed = {name: variable for name, variable in masked.items() if variable is not None}
     return with_measures(dataset.assign(changed) if changed else dataset)
@@ -50,7 +53,7 @@ def absent_measures(dataset: xr.Dataset) -> list[str]:
     """Warn of a mesh whose areas are in another file. A grid's areas follow from its axes."""
     absent = {
         area: name
-        for name, variable in dataset.data_vars.items()
+        for name, variable in dataset.variables.items()
         if (area := measures(variable.attrs).get("area"))
         and area not in dataset.variables
         and any(dim not in dataset.coords for dim in variable.dims)

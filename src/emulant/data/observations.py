@@ -23,7 +23,7 @@ from emulant.data.tables.roles import Choice, Columns, Roles, as_list, auxiliari
 from emulant.data.tables.shaping import gridded, widened
 from emulant.data.tables.uncertainties import Term, standard_errors, terms_of
 from emulant.data.tables.vocabulary import QUANTITY_COLUMNS, UNIT_COLUMNS
-from emulant.data.time import decode_times, serial_dates
+from emulant.data.time import serial_dates
 from emulant.errors import AmbiguityError, InputError, LimitError, unknown, warn
 from emulant.files import FilePath
 
@@ -112,7 +112,7 @@ def read_observations(
     if isinstance(path, pd.Series | pd.DataFrame):
         reading = _from_table(_labelled(path), choice, units)
     elif isinstance(path, xr.Dataset):
-        reading = _from_variables(decode_times(path), choice, units)
+        reading = _from_variables(path, choice, units)
     elif not is_netcdf(path):
         reading = _from_table(as_read(read_table(path, **table_options)), choice, units)
     elif across or table_options:
@@ -255,7 +255,7 @@ def _from_variables(dataset: xr.Dataset, choice: Choice, units: object) -> _Read
     if choice.states_errors:
         terms = choice.errors(names, 1)[0]
     else:
-        terms = _ancillary_errors(dataset[names], name) or terms_of(name, names, others)
+        terms = _ancillary_errors(dataset[names], name) or terms_of(name, names, alone=not others)
     if terms:
         value, stated = table["value"].variable, choice.states_errors
         table["sd"], terms = standard_errors(value, terms, read, choice.level, stated)

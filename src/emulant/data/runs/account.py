@@ -24,7 +24,9 @@ def account(
     used = {*parameter_names(ensemble), *output_names(ensemble)}
 
     def described(name: str) -> str:
-        sizes = [f"{size:,} {dim}" for dim, size in ensemble[name].sizes.items() if dim != "run"]
+        sizes = [
+            f"{n:,} {dim}" for dim, n in ensemble.variables[name].sizes.items() if dim != "run"
+        ]
         return f"{name} ({' x '.join(sizes)})" if sizes else name
 
     def left_out(side: Side) -> list[str]:
@@ -50,5 +52,5 @@ def account(
 
 def _missing(ensemble: xr.Dataset) -> list[str]:
     small = (name for name in output_names(ensemble) if is_small(ensemble.variables[name]))
-    counts = {name: np.isnan(as_missing(ensemble[name].to_numpy())).sum() for name in small}
+    counts = {name: np.isnan(as_missing(ensemble.variables[name].values)).sum() for name in small}
     return [f"{record.counted(n, 'value')} of {name}" for name, n in counts.items() if n]

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from emulant.data.geometry import labels
+from emulant.data.tables.axes import kind_of
 from emulant.data.tables.columns import column_like
 from emulant.data.tables.vocabulary import IDENTIFIER, LOG, REMARKS, RUN_NAMES, names_runs, plain
 from emulant.errors import InputError
@@ -63,12 +65,17 @@ def check_last_row(frame: pd.DataFrame) -> None:
 
 
 def check_orientation(outputs: pd.DataFrame) -> None:
-    """Refuse a table of outputs whose columns are named like runs, unless its rows are too."""
+    """Refuse a table of outputs with no ids whose columns are named like runs, or rows by time."""
+    first = first_of_several(outputs)
+    if first is None or id_column(outputs) not in (None, "index"):
+        return
     numbered = [c for c in outputs.columns if _NUMBERED_RUN.fullmatch(plain(c))]
-    if len(numbered) >= max(2, outputs.shape[1] - 1) and id_column(outputs) in (None, "index"):
+    timed = kind_of(outputs, first) == "time" and len(outputs) > 2
+    timed = timed and outputs[first].is_monotonic_increasing and outputs[first].is_unique
+    if timed or len(numbered) >= max(2, outputs.shape[1] - 1):
         raise InputError(
-            f"The columns {numbered[0]!r} to {numbered[-1]!r} look like runs. If they are, give "
-            "transpose=True. If each row is a run, add a column `run` of ids."
+            f"The columns of the outputs, from {first!r} to {outputs.columns[-1]!r}, look like "
+            "runs. If they are, give transpose=True. If each row is a run, add a column `run`."
         )
 
 
@@ -96,6 +103,8 @@ def paired(
         rows = _keys(design, shared).get_indexer(_keys(outputs, shared.values()))
         if (rows >= 0).all() or all(_is_discrete(design[column]) for column in shared):
             return (*_numbered(outputs, design, rows, shared), "run", "run")
+    if theirs in (None, "index") and ours in (None, "index") and (pair := _twins(outputs, design)):
+        return outputs, design, *pair
     if theirs and theirs != "index" and ours in (None, "index"):
         ours = _first_if_among(outputs, design[theirs]) or ours
     elif ours and ours != "index" and theirs in (None, "index"):
@@ -133,6 +142,15 @@ def _numbered(
     partial = [column for column in shared if names_runs(column)]
     outputs = outputs.drop(columns=list(shared.values())).assign(run=rows)
     return outputs, design.drop(columns=partial).assign(run=np.arange(len(design)))
+
+
+def _twins(outputs: pd.DataFrame, design: pd.DataFrame) -> tuple[str, str] | None:
+    """Find a column of distinct labels that both tables have, under different names."""
+    ours, theirs = ([c for c in f.columns if f[c].dtype.kind == "O"] for f in (outputs, design))
+    for own, column in product(ours, theirs):
+        if design[column].is_unique and labels(outputs[own]).isin(labels(design[column])).all():
+            return own, column
+    return None
 
 
 def _first_if_among(frame: pd.DataFrame, ids: pd.Series) -> str | None:

@@ -42,7 +42,9 @@ def without_markers(
     """
     keep = [*np.ravel(ensemble.attrs.get(KEPT, [])), *keep]
     names = [k for k in output_names(ensemble) if missing or is_small(ensemble.variables[k])]
-    given = {name: ensemble[name].to_numpy().reshape(ensemble.sizes["run"], -1) for name in names}
+    given = {
+        name: ensemble.variables[name].values.reshape(ensemble.sizes["run"], -1) for name in names
+    }
     failed = {name: np.isin(values, missing) for name, values in given.items()}
     warnings = list[str]()
 
@@ -114,5 +116,5 @@ def _suspects(values: Array, keep: Sequence[float]) -> list[_Suspect]:
         # A floor or a ceiling leaves a gap too, if few values are spread evenly beside it.
         by_chance = (spread / (gap + spread)) ** (len(levels) - 1) > _CHANCE
         if evident or (gap > _APART * spread and not by_chance and hits.all(axis=1).any()):
-            found.append(_Suspect(extreme, varying.any(axis=1), evident))
+            found.append(_Suspect(extreme, np.asarray(varying.any(axis=1)), evident))
     return found

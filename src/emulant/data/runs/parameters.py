@@ -47,8 +47,8 @@ def with_parameters(dataset: xr.Dataset, names: Sequence[str] | None) -> xr.Data
     if _has_design(dataset):
         return dataset
     dataset = dataset.drop_vars([name for name in dataset.data_vars if LOG.fullmatch(str(name))])
-    scalars = [str(name) for name, v in dataset.data_vars.items() if v.dims == ("run",)]
-    scalars = [name for name in scalars if not _is_label(dataset[name])]
+    scalars = [str(name) for name in dataset.data_vars if dataset.variables[name].dims == ("run",)]
+    scalars = [name for name in scalars if not _is_label(xr.DataArray(dataset.variables[name]))]
     fields = [name for name in output_names(dataset) if name not in scalars]
     if len(scalars) == 1 and fields:  # An ensemble varies something, and nothing else can be it.
         return _stated(dataset, scalars)
@@ -68,11 +68,12 @@ def _has_design(dataset: xr.Dataset) -> bool:
 
 def _unpacked(dataset: xr.Dataset) -> xr.Dataset:
     """Make coordinates of parameters that are the columns of one variable."""
-    for name, matrix in dataset.data_vars.items():
+    for name in dataset.data_vars:
+        matrix = dataset.variables[name]
         if set(matrix.dims) in ({"run", "parameter"}, {"run", "param"}) and not _has_design(
             dataset
         ):
-            columns = matrix.transpose("run", ...).to_pandas().items()
+            columns = dataset[name].transpose("run", ...).to_pandas().items()
             coords = {str(key): ("run", values.to_numpy()) for key, values in columns}
             return dataset.drop_vars([name, *parameter_names(dataset)]).assign_coords(coords)
     return dataset
@@ -88,9 +89,9 @@ def _stated(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
 def on_one_grid(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     """Keep one copy of each coordinate that all runs share, and drop those that differ by run."""
     bounds, warnings = set(map(bounds_name, dataset.variables.values())), []
-    for name in bounds & set(dataset.variables):  # As xarray.concat leaves them.
-        if "run" in dataset[name].dims and dataset[name].ndim > 2:
-            dataset = dataset.assign({name: dataset.variables[name].isel(run=0)})
+    for key in bounds & set(dataset.variables):  # As xarray.concat leaves them.
+        if "run" in dataset[key].dims and dataset[key].ndim > 2:
+            dataset = dataset.assign({key: dataset.variables[key].isel(run=0)})
     for name, coordinate in list(dataset.coords.items()):
         if "run" not in coordinate.dims or coordinate.ndim == 1 or name in bounds:
             continue

@@ -63,8 +63,9 @@ def ids_in(frame: pd.DataFrame, run: str | None, parameters: Sequence[str]) -> s
     if ids is None or ids in named:
         return None
     if named and (frame.groupby(ids)[named].nunique() > 1).any(axis=None):
-        # As when each model has a member r1. A run given twice is a mistake, and is refused later.
-        return ids if frame[ids].nunique() > len(frame) / 2 else None
+        # Each model may have a member r1. But a parameter that varies in time is refused later.
+        in_time = any(kind_of(frame, c) == "time" for c in frame.columns if c not in named)
+        return ids if in_time and not frame.duplicated(named).any() else None
     return ids
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -51,10 +52,13 @@ def regularity(column: pd.Series) -> int:
 
 def bound_columns(frame: pd.DataFrame, axis: str) -> tuple[str, ...]:
     """Return the columns such as `E LOW` and `E HIGH` that hold the edges of an axis's cells."""
-    for pair in pairs(list(frame.columns), words.BOUNDS):
-        if axis not in pair and _unbounded(pair[0]) == stem(axis, _EDGE):
-            return pair
-    return ()
+    pair = _bounds(tuple(frame.columns.to_numpy())).get(stem(axis, _EDGE), ())
+    return () if axis in pair else pair
+
+
+@lru_cache(2)
+def _bounds(columns: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+    return {_unbounded(pair[0]): pair for pair in pairs(columns, words.BOUNDS)}
 
 
 def _unbounded(column: str) -> str:
@@ -81,11 +85,10 @@ def tiles(frame: pd.DataFrame, pair: Sequence[str]) -> bool:
 
 def with_centres(frame: pd.DataFrame) -> pd.DataFrame:
     """Add a column for the middles of cells that have only edges, such as a start and an end."""
-    for pair in pairs(list(frame.columns), words.BOUNDS):
-        name = _axis_name(pair[0])
-        centred = any(stem(column, _EDGE) == _unbounded(pair[0]) for column in frame.columns)
-        if _unbounded(pair[0]) and not centred and tiles(frame, pair):
-            lower, upper = frame[pair[0]], frame[pair[1]]
+    centred = {"", *(stem(column, _EDGE) for column in frame.columns)}
+    for axis, pair in _bounds(tuple(frame.columns)).items():
+        if axis not in centred and tiles(frame, pair):
+            name, lower, upper = _axis_name(pair[0]), frame[pair[0]], frame[pair[1]]
             units = frame.attrs.get("units", {})
             frame = frame.assign(**{name: lower + (upper - lower) / 2})
             frame.attrs["units"] = units | {name: units.get(pair[0], "")}

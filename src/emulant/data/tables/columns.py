@@ -3,17 +3,20 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from emulant.errors import InputError, unknown
 
 _UNITS = re.compile(r"(.+?)\s+\((?![\d.]+ ?(?:%|-? ?(?:sigma|σ)))([^()]+)\)|(.+?)\s*\[(\D[^][]*)\]")
 _MOST_PASTED = 200  # A longer list of names helps nobody.
+CACHED_NAMES = 2**16  # Each name of a wide table is looked at many times.
 
 
 class NoSuchColumn(InputError):
     """No column or variable has the name that was asked for."""
 
 
+@lru_cache(CACHED_NAMES)
 def split_units(name: str) -> tuple[str, str]:
     """Split "Anomaly (deg C)" into a name and its units, which may be empty."""
     match = _UNITS.fullmatch(name.replace("（", " (").replace("）", ")"))

@@ -37,8 +37,8 @@ def is_part(frame: pd.DataFrame, column: str) -> bool:
 
 def joined(coords: dict[str, xr.Variable], parts: dict[str, str]) -> dict[str, xr.Variable]:
     """Replace the coordinates that are `parts` of a time by that time, as far as they go."""
-    values = {part: _numbers(part, coords[name].to_numpy()) for part, name in parts.items()}
-    values = {part: numbers for part, numbers in values.items() if numbers is not None}
+    read = {part: _numbers(part, coords[name].to_numpy()) for part, name in parts.items()}
+    values = {part: numbers for part, numbers in read.items() if numbers is not None}
     if "year" in values and "month" in parts and "month" not in values and "date" not in values:
         raise InputError(
             f"The column {parts['month']!r} holds other things than months. Choose rows with "
@@ -76,10 +76,12 @@ def _numbers(part: str, values: Array) -> Array | None:
     if part == "date":
         return values
     if part == "clock":
-        fields = pd.Series(values).str.extract(f"^{_CLOCK.pattern}$").astype(float)
+        fields = pd.Series(values, dtype=str).str.extract(f"^{_CLOCK.pattern}$").astype(float)
         return None if fields[0].hasnans else np.asarray(fields.fillna(0) @ [3_600, 60, 1])
     if part == "month" and values.dtype.kind == "U":
-        values = pd.Index(MONTHS).get_indexer(pd.Index(values).str.casefold().str[:3]) + 1
+        values = (
+            pd.Index(MONTHS).get_indexer(pd.Index([text[:3].casefold() for text in values])) + 1
+        )
     if values.dtype.kind not in "iuf":
         return None
     lowest, highest = _RANGES.get(part, (0, 60))

@@ -66,7 +66,8 @@ def read_table(
     names
         The columns' names, for a table that has none or whose own cannot be used.
     header
-        The number of the line that holds the names, counting from 1. It may be a comment.
+        The number of the line that holds the names, counting from 1, or 0 if none does. It may be
+        a comment.
     skip
         The number of lines to ignore at the top.
     lines
@@ -111,9 +112,9 @@ def read_table(
     try:
         content = unicodedata.normalize("NFC", text_of(file, sheet, encoding))
         content = only_lines(content, max(first, skip + 1), last)
-        parts = divided(content, names, header, whole=lines is None)
-        across, labelled = next(iter(parts.names), ""), bool(parts.names)
-        parts = parts if labelled else replace(parts, names=numbered(parts.shape.count))
+        read = divided(content, names, header, whole=lines is None)
+        labelled = bool(read.names)
+        parts = read if labelled else replace(read, names=numbered(read.shape.count))
         if transpose:
             labelled = labelled or 0 not in parts.shape.numeric
             parts = parts.transposed(labelled)
@@ -122,14 +123,14 @@ def read_table(
         raise
     except CellError as error:
         cell, rule = error.args
-        found = (row for row in rows(content, parts.shape.separator) if cell in row.cells)
-        line = next((f", line {row.line(content)}" for row in found if not row.comment), "")
+        found = (row for row in rows(read.body, read.shape.separator) if cell in row.cells)
+        line = next((f", line {row.line(read.body)}" for row in found), "")
         raise InputError(f"{path}{line}: {cell!r} {rule}.") from None
     except (InputError, csv.Error, pd.errors.ParserError, OSError) as error:
         raise InputError(f"{path} cannot be read as a table: {str(error).rstrip('.')}.") from error
     if not labelled:
         raise _no_header(path, frame)
-    frame.attrs |= {"across": across} if transpose else {}
+    frame.attrs |= {"across": read.names[0]} if transpose and read.names else {}
     return frame
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from emulant.data.tables.cells import DATE, NUMBER, is_value, is_word
 from emulant.data.tables.rows import NO_DATA, Row, Shape, rows
-from emulant.data.tables.vocabulary import DATE_PARTS, is_prose, is_unit, names_runs, plain
+from emulant.data.tables.vocabulary import DATE_PARTS, FORMAT, is_prose, is_unit, names_runs, plain
 from emulant.errors import InputError
 
 # How else names may be parted: by commas, by wide gaps, or by spaces that are outside brackets.
@@ -27,28 +27,34 @@ class Head:
 
     @classmethod
     def of(cls, text: str, shape: Shape, line: int | None, named: bool) -> "Head":
-        """Find the header, unless its `line` is given. A table that is `named` may have none."""
-        above, candidates, below_header = list[Row](), list[Row](), False
+        """Find the header, unless its `line` is given, or is 0 for none.
+
+        In a table that is `named`, it matters only where the data start.
+        """
+        above, candidates, below_header = list[Row](), list[Row](), line == 0
         for row in rows(text, shape.separator):
             row = _regrouped(row, shape)
-            if line is not None and not candidates:
+            if line and not candidates:
                 role = "header" if row.line(text) == line else "note"
             else:
                 role = _role(row, shape, below_header)
             if role == "data" and not row.comment:
-                if line is not None:
-                    return cls(above, candidates[0], row.start)
-                header = _header(above, candidates, shape)
-                if header and not named:
-                    _check_rival(header, above, candidates, text, shape)
-                return cls(above, header or _over_row_names(above, row, shape), row.start)
+                break
             above.append(row)
             if role == "header":
                 candidates.append(row)
-                below_header |= line is not None or not row.comment
-        if line is not None and not candidates:
-            raise InputError(f"its line {line} is empty. Give header= the line that has the names")
-        raise InputError(NO_DATA)
+                below_header |= bool(line) or not row.comment
+        else:
+            empty = f"its line {line} is empty. Give header= the line that has the names"
+            raise InputError(empty if line and not candidates else NO_DATA)
+        if line is not None:
+            return cls(above, candidates[0] if line else None, row.start)
+        header = _header(above, candidates, shape)
+        if header and named:
+            _check_not_data(header, text, shape)
+        elif header:
+            _check_rival(header, above, candidates, text, shape)
+        return cls(above, header or _over_row_names(above, row, shape), row.start)
 
     def units(self, shape: Shape) -> list[str]:
         """Return the cells of the row of units below the header, if there is one."""
@@ -135,7 +141,8 @@ def _header(above: list[Row], candidates: list[Row], shape: Shape) -> Row | None
     earlier = above[: above.index(header)]
     if shape.separator != " ":
         return header
-    if is_prose(header.cells):  # Any sentence may have as many words as there are columns.
+    # Any sentence may have as many words as there are columns.
+    if header.cells == header.text.split() and is_prose(header.text, header.comment):
         return None
     return _continued(header, earlier[-1]) if earlier and _repeats(header.cells) else header
 
@@ -146,23 +153,40 @@ def _is_commented_header(row: Row, above: list[Row], shape: Shape) -> bool:
     if mark != " " and row.text.count(mark) >= shape.count - 1 > 0 and f"{mark} " not in row.text:
         return True
     later = (r for r in above if r.start > row.start and r.comment and re.search(r"\w", r.text))
-    return not is_prose(row.text.split()) and all(_holds_units(r.cells, shape) for r in later)
+    return not is_prose(row.text, comment=True) and all(_holds_units(r.cells, shape) for r in later)
 
 
 def _check_rival(
     header: Row, above: list[Row], candidates: list[Row], text: str, shape: Shape
 ) -> None:
-    """Refuse a header that has some units in it, if the row above it could hold the names."""
+    """Refuse a header that could describe the columns, if the row above it could name them."""
     rival = next((row for row in reversed(above) if row.start < header.start), None)
     if rival is None or rival not in candidates or rival.comment != header.comment:
         return
-    units = [cell for cell in header.cells if is_unit(cell) and plain(cell) not in DATE_PARTS]
-    # A title with a comma has two cells, and groups of columns repeat their names.
-    if units and shape.count > 2 and not _repeats(rival.cells) and not is_prose(rival.cells):
+    mark = shape.separator
+    title = is_prose(rival.text) or (f"{mark} " in rival.text) > (f"{mark} " in header.text)
+    if title or _repeats(rival.cells):  # Groups of columns repeat their names.
+        return
+    # Two cells, or words parted by spaces, are often a title or a setting by chance.
+    units = any(is_unit(cell) and plain(cell) not in DATE_PARTS for cell in header.cells)
+    formats = any(FORMAT.fullmatch(cell) for cell in header.cells)
+    if formats or (shape.count > 2 and (units or mark != " ")):
         first, second = rival.line(text), header.line(text)
         raise InputError(
             f"its names could be in line {first} or in line {second}. Give header={first} if the "
-            f"second holds units, or else header={second}"
+            f"second describes the columns, or else header={second}"
+        )
+
+
+def _check_not_data(header: Row, text: str, shape: Shape) -> None:
+    """Refuse to drop a row that has a number above every column of numbers."""
+    numbers = [header.cells[k] for k in shape.numeric if k < len(header.cells)]
+    evident = header.comment or not header.cells[0] or names_runs(header.cells[0])
+    if numbers and all(map(is_value, numbers)) and not evident:
+        line = header.line(text)
+        raise InputError(
+            f"its line {line} could be names or data. Give header={line} if it is names, or else "
+            "header=0"
         )
 
 

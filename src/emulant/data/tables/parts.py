@@ -1,9 +1,10 @@
 """Dividing a table's text into its names, its units, its notes and its data."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from emulant.data.tables.cells import is_value
 from emulant.data.tables.headers import Head
@@ -12,6 +13,14 @@ from emulant.errors import InputError
 
 _LONGEST_KEY = 3  # A row is known by its first cells, as by a year, a month and a day.
 _REPEATED_LINES = 5  # This many lines above the data may recur on each page of a table.
+_MOST_SECTIONS, _COMPARED_ROWS = 50, 2000  # A second table shows within this much of a file.
+
+
+class _Section(NamedTuple):
+    """The first rows of an unbroken stretch of data, and the position at which it ends."""
+
+    rows: list[Row]
+    end: int
 
 
 @dataclass(frozen=True)
@@ -106,21 +115,28 @@ def _names(header: Row | None, given: Sequence[str] | None, shape: Shape) -> lis
 
 
 def _check_one_table(text: str, head: Head, shape: Shape, unwanted: re.Pattern[str]) -> None:
-    """Refuse data that start afresh after a comment or a header, as a second table's do."""
-    breaks = [match.start() + 1 for match in unwanted.finditer(text, head.end, shape.end)]
+    """Refuse data that start afresh after a gap, a comment or a header, as another table's do."""
+    gaps = unwanted.finditer(text, head.end, shape.end)
+    breaks = [gap.start() + 1 for gap in islice(gaps, _MOST_SECTIONS)]
     if not breaks:
         return
-    edges = pairwise([head.end, *breaks, shape.end])
-    sections = [[r for r in rows(text, shape.separator, *edge) if not r.comment] for edge in edges]
-    sections = [[row for row in part if any(map(is_value, row.cells))] for part in sections]
-    sections = list(filter(None, sections))
-    length = _key_length(sections[0], shape) if sections else 0
+
+    def section(first: int, last: int) -> _Section:
+        found = islice(rows(text, shape.separator, first, last), _COMPARED_ROWS)
+        data = [row for row in found if not row.comment and any(map(is_value, row.cells))]
+        return _Section(data, last)
+
+    sections = [section(*edges) for edges in pairwise([head.end, *breaks, shape.end])]
+    sections = [each for each in sections if each.rows]
+    length = _key_length(sections[0].rows, shape) if sections else 0
     seen, ends = set[tuple[str, ...]](), list[int]()
-    for earlier, section in pairwise(sections):
-        seen.update(tuple(row.cells[:length]) for row in earlier)
-        again = sum(tuple(row.cells[:length]) in seen for row in section)
-        if (length and 2 * again > len(section)) or _renamed(text, earlier, section, head, shape):
-            ends.append(earlier[-1].line(text))
+    for earlier, later in pairwise(sections):
+        seen.update(tuple(row.cells[:length]) for row in earlier.rows)
+        again = sum(tuple(row.cells[:length]) in seen for row in later.rows)
+        between = rows(text, shape.separator, earlier.end, later.rows[0].start)
+        restarts = length and 2 * again > len(later.rows) and not _labelled(earlier, later)
+        if restarts or _renames(between, head):
+            ends.append(text.count("\n", 0, earlier.end))
     if ends:
         last = text.count("\n", 0, shape.end)
         spans = (f"lines=[{a + 1}, {b}]" for a, b in pairwise([0, *ends, last]))
@@ -137,9 +153,15 @@ def _key_length(section: list[Row], shape: Shape) -> int:
     return next(apart, 0) if len(section) > 1 else 0
 
 
-def _renamed(text: str, earlier: list[Row], section: list[Row], head: Head, shape: Shape) -> bool:
-    """Whether a comment between two sections repeats some of the header's names, but not all."""
+def _labelled(*sections: _Section) -> bool:
+    """Whether a column tells the sections apart, as an id does the blocks of one table."""
+    columns = [zip(*(row.cells for row in each.rows), strict=False) for each in sections]
+    levels = ([set(cells) for cells in column] for column in zip(*columns, strict=False))
+    return any(len(ours) == len(theirs) == 1 and ours != theirs for ours, theirs in levels)
+
+
+def _renames(between: Iterable[Row], head: Head) -> bool:
+    """Whether a comment between two sections begins as the header does, but names other columns."""
     names = head.header.cells if head.header else []
-    between = rows(text, shape.separator, earlier[-1].start, section[0].start)
     others = (row.cells for row in between if row.comment and len(row.cells) == len(names))
     return any(cells != names and cells[0] == names[0] for cells in others)

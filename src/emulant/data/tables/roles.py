@@ -12,7 +12,7 @@ from emulant.data.tables import vocabulary as words
 from emulant.data.tables.columns import bare_name, column_like, find_column, to_paste
 from emulant.data.tables.frames import holds_numbers
 from emulant.data.tables.uncertainties import Term, stem
-from emulant.errors import AmbiguityError, InputError
+from emulant.errors import AmbiguityError, InputError, warn
 
 Columns: TypeAlias = str | Sequence[str] | None
 
@@ -88,8 +88,7 @@ class Roles:
         free = _measured(frame, {*values, *coords.values(), *errors, *filters})
         if not values:
             values = _values(frame, free, choice.across, placed=bool(coords))
-        for value in values:
-            _check_flags(frame, value, filters)
+        _check_flags(frame, values, filters)
         free = [column for column in free if column not in values]
         if choice.coords is None:
             coords = _coordinates(frame, free, values)
@@ -100,8 +99,11 @@ class Roles:
         else:
             bounds = [b for column in coords.values() for b in axes.bound_columns(frame, column)]
             numeric = [c for c in columns if holds_numbers(frame, c) and c not in bounds]
-            terms = [uncertainties.terms_of(value, numeric, others) for value in values]
-        return cls(values, terms, coords, others if choice.coords is None else [])
+            terms = [uncertainties.terms_of(value, numeric, alone=not others) for value in values]
+        unused = others if choice.coords is None else []
+        if len(values) == 1 and not terms[0] and not choice.states_errors:
+            _warn_of_errors(frame, values[0], others)
+        return cls(values, terms, coords, unused)
 
 
 def as_list(columns: Columns | float) -> list[str]:
@@ -113,7 +115,7 @@ def as_list(columns: Columns | float) -> list[str]:
 
 def auxiliaries(columns: Sequence[str]) -> set[str]:
     """Return those of some numeric columns that hold errors, limits or quality flags."""
-    errors = {c for term in uncertainties.terms_among(columns) for c in term.columns}
+    errors = uncertainties.error_columns(tuple(columns))
     return errors | {column for column in columns if words.FLAG.search(bare_name(column))}
 
 
@@ -121,9 +123,9 @@ def _measured(frame: pd.DataFrame, taken: set[str]) -> list[str]:
     """Return the columns that could still be values or coordinates."""
     columns = list(frame.columns)
     taken = taken | auxiliaries([c for c in columns if holds_numbers(frame, c)]) | {"index"}
-    for pair in uncertainties.pairs(columns, words.BOUNDS):
-        if axis := next((c for c in columns if axes.bound_columns(frame, c) == pair), None):
-            taken |= set(pair) if _is_placed(frame, axis) else set()
+    for column in columns:
+        if (bounds := axes.bound_columns(frame, column)) and _is_placed(frame, column):
+            taken |= set(bounds)
     names = (c for c in columns if c not in taken and frame[c].notna().any())
     return [c for c in names if not words.REMARKS.fullmatch(c) and not words.FLAG.search(c)]
 
@@ -238,18 +240,34 @@ def _settings(
     )
 
 
-def _check_flags(frame: pd.DataFrame, value: str, filters: Sequence[str]) -> None:
+def _warn_of_errors(frame: pd.DataFrame, value: str, others: list[str]) -> None:
+    """Warn if the one column left out follows the values, and is as small as their errors."""
+    columns = list(frame.columns)
+    if len(others) != 1 or columns.index(others[0]) != columns.index(value) + 1:
+        return
+    other = frame[others[0]]
+    if holds_numbers(frame, value) and other.min() > 0 and other.mean() < frame[value].abs().mean():
+        warn(
+            [
+                f"The column {others[0]!r} is left out, and {value!r} has no errors. Give "
+                f"sd={others[0]!r} if it holds them, or else ignore={to_paste(others)}."
+            ]
+        )
+
+
+def _check_flags(frame: pd.DataFrame, values: list[str], filters: Sequence[str]) -> None:
     """Refuse values with mixed quality flags, unless the flags to keep have been chosen."""
     flags = {
         column: stem(column, words.FLAG, words.FILLER)
         for column in frame.columns
-        if column != value and words.FLAG.search(bare_name(column))
+        if column not in values and words.FLAG.search(bare_name(column))
     }
-    own = [column for column, key in flags.items() if key == stem(value, words.FILLER)]
-    for flag in own or [column for column, key in flags.items() if not key]:
-        kinds = frame[flag][frame[value].notna()].unique().tolist()
-        if flag not in filters and len(kinds) > 1:
-            raise InputError(
-                f"{value!r} has the quality flags {kinds}. List those to keep, as in "
-                f"where={{{flag!r}: {kinds[:1]}}}."
-            )
+    for value in values:
+        own = [column for column, key in flags.items() if key == stem(value, words.FILLER)]
+        for flag in own or [column for column, key in flags.items() if not key]:
+            kinds = frame[flag][frame[value].notna()].unique().tolist()
+            if flag not in filters and len(kinds) > 1:
+                raise InputError(
+                    f"{value!r} has the quality flags {kinds}. List those to keep, as in "
+                    f"where={{{flag!r}: {kinds[:1]}}}."
+                )

@@ -93,14 +93,14 @@ def tabbed(table: Iterable[Sequence[str]]) -> str:
 
 
 def interruptions(repeats: Sequence[list[str]] = ()) -> re.Pattern[str]:
-    """Match a comment, or a row with the cells of one of `repeats`, and the line break before."""
+    """Match a line break and a comment, an empty row, or one with the cells of any `repeats`."""
     padded = [f"[{_EMPTY}]*".join(["", *map(re.escape, filter(None, cells))]) for cells in repeats]
-    return re.compile(rf"\n(?:{'|'.join([COMMENT.pattern, *padded])})[{_EMPTY}]*(?=\n)")
+    return re.compile(rf"\n(?:{'|'.join([COMMENT.pattern, *padded, ''])})[{_EMPTY}]*(?=\n)")
 
 
 def blanked(text: str, unwanted: re.Pattern[str]) -> str:
-    """Clear the `unwanted` lines and the empty rows. Every line keeps its number."""
-    return re.sub(rf"{unwanted.pattern}|\n[{_EMPTY}]+(?=\n)", "\n", "\n" + text)[1:]
+    """Clear the `unwanted` lines. Every line keeps its number."""
+    return unwanted.sub("\n", "\n" + text)[1:]
 
 
 def _tail(text: str) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import add, or_
 from statistics import NormalDist
 
@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from emulant.data.tables import vocabulary as words
-from emulant.data.tables.columns import bare_name, to_paste
+from emulant.data.tables.columns import CACHED_NAMES, bare_name, to_paste
 from emulant.data.units import factor
 from emulant.errors import InputError
 
@@ -42,36 +42,38 @@ class Term:
         return signed or bool(words.ERROR_SOURCE.search(self.name))
 
 
+@lru_cache(CACHED_NAMES)
 def stem(name: str, *ignored: re.Pattern[str]) -> str:
     """Return the letters and digits of a name that the `ignored` words leave."""
-    name = re.sub(r"\(.*\)", "", bare_name(name))
+    name = re.sub(r"[(（].*[)）]", "", bare_name(name))
     for pattern in ignored:
         name = pattern.sub("", name)
     return re.sub(r"[\W_]", "", name).casefold()
 
 
-def pairs(columns: Sequence[str], ends: Sequence[re.Pattern[str]]) -> list[tuple[str, str]]:
+@lru_cache(8)
+def pairs(columns: tuple[str, ...], ends: tuple[re.Pattern[str], ...]) -> list[tuple[str, str]]:
     """Pair the columns whose names differ only in the words for a lower and an upper end."""
     lower, upper = (
         [(stem(c, end, words.FILLER), c) for c in columns if end.search(bare_name(c))]
         for end in ends
     )
-    found = []
-    for key, column in lower:  # Their numbers may differ too, as in lower_5 and upper_95.
-        twins = [c for k, c in upper if k == key and c != column]
-        twins = twins or [c for k, c in upper if re.sub(r"\d", "", k) == re.sub(r"\d", "", key)]
-        found += [(column, twin) for twin in twins[:1] if twin != column]
-    return found
+    exact = dict(reversed(upper))
+    loose = {re.sub(r"\d", "", key): c for key, c in reversed(upper)}  # As in lower_5 and upper_95.
+    twins = ((c, exact.get(key) or loose.get(re.sub(r"\d", "", key))) for key, c in lower)
+    return [(column, twin) for column, twin in twins if twin and twin != column]
 
 
 def terms_among(columns: Sequence[str]) -> list[Term]:
     """Return the errors among numeric columns, whichever values they belong to."""
-    terms = [Term(pair) for pair in pairs(columns, words.SIGNS) if not _is_direction(pair[0])]
-    terms += [Term(pair, limits=True) for pair in pairs(columns, words.LIMITS)]
+    signed = (pair for pair in pairs(tuple(columns), words.SIGNS) if not _is_direction(pair[0]))
+    terms = [Term(pair) for pair in signed]
+    terms += [Term(pair, limits=True) for pair in pairs(tuple(columns), words.LIMITS)]
     paired = {column for term in terms for column in term.columns}
-    single = (c for c in columns if c not in paired)
-    terms += [Term((c,)) for c in single if words.ERROR.search(bare_name(c)) or _base(c, columns)]
-    return sorted(terms, key=lambda term: columns.index(term.columns[0]))
+    places = {bare_name(column): k for k, column in enumerate(columns)}
+    single = (column for column in columns if column not in paired)
+    terms += [Term((c,)) for c in single if words.ERROR.search(bare_name(c)) or _base(c) in places]
+    return sorted(terms, key=lambda term: places[bare_name(term.columns[0])])
 
 
 def stated_terms(columns: Sequence[str]) -> list[Term]:
@@ -86,34 +88,25 @@ def _is_direction(column: str) -> bool:
     return bool(re.search("down|dn", column, re.I)) and not words.ERROR.search(column)
 
 
-def _base(column: str, columns: Sequence[str]) -> str | None:
-    """Return the column y, of which a name such as yse, yerr, dy or e_y is the error."""
+def _base(column: str) -> str | None:
+    """Return the name y, of which a name such as yse, yerr, dy or e_y could be the error."""
     match = re.fullmatch(r"(.+?)(?:se|sd|err|ERR)|(?:e_|Δ)(.+)|d([xyz])", bare_name(column))
-    base = match and (match[1] or match[2] or match[3])
-    return next((other for other in columns if bare_name(other) == base), None)
+    return match and (match[1] or match[2] or match[3])
 
 
-def terms_of(value: str, columns: Sequence[str], others: Sequence[str]) -> list[Term]:
+def terms_of(value: str, columns: Sequence[str], alone: bool) -> list[Term]:
     """Return a value's errors, and refuse to overlook one that no other column claims.
 
-    `others` are the quantities beside it. An error that names none belongs to the one it follows.
+    An error that names no quantity belongs to the one that it follows, or to one that is `alone`.
     """
-    terms = [term for term in terms_among(columns) if value not in term.columns]
-    errors = {column for term in terms for column in term.columns}
-    measured = [column for column in columns if column not in errors]
     own, adjacent, apart = list[Term](), list[Term](), list[Term]()
-    for term in terms:
-        owner = _named_owner(term, value, measured)
-        if owner == value:
+    like_error = value if value in error_columns(tuple(columns)) else None  # Such as sigma.
+    for term, owners, before in _claims(tuple(columns), like_error):
+        unnamed = not owners and (term.has_source or not stem(term.name, *_ROLES, *_QUALIFIERS))
+        if value in owners or (unnamed and (before == value or alone)):
             own.append(term)
-        elif owner is None:
-            before = [c for c in columns[: columns.index(term.columns[0])] if c in measured]
-            follows = before[-1:] == [value]
-            unnamed = not stem(term.name, *_ROLES, *_QUALIFIERS) or term.has_source
-            if unnamed and (follows or not others):
-                own.append(term)
-            else:
-                (adjacent if follows else apart).append(term)
+        elif not owners and not _hints_elsewhere(term, value, columns):
+            (adjacent if before == value else apart).append(term)
     if doubtful := adjacent or ([] if own else apart):
         listing = [column for term in own + doubtful for column in term.columns]
         raise InputError(
@@ -124,17 +117,44 @@ def terms_of(value: str, columns: Sequence[str], others: Sequence[str]) -> list[
     return _rivals_settled(value, own)
 
 
-def _named_owner(term: Term, value: str, measured: Sequence[str]) -> str | None:
-    """Return the column that an error's name refers to, as conc_sd does to conc or conc_mg_l."""
-    if len(term.columns) == 1 and (base := _base(term.columns[0], measured)):
-        return base
-    candidates = sorted(measured, key=lambda column: column != value)
+def _hints_elsewhere(term: Term, value: str, columns: Sequence[str]) -> bool:
+    """Whether an error's name is part of other columns' but not the value's, as in C14ERR."""
+    key = stem(term.name, *_ROLES, *_QUALIFIERS)
+    others = set(columns) - error_columns(tuple(columns))
+    return key not in stem(value) and any(key in stem(column) for column in others)
+
+
+@lru_cache(2)
+def error_columns(columns: tuple[str, ...]) -> set[str]:
+    """Return those of some numeric columns that hold errors or limits."""
+    return {column for term in terms_among(columns) for column in term.columns}
+
+
+@lru_cache(2)
+def _claims(
+    columns: tuple[str, ...], value: str | None
+) -> list[tuple[Term, list[str], str | None]]:
+    """Return each error but the `value`, the columns that it names, and the one that it follows."""
+    terms = [term for term in terms_among(columns) if value not in term.columns]
+    errors = {column for term in terms for column in term.columns}
+    measured, before = list[str](), dict[str, str | None]()
+    for column in columns:
+        before[column] = measured[-1] if measured else None
+        measured += [] if column in errors else [column]
+    return [(term, _named_owners(term, measured), before[term.columns[0]]) for term in terms]
+
+
+def _named_owners(term: Term, measured: Sequence[str]) -> list[str]:
+    """Return the columns that an error's name refers to, as conc_sd does to conc or conc_mg_l."""
+    base = _base(term.columns[0]) if len(term.columns) == 1 else None
+    if base and (same := [column for column in measured if bare_name(column) == base]):
+        return same
     for ignored in (_ROLES, (*_ROLES, *_QUALIFIERS)):
         key = stem(term.name, *ignored)
-        if key and (same := [c for c in candidates if stem(c, *ignored) == key]):
-            return same[0]
-    within = [c for c in reversed(candidates) if key and stem(c, *_ROLES).startswith(key)]
-    return next(iter(within), None)
+        if key and (same := [column for column in measured if stem(column, *ignored) == key]):
+            return same
+    longer = [column for column in measured if key and stem(column, *_ROLES).startswith(key)]
+    return longer if len(longer) == 1 else []
 
 
 def _rivals_settled(value: str, terms: list[Term]) -> list[Term]:

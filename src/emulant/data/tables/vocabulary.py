@@ -38,11 +38,11 @@ FLAG = _words("flag_w|flag|qc|quality")
 _SOURCES = r"stat(?:istical)?|sys(?:t(?:ematic)?)?"  # These name an error by themselves.
 ERROR = _words(
     r"s\.?d|sdev|sem?|std?[. _]*(?:dev|err)?|standard[ _]\w+|(?:\d-?)?sigma|σ|err(?:or)?s?"
-    rf"|unc(?:ert(?:ainty)?)?|±|\+/?-|{_SOURCES}"
+    rf"|unc(?:ert(?:ainty)?)?|±|\+/?-|(?:{_SOURCES})(?:err|unc)?"
 )
 ERROR_SOURCE = _words(
-    f"{_SOURCES}|random|calibration|instrument(?:al)?|sampling|coverage|lumi(?:nosity)?|theory"
-    "|normali[sz]ation|(?:un)?correlated|representativeness"
+    f"(?:{_SOURCES})(?:err|unc)?|random|calibration|instrument(?:al)?|sampling|coverage|lumi(?:nosity)?|theory"
+    "|norm(?:ali[sz]ation)?|(?:un)?correlated|representativeness"
 )
 TOTAL = _words("tot(?:al)?|combined")
 FILLER = _words("central|estimate|mean|value|confidence|limit|ci|measurement|abs(?:olute)?")
@@ -60,8 +60,12 @@ _UNIT_WORD = re.compile(
     rf"{_PREFIXED}|(?i:deg\w*|celsius|kelvin|met(?:er|re)s?|sq|per|percent|units?|years?|yr|days?"
     r"|hours?|min|sec(?:onds?)?|ft|cfs|pp[mbt]v?|psu|utc)"
 )
-FORMAT = re.compile(r"\d+[sdn]|(?:YYYY|yyyy|MM|DD|HH)(?i:[-/: ]?(?:mm|dd|hh|ss))*")  # As in 14n.
+FORMAT = re.compile(  # As in 14n, YYYY-MM and float.
+    r"\d+[sdn]|(?:YYYY|yyyy|MM|DD|HH)(?i:[-/: ]?(?:mm|dd|hh|ss))*"
+    r"|(?i:text|string|char|int(?:eger)?|float|double|real)"
+)
 _SYMBOLIC = re.compile(r"[-1%‰]|[(\[].*[)\]]|[^(\[]*[/°^].*|.*\b[a-zA-Z]{1,3}-[1-3]")
+_USUAL_NAME = re.compile(r"year|month|day|date|time|depth|lat\w*|lon\w*|run|value", re.I)
 _PROSE = re.compile(r"the|of|this|is|are|and|for|from|by|with|you|please|was|were|see", re.I)
 
 
@@ -85,6 +89,15 @@ def is_unit(cell: str) -> bool:
     )
 
 
-def is_prose(cells: list[str]) -> bool:
-    """Whether the cells of a line are the words of a sentence."""
-    return any(map(_PROSE.fullmatch, cells))
+def is_prose(text: str, comment: bool = False) -> bool:
+    """Whether a line is a sentence or a title, by its small words or by how it is written.
+
+    Names that begin with capitals are taken for a title only in a `comment`.
+    """
+    cells = text.split()
+    if any(map(_PROSE.fullmatch, cells)):
+        return True
+    if any(_USUAL_NAME.fullmatch(cell) or ERROR.fullmatch(cell) for cell in cells):
+        return False
+    later = r"[A-Za-z][a-z]+" if comment else r"[a-z]{2,}"
+    return bool(re.fullmatch(rf"[A-Z][a-z]+(?: (?:{later}|\d+)){{2,}}[.:]?", text.strip()))
