@@ -36,7 +36,8 @@ MONTHS = pd.date_range("1981-01-01", "1990-12-01", freq="MS") + pd.Timedelta(day
 def test_invalid_values_are_those_that_netcdf4_masks(tmp_path, dtype, stored, attrs):
     with netCDF4.Dataset(path := tmp_path / "packed.nc", "w") as file:
         file.createDimension("run", 3)
-        (variable := file.createVariable("y", dtype, "run"))[:] = stored
+        variable = file.createVariable("y", dtype, "run", fill_value=1 if dtype == "i1" else None)
+        variable[:] = stored
         variable.setncatts(attrs)
     with netCDF4.Dataset(path) as file:
         expected = np.ma.filled(file["y"][:].astype(float), np.nan)

@@ -119,7 +119,7 @@ def terms_of(value: str, columns: Sequence[str], alone: bool) -> list[Term]:
 
 def _hints_elsewhere(term: Term, value: str, columns: Sequence[str]) -> bool:
     """Whether an error's name is part of other columns' but not the value's, as in C14ERR."""
-    key = stem(term.name, *_ROLES, *_QUALIFIERS)
+    key = stem(term.name, *_ROLES)
     others = set(columns) - error_columns(tuple(columns))
     return key not in stem(value) and any(key in stem(column) for column in others)
 
