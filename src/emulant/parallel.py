@@ -25,10 +25,10 @@ def apply(function: Callable[[Any], T], items: Iterable[Any], client: Any = None
 
 def threaded(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     """Yield `function(item)` in order, with the items shared among as many threads as BLAS has."""
-    if len(items) < 4 or (threads := _threads()) == 1:
+    if len(items) < 4 or (count := threads()) == 1:
         yield from map(function, items)
     else:
-        with one_thread(), ThreadPoolExecutor(threads) as pool:
+        with one_thread(), ThreadPoolExecutor(count) as pool:
             yield from pool.map(function, items)
 
 
@@ -45,12 +45,13 @@ def threads_for(runs: int) -> Iterator[None]:
 
     NumPy and SciPy each keep threads spinning, so each gets at most half the cores, and a few.
     """
-    threads = min(4, _threads() // 2) if runs >= THREADED_RUNS else 1
-    with _controller().limit(limits=max(threads, 1)):
+    count = min(4, threads() // 2) if runs >= THREADED_RUNS else 1
+    with _controller().limit(limits=max(count, 1)):
         yield
 
 
-def _threads() -> int:
+def threads() -> int:
+    """Return how many threads BLAS may use now, which is how many cores the user allows."""
     return int(max((pool["num_threads"] for pool in _controller().info()), default=1))
 
 

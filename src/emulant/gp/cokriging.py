@@ -14,6 +14,7 @@ from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.hyperpriors import Hyperprior, Structure
 from emulant.gp.likelihood import MAX_LEVERAGE, Likelihood
 from emulant.gp.local import LocalVariance
+from emulant.gp.noise import with_stated_noise
 from emulant.gp.process import GaussianProcess
 from emulant.gp.resolutions import MultiResolution, Resolutions
 from emulant.gp.rivals import best_rivals
@@ -47,10 +48,14 @@ def find_resolutions(inputs: Array, parameters: Sequence[Array]) -> Resolutions 
     return found
 
 
-def with_resolutions(joint: Fit, resolutions: Resolutions, structure: Structure) -> Fit:
+def with_resolutions(
+    joint: Fit, resolutions: Resolutions, structure: Structure, stated: Array | None
+) -> Fit:
     """Return the autoregressive model, or the `joint` process if that predicts the rarer
     resolutions better. Either way, each resolution gets the variance of its own errors."""
-    rival = fit_resolutions(joint.process.inputs, joint.process.outputs, resolutions, structure)
+    rival = fit_resolutions(
+        joint.process.inputs, joint.process.outputs, resolutions, structure, stated
+    )
     rare = resolutions.index(joint.process.inputs) > 0
     if rival.crps(rare).sum() < joint.crps(rare).sum():
         return rival
@@ -58,9 +63,16 @@ def with_resolutions(joint: Fit, resolutions: Resolutions, structure: Structure)
 
 
 def fit_resolutions(
-    inputs: Array, outputs: Array, resolutions: Resolutions, structure: Structure
+    inputs: Array,
+    outputs: Array,
+    resolutions: Resolutions,
+    structure: Structure,
+    stated: Array | None,
 ) -> Fit:
-    """Fit each resolution's difference from the emulator's mean at the one before."""
+    """Fit each resolution's difference from the emulator's mean at the one before.
+
+    `stated` has any error variances (runs, k) that the user gave.
+    """
     index, others = resolutions.index(inputs), resolutions.without(inputs)
     errors, variances = np.empty(outputs.shape), np.empty(len(inputs))
     parts: list[Process] = []
@@ -69,13 +81,14 @@ def fit_resolutions(
     mean, variance = np.zeros(outputs.shape), np.zeros(len(inputs))
     for level in range(len(resolutions.values)):
         rows = index == level
+        known = None if stated is None else stated[rows]
         if level == 0:
             ratio, offset = 0.0, outputs[rows].mean(0)
-            fit, hyper = _fit_coarsest(others[rows], outputs[rows] - offset, structure)
+            fit, hyper = _fit_coarsest(others[rows], outputs[rows] - offset, structure, known)
             choices |= fit.choices
         else:
             start = GaussianProcess(hyper, others[rows], outputs[rows])
-            fit, ratio, offset = _fit_difference(start, mean[rows], structure)
+            fit, ratio, offset = _fit_difference(start, mean[rows], structure, known)
         scale = np.mean(fit.errors**2 / fit.variances[:, None]) * widening(
             len(distinct(others[rows])[0])
         )
@@ -95,16 +108,16 @@ def fit_resolutions(
 
 
 def _fit_coarsest(
-    inputs: Array, outputs: Array, structure: Structure
+    inputs: Array, outputs: Array, structure: Structure, stated: Array | None
 ) -> tuple[Fit, Hyperparameters]:
     """Return the best fit, and the hyperparameters of the plain one."""
     hyper, prior = fit_shared(Sites.of(inputs, outputs), structure)
-    plain = fit_exact(GaussianProcess(hyper, inputs, outputs), prior)
+    plain = with_stated_noise(fit_exact(GaussianProcess(hyper, inputs, outputs), prior), stated)
     return best_rivals([plain], [1.0], structure)[0], plain.process.hyper
 
 
 def _fit_difference(
-    start: GaussianProcess, coarser: Array, structure: Structure
+    start: GaussianProcess, coarser: Array, structure: Structure, stated: Array | None
 ) -> tuple[ExactFit, float, Array]:
     """Alternate between ρ and the process for outputs - ρ × coarser. Also return ρ and the offset.
 
@@ -122,6 +135,7 @@ def _fit_difference(
         offset = difference.mean(0)
         fit = fit_exact(replace(process, outputs=difference - offset), prior)
         process = fit.process
+    fit = with_stated_noise(fit, stated)
     return replace(fit, errors=fit.errors / (1 - leverage[:, None])), ratio, offset
 
 

@@ -17,6 +17,7 @@ from emulant.gp.sites import Sites
 
 TOLERANCE = 0.5  # Log posterior per column. A search ends when a step promises less.
 SEARCH_SITES = 1000  # The search sees at most this many distinct inputs. Predictions use all.
+FIRST_SITES, FIRST_SITES_PER_INPUT = 100, 15  # Enough to find the inputs that matter.
 RESTART_GAIN = 3.0  # The rise in log likelihood for which a restart is kept.
 MAX_RESTARTS = 2
 MAX_TILTS = 12  # Tilts also bend the mean, so many small ones act as an unpenalised regression.
@@ -44,11 +45,8 @@ def fit_shared(sites: Sites, structure: Structure) -> tuple[Hyperparameters, Hyp
             f"The {structure.kernel} kernel is a covariance in at most {most} dimensions, but "
             f"there are {d} parameters and levels. Choose another kernel."
         )
-    first = _first_pass(sites, structure)
-    relevance = 1 / first.ranges / np.linalg.norm(1 / first.ranges)
-    relevance[np.argsort(-relevance)[MAX_TILTS:]] = 0
-    prior = Hyperprior.default(structure, sites.inputs, first.warp, relevance)
-    best = search(first, sites, prior, 2 * TOLERANCE)
+    best = _second_pass(_first_pass(sites, structure), sites, structure)
+    prior = best.prior
     for kernel in () if structure.kernel else ("gaussian", "matern32"):
         other = search(with_kernel(best.hyper, kernel), sites, prior, 2 * TOLERANCE)
         if other.value > best.value:
@@ -91,9 +89,7 @@ def search(
     start: Hyperparameters, sites: Sites, prior: Hyperprior, tolerance: float = TOLERANCE
 ) -> Optimum:
     """Maximise the posterior, on a subset if the sites are many."""
-    if len(sites) > SEARCH_SITES:  # They are chosen by their inputs, so their order cannot matter.
-        sites = sites.take(evenly(np.lexsort(sites.inputs.T), SEARCH_SITES))
-    return maximise(start, sites, prior, tolerance * sites.means.shape[1])
+    return maximise(start, _at_most(sites, SEARCH_SITES), prior, tolerance * sites.means.shape[1])
 
 
 def with_kernel(hyper: Hyperparameters, kernel: str) -> Hyperparameters:
@@ -102,7 +98,7 @@ def with_kernel(hyper: Hyperparameters, kernel: str) -> Hyperparameters:
     return replace(hyper, kernel=kernel, ranges=hyper.ranges * ratio)
 
 
-def first_guess(d: int, structure: Structure) -> Hyperparameters:
+def _first_guess(d: int, structure: Structure) -> Hyperparameters:
     """Return where a search starts: ranges of about the distance between two random runs, little
     noise and a weak trend."""
     start = Hyperparameters.stationary("matern52", np.full(d, 0.6 * np.sqrt(d)), 1e-3)
@@ -114,12 +110,25 @@ def _first_pass(sites: Sites, structure: Structure) -> Hyperparameters:
     """Fit the ranges and the variances, with no warp and with that which evens out the runs."""
     d = sites.inputs.shape[1]
     prior = Hyperprior.default(replace(structure, warp=False), sites.inputs, *np.zeros((2, d)))
-    starts = [first_guess(d, structure)]
+    starts = [_first_guess(d, structure)]
     if structure.warp and (evening := evening_warps(sites.inputs)).any():
         starts.append(replace(starts[0], warp=evening))
-    optima = (search(start, sites, prior, 4 * TOLERANCE) for start in starts)
-    best = max(optima, key=lambda optimum: optimum.value)
-    return _restarted(best, prior, thorough=True).hyper
+    few = _at_most(sites, max(FIRST_SITES, FIRST_SITES_PER_INPUT * d, len(sites) // 3))
+    optima = (search(start, few, prior, 4 * TOLERANCE) for start in starts)
+    return max(optima, key=lambda optimum: optimum.value).hyper
+
+
+def _second_pass(first: Hyperparameters, sites: Sites, structure: Structure) -> Optimum:
+    """Fit all the hyperparameters, and let the inputs of short range in the `first` pass tilt."""
+    relevance = 1 / first.ranges / np.linalg.norm(1 / first.ranges)
+    relevance[np.argsort(-relevance)[MAX_TILTS:]] = 0
+    prior = Hyperprior.default(structure, sites.inputs, first.warp, relevance)
+    return _restarted(search(first, sites, prior, 2 * TOLERANCE), prior, thorough=True)
+
+
+def _at_most(sites: Sites, count: int) -> Sites:
+    """Choose sites by their inputs alone, so that their order cannot matter."""
+    return sites if len(sites) <= count else sites.take(evenly(np.lexsort(sites.inputs.T), count))
 
 
 def _restarted(optimum: Optimum, prior: Hyperprior, thorough: bool) -> Optimum:

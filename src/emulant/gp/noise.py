@@ -57,12 +57,14 @@ def with_varying_noise(fit: ExactFit) -> ExactFit:
     return fit
 
 
-def with_stated_noise(fit: ExactFit, stated: Array) -> ExactFit:
-    """Refit with the error variances (runs, k) that the user states, plus any that is unstated.
+def with_stated_noise(fit: ExactFit, stated: Array | None) -> ExactFit:
+    """Refit with any error variances (runs, k) that the user states, plus what is unstated.
 
     The unstated variance is one number, under which the held-out errors are most likely. A new
     run is taken to have errors like those of its neighbours.
     """
+    if stated is None:
+        return fit
     process, levels = fit.process, stated.mean(0)
     scales = np.mean(fit.errors**2 / fit.variances[:, None], axis=0)
     if not (levels > NEGLIGIBLE_ERROR * np.mean(fit.errors**2, axis=0)).all():

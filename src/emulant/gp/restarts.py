@@ -18,9 +18,11 @@ from emulant.gp.kernels import KERNELS
 from emulant.gp.likelihood import Likelihood
 
 MIN_NOISE_SHARE = 0.3  # Of the held-out variance. With less, little is put down to noise.
+LEAST_NOISE = 1e-6  # Of a column's variance. Less is only the nugget's lower limit.
 MIN_AGREEMENT = 3.0  # In standard errors. A false alarm only costs one more search.
 PAIR_SITES, PAIR_INPUTS = 100, 12  # Fewer sites resolve no fast variation in two inputs at once.
-SHORTEST_START = 0.03
+SHORTEST_START = 0.03  # In one input, the spacing of the runs is far below any range that matters.
+START_NUGGET = 0.03
 
 
 def shorter_start(likelihood: Likelihood, thorough: bool) -> Hyperparameters | None:
@@ -29,7 +31,10 @@ def shorter_start(likelihood: Likelihood, thorough: bool) -> Hyperparameters | N
     Neighbours are sought in all the inputs together and, if `thorough`, in each one and each pair.
     """
     hyper, inputs = likelihood.hyper, likelihood.sites.inputs
-    if likelihood.noise_shares.mean() < MIN_NOISE_SHARE:
+    noise = (
+        np.mean(likelihood.nuggets) * likelihood.scales / likelihood.sites.means.var(0).clip(1e-300)
+    )
+    if likelihood.noise_shares.mean() < MIN_NOISE_SHARE or noise.max() < LEAST_NOISE:
         return None
     residuals = likelihood.alpha / np.sqrt(likelihood.precision.diagonal())[:, None]
     residuals /= np.sqrt((residuals**2).mean(0)).clip(1e-300)
@@ -41,7 +46,7 @@ def shorter_start(likelihood: Likelihood, thorough: bool) -> Hyperparameters | N
     spacing = len(inputs) ** (-1 / len(subset))
     ranges = hyper.ranges.copy()
     ranges[subset] = max(2 * spacing, SHORTEST_START) * KERNELS[hyper.kernel].relative_range
-    return replace(hyper, ranges=ranges, nugget=0.03, tilt=0 * hyper.tilt)
+    return replace(hyper, ranges=ranges, nugget=START_NUGGET, tilt=0 * hyper.tilt)
 
 
 def _subsets(inputs: Array, thorough: bool) -> Iterator[list[int]]:

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from emulant.arrays import Array
 from emulant.gp.anova import AnovaTerms
 from emulant.gp.fitting import ExactFit, fit_exact, with_kernel
-from emulant.gp.grids import gridded
+from emulant.gp.grids import MAX_LEVELS, value_counts
 from emulant.gp.held_out import Fit
 from emulant.gp.hyperpriors import Structure
 from emulant.gp.likelihood import Likelihood
@@ -19,6 +20,7 @@ from emulant.gp.noise import with_varying_noise
 from emulant.gp.smoother import smooth
 
 MIN_SITES = 20  # Fewer distinct inputs cannot tell a rival from chance.
+LEAST_IMPORTANCE = 0.01
 EXACT_ENOUGH = 1e-7  # A held-out variance, relative to the columns', that is near the rounding's.
 
 ANOVA_SITES, ANOVA_SITES_PER_INPUT = 100, 10  # With fewer, its many numbers would fit chance.
@@ -42,8 +44,8 @@ def best_rivals(
     """Try the ANOVA kernel, and then a variance that varies, on fits to parts of one output.
 
     `importances` are their shares of its squared error. The ANOVA kernel is tried on the most
-    important fit first, and on the others only for as long as it wins. If the output's
-    noise is known to be `uneven`, every part gets a try at a variance that varies.
+    important fit first, and on the others only for as long as it wins. Once the output's errors
+    are known to be `uneven`, each fit's variance is tested as if it were the whole output's.
     """
     best: list[Fit] = list(fits)
     anova = structure.kernel is None
@@ -55,12 +57,24 @@ def best_rivals(
             continue
         enough = count >= max(ANOVA_SITES, ANOVA_SITES_PER_INPUT * d)
         if anova and enough and importance > ANOVA_IMPORTANCE:
-            fit = fit_exact(fit.process, fit.prior, FINE_TOLERANCE)  # As far as its rival climbs.
-            rival = with_anova(fit)
-            anova = rival.log_evidence > fit.log_evidence + MIN_EVIDENCE and rival.beats(fit)
-            fit = rival if anova else fit
-        best[i] = _best_variance(fit, 1.0 if uneven else importance)
+            fit = _best_kernel(fit)
+            anova = fit.process.hyper.anova is not None
+        if importance > LEAST_IMPORTANCE:
+            best[i] = _best_variance(fit, 1.0 if uneven else importance)
+            uneven |= best[i] is not fit
     return best
+
+
+def _best_kernel(fit: ExactFit) -> ExactFit:
+    """Try the ANOVA kernel. Its held-out score alone would be too kind to its many numbers."""
+    # A few levels say nothing of a fast effect between them, so such inputs have no term.
+    allowed = value_counts(fit.process.inputs) > MAX_LEVELS
+    if not allowed.any():
+        return fit
+    fit = fit_exact(fit.process, fit.prior, FINE_TOLERANCE)  # As far as its rival climbs.
+    rival = with_anova(fit, allowed)
+    likelier = rival.log_evidence > fit.log_evidence + MIN_EVIDENCE
+    return rival if likelier and rival.beats(fit) else fit
 
 
 def _best_variance(fit: ExactFit, importance: float) -> Fit:
@@ -74,15 +88,13 @@ def _best_variance(fit: ExactFit, importance: float) -> Fit:
     return best if best.beats(fit, max(MIN_GAIN, chance)) else fit
 
 
-def with_anova(fit: ExactFit) -> ExactFit:
-    """Refit with the ANOVA kernel, starting with much of each input's effect in its own term."""
+def with_anova(fit: ExactFit, allowed: Array) -> ExactFit:
+    """Refit with the ANOVA kernel, with a term for each input that is `allowed`.
+
+    The search starts with doubled ranges, and with what they lose of each effect in its own term.
+    """
     process, hyper = fit.process, with_kernel(fit.process.hyper, "gaussian")
     count, d = process.sites.inputs.shape
-    # A few levels say nothing of a fast effect between them, so such inputs have no term.
-    allowed = ~np.isin(np.arange(d), [column for column, _ in gridded(process.inputs)])
-    allowed &= np.ptp(process.inputs, axis=0) > 0
-    if not allowed.any():
-        return fit
     terms = AnovaTerms(
         weights=np.where(allowed, np.clip(0.1 / hyper.ranges**2, 1e-4, 0.3), 1e-30),
         ranges=np.minimum(hyper.ranges, 0.3),

@@ -66,8 +66,7 @@ def fit_groups(
             group = fit_exact(start, prior)
         else:
             group = fit_exact(start, centred, restarts=True)
-        if stated is not None:
-            group = with_stated_noise(group, stated[:, columns])
+        group = with_stated_noise(group, None if stated is None else stated[:, columns])
         skill = 1 - np.abs(group.errors).mean(0) / np.abs(members).mean(0)
         if groups and not count and np.average(skill.clip(0), weights=own**0.5) < MIN_SKILL:
             break
@@ -85,6 +84,7 @@ def improved(
     shares: Array,
     settings: Settings,
     parameters: Sequence[Array],
+    stated: Array | None,
 ) -> tuple[list[Fit], Smoother | None]:
     """Return the best rival to each group's process, and any varying scale of the remainder.
 
@@ -94,9 +94,8 @@ def improved(
     if not groups:
         return [], None
     leading, best = groups[0].process, list[Fit](groups)
-    scale = None
+    ends, scale = np.cumsum([group.errors.shape[1] for group in groups]), None
     if not settings.quick:
-        ends = np.cumsum([group.errors.shape[1] for group in groups])
         *own, rest = np.split(shares, ends)
         errors = [(each.errors**2).mean(0) @ part for each, part in zip(groups, own, strict=True)]
         *importances, unpredicted = np.array([*errors, rest.sum()]) / (sum(errors) + rest.sum())
@@ -104,5 +103,7 @@ def improved(
         scale = remainder_scale(leading.inputs, discarded, rest, unpredicted, leading.hyper.ranges)
         best = best_rivals(groups, importances, settings, uneven=scale is not None)
     if resolutions := find_resolutions(leading.inputs, parameters):
-        best = [with_resolutions(fit, resolutions, settings) for fit in best]
+        known = [None] * len(ends) if stated is None else np.split(stated, ends, axis=1)[:-1]
+        pairs = zip(best, known, strict=True)
+        best = [with_resolutions(fit, resolutions, settings, each) for fit, each in pairs]
     return best, scale

@@ -46,7 +46,7 @@ def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Setti
     with parallel.threads_for(count):
         stated = _stated_variances(found, settings.components or components)
         plain = fit_groups(unit, found.scores, found.variances, settings, components, stated)
-        groups, scale = improved(plain, found.scores, found.variances, settings, parameters)
+        groups, scale = improved(plain, found.scores, found.variances, settings, parameters, stated)
         blocks, root, held_out = calibrated(groups, unit, space.continuous)
     rank = len(root)
     shrinkage = _remainder_shares(found.variances, root, most if cells > most else cells)

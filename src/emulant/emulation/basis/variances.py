@@ -8,6 +8,7 @@ from emulant.arrays import Array
 from emulant.emulation.blocks import Block
 from emulant.gp.grids import GridVariance, gridded, midway_errors
 from emulant.gp.held_out import Fit, widening
+from emulant.gp.sites import distinct
 
 
 def calibrated(
@@ -25,7 +26,8 @@ def calibrated(
     def mean(points: Array) -> Array:
         return np.hstack([process.mean(points) for process in processes])
 
-    grids = [(column, values) for column, values in gridded(unit) if continuous[column]]
+    sites = unit[distinct(unit)[0]]  # Replicates of a few scattered inputs are no grid.
+    grids = [(column, values) for column, values in gridded(sites) if continuous[column]]
     midway = [midway_errors(mean, processes[0].hyper, unit, *grid) for grid in grids]
     errors = np.hstack([group.errors for group in groups])
     root = np.asarray(np.linalg.qr(errors / np.sqrt(len(errors)), mode="r"))
