@@ -112,6 +112,26 @@ def test_a_climatology_meets_the_models_own(tmp_path):
     assert_allclose(compared(values, read_observations(path)[0], cell_methods="time: sum"), 1308)
 
 
+def test_normals_whose_years_the_user_states(tmp_path):
+    values = 100.0 * MONTHS.month + MONTHS.year - 1980
+    year_zero = {"time": ("time", [15, 45], {"units": "days since 0000-01-01"})}
+    xr.Dataset({"y": ("time", [1.0, 2])}, year_zero).to_netcdf(tmp_path / "coards.nc")
+    with pytest.raises(InputError, match="climatology="):
+        compared(values, read_observations(tmp_path / "coards.nc")[0])
+    for source in (tmp_path / "coards.nc", pd.DataFrame({"Month": ["Jan", "Feb"], "y": [1, 2]})):
+        observed, _ = read_observations(source, climatology=(1981, 1983))
+        assert_allclose(compared(values, observed), [102, 202])
+
+
+def test_a_climatology_of_extremes(tmp_path):
+    spans, values = [["1981-07-01", "1990-08-01"]], MONTHS.month
+    path = normals(tmp_path, spans, "time: minimum within years time: mean over years")
+    assert_allclose(compared(values, read_observations(path)[0], cell_methods="time: minimum"), 7)
+    path = normals(tmp_path, spans, "time: mean within years time: maximum over years")
+    with pytest.raises(InputError, match="not a mean over years"):
+        compared(values, read_observations(path)[0])
+
+
 def test_two_climatologies_meet_by_the_time_of_year(tmp_path):
     spans = [[f"1981-{k:02}-01", f"{1990 + k // 12}-{k % 12 + 1:02}-01"] for k in range(1, 13)]
     model = open_ensemble(xr.load_dataset(normals(tmp_path, spans)).expand_dims(run=1), {"a": [1]})

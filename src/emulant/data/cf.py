@@ -65,17 +65,17 @@ def absent_measures(dataset: xr.Dataset) -> list[str]:
     ]
 
 
-def method(field: xr.DataArray, axis: xr.DataArray) -> str | None:
+def method(field: xr.DataArray, axis: xr.DataArray, over_years: bool = False) -> str | None:
     """Return how a value stands for its cell along an axis, such as "mean" or "sum" (7.3).
 
-    Of a climatology it is the method within each year, and otherwise the last one applied.
+    It is the last method applied. A climatology has one within each year, and one `over_years`.
     """
     text = re.sub(r"\(.*?\)", "", str(field.attrs.get("cell_methods", "")))
     names = {str(axis.name), axis.attrs.get("standard_name"), *axis.dims}
     names |= {"time"} if axis.dtype.kind in "MO" or axis.name == "year" else set()
     found = None
-    for axes, name, span in re.findall(r"((?:\w+:\s*)+)(\w+)( within years| over years)?", text):
-        if names & set(re.findall(r"\w+", axes)) and span != " over years":
+    for axes, name, years in re.findall(r"((?:\w+:\s*)+)(\w+)(\s+over years)?", text):
+        if names & set(re.findall(r"\w+", axes)) and bool(years) == over_years:
             found = name
     return found
 

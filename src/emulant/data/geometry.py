@@ -47,7 +47,8 @@ def axis_kind(coordinate: xr.DataArray) -> Kind | None:
 def _vertical_kind(coordinate: xr.DataArray, units: str, own: bool) -> Kind | None:
     """An axis is vertical if it has units of pressure, or says which way is `positive` (CF 4.3).
 
-    One that points up but lies below zero is a depth. "height" stands for all others.
+    One that points up but lies below zero is a depth, and "height" stands for all other dimensions.
+    The altitude of a station only describes it.
     """
     attrs = coordinate.attrs
     positive = str(attrs.get("positive", "")).casefold()
@@ -57,8 +58,10 @@ def _vertical_kind(coordinate: xr.DataArray, units: str, own: bool) -> Kind | No
         return "pressure"
     if not vertical:
         return None
-    below = positive == "down" or bool(np.nanmax(coordinate) <= 0 > np.nanmin(coordinate))
-    return "depth" if below and units not in ("None", "", "1", "level", "layer") else "height"
+    below = positive == "down" or bool(coordinate.mean() < 0)
+    if below and units not in ("None", "", "1", "level", "layer", "sigma_level"):
+        return "depth"
+    return "height" if own else None
 
 
 def find_axis(data: xr.DataArray | xr.Dataset, kind: Kind) -> str | None:
@@ -129,7 +132,7 @@ def climatology(grid: xr.Dataset, name: str) -> tuple[Array, Array] | None:
 
 
 def _span(grid: xr.Dataset, name: str, even_months: bool) -> Array | None:
-    edges = _edges(grid, name)
+    edges = edges_of(grid, name)
     columns = [positions(edge, even_months=even_months).ravel() for edge in edges]
     return np.sort(np.column_stack(columns), axis=1) if edges else None
 
@@ -146,7 +149,7 @@ def with_bounds(data: xr.DataArray | xr.Dataset, name: str | None = None) -> xr.
     only = names[0] if len(names) == 1 else None
     field = data[find_column(names, name or only, "variable")]
     for key in list(field.coords):
-        for end, edge in zip(("lower", "upper"), _edges(data, str(key)), strict=False):
+        for end, edge in zip(("lower", "upper"), edges_of(data, str(key)), strict=False):
             field = field.assign_coords({f"{key}_{end}": (edge.dims, edge.to_numpy())})
     return field
 
@@ -158,7 +161,8 @@ def binned(name: str, bounds: Array, attrs: Mapping[Any, Any]) -> xr.Dataset:
     return xr.Dataset(coords={name: (name, bounds.mean(axis=1), attrs), **edges})
 
 
-def _edges(grid: xr.Dataset, name: str) -> list[xr.DataArray]:
+def edges_of(grid: xr.Dataset, name: str) -> list[xr.DataArray]:
+    """Return a coordinate's two bounds as the file states them, or none."""
     key, pair = bounds_name(grid[name]), [f"{name}_lower", f"{name}_upper"]
     if key in grid.variables and grid[name].ndim < 2 and grid[key].size == 2 * grid[name].size:
         return list(grid[key].transpose(..., *grid[name].dims))

@@ -10,10 +10,11 @@ import pandas as pd
 import xarray as xr
 
 from emulant.data import cf, record
-from emulant.data.geometry import find_axis, labels, positions, with_bounds
+from emulant.data.geometry import labels, with_bounds
 from emulant.data.layout import data_names
 from emulant.data.missing import as_missing
 from emulant.data.netcdf import is_netcdf
+from emulant.data.periods import as_normals, in_years
 from emulant.data.storage import open_netcdf
 from emulant.data.tables import axes, read_table
 from emulant.data.tables.columns import bare_name, column_like, find_column, split_units
@@ -23,8 +24,7 @@ from emulant.data.tables.roles import Choice, Columns, Roles, as_list, auxiliari
 from emulant.data.tables.shaping import gridded, widened
 from emulant.data.tables.uncertainties import Term, standard_errors, terms_of
 from emulant.data.tables.vocabulary import QUANTITY_COLUMNS, UNIT_COLUMNS
-from emulant.data.time import serial_dates
-from emulant.errors import AmbiguityError, InputError, LimitError, unknown, warn
+from emulant.errors import AmbiguityError, InputError, LimitError, warn
 from emulant.files import FilePath
 
 MAX_VALUES = 50_000_000
@@ -60,6 +60,7 @@ def read_observations(
     where: Mapping[str, Any] | None = None,
     ignore: Sequence[str] = (),
     years: Sequence[float] | None = None,
+    climatology: Sequence[int] | None = None,
     units: str | Mapping[str, str] | None = None,
     **table_options: Any,
 ) -> tuple[xr.DataArray, xr.DataArray | None]:
@@ -86,6 +87,8 @@ def read_observations(
     where, years
         Keep values where columns have a given value, or one of a list, as for quality flags; and
         keep those from a first to a last year.
+    climatology
+        The first and last year of monthly normals, where the file gives only their months.
     ignore
         Columns or variables to give no role, whatever they look like.
     units
@@ -107,7 +110,9 @@ def read_observations(
     >>> observed.attrs["read"]
     'DataFrame: 2 values; values: flow; errors: stat, sys; coordinates: year'
     """
-    check_options(table_options, *(each.name for each in fields(Choice)), "years", "units")
+    check_options(
+        table_options, *(each.name for each in fields(Choice)), "years", "climatology", "units"
+    )
     choice = Choice(value, sd, limits, level, coords, across, where or {}, ignore)
     if isinstance(path, pd.Series | pd.DataFrame):
         reading = _from_table(_labelled(path), choice, units)
@@ -121,7 +126,9 @@ def read_observations(
         with open_netcdf(path) as dataset:
             reading = _from_variables(dataset, choice, units)
     if years is not None:
-        reading = replace(reading, table=_in_years(reading.table, years))
+        reading = replace(reading, table=in_years(reading.table, years))
+    if climatology is not None:
+        reading = replace(reading, table=as_normals(reading.table, climatology))
     return _finished(reading, path, sd)
 
 
@@ -314,19 +321,6 @@ def _account(
     }
     used = {column for names in roles.values() for column in names}
     return roles | {"left out": [column for column in columns if column not in used]}
-
-
-def _in_years(table: xr.Dataset, years: Sequence[float]) -> xr.Dataset:
-    time = find_axis(table, "time")
-    if time is None or table[time].ndim != 1:
-        raise unknown("coordinate", "time", table.coords)
-    if np.shape(years) != (2,):
-        raise InputError(f"years={years!r} cannot be used. Give the first and the last year.")
-    year = np.floor(positions(table[time]))
-    within = (year >= years[0] // 1) & (year <= years[1])
-    if not within.any():
-        raise InputError(f"No value lies in years={years}. Check them.{serial_dates(year)}")
-    return table.isel({table[time].dims[0]: within})
 
 
 def _finished(

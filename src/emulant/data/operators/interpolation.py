@@ -14,7 +14,13 @@ from emulant.arrays import Array
 from emulant.data import cf, geometry, units
 from emulant.data.geometry import axis_kind, counterpart, is_numeric, labels, positions
 from emulant.data.layout import Layout
-from emulant.data.operators.aggregates import Method, aggregation, climatological, over_intervals
+from emulant.data.operators.aggregates import (
+    SHORTER,
+    Method,
+    aggregation,
+    climatological,
+    over_intervals,
+)
 from emulant.data.operators.base import along
 from emulant.data.operators.cells import Cells, rounding
 from emulant.data.operators.linear import Sparse, filled, normalised, rowwise_product, scaled
@@ -140,7 +146,7 @@ def _on_axis(model: Layout, name: str, seen: Layout, other: str) -> tuple[Sparse
     wide = (
         (lengths > 1.01 * typical) & (typical > 0) if kind == "time" else lengths > 0.99 * typical
     )
-    finer = (lengths > 0) & (lengths < 0.9 * typical)  # Months differ in length by less.
+    finer = (lengths > 0) & (lengths < SHORTER * typical)
     if finer.any() and cf.method(model.field, axis) == "sum":
         raise InputError(
             f"{model.name!r} is a sum over each cell of {name!r}, and the observations are for "
@@ -148,7 +154,7 @@ def _on_axis(model: Layout, name: str, seen: Layout, other: str) -> tuple[Sparse
         )
     if not wide.any():
         return weights, "point"
-    method = aggregation(model, name, seen, other)
+    method = aggregation(model, name, seen, other, several=(SHORTER * lengths > typical).any())
     whole = scaled(over_intervals(cells, intervals, method), rows=wide)
     return whole + scaled(weights, rows=~wide), method
 

@@ -22,7 +22,7 @@ from emulant.data.operators.quantities import rows_of
 from emulant.data.operators.spatial import extent, has_axes
 from emulant.data.operators.temporal import Anomaly
 from emulant.data.record import listed
-from emulant.data.time import serial_dates
+from emulant.data.time import is_dated, serial_dates
 from emulant.errors import InputError, nearest
 
 OUTSIDE, MASKED = "outside the model's domain", "where the model has no values"
@@ -191,11 +191,19 @@ def _interpolation(model: Layout, labels: Layout) -> tuple[LinearMap, dict[str, 
         raise InputError(
             f"None of the {entries.size} observations overlaps {model.name!r}. {where}; in the "
             f"observations, {extent(labels, labels.dims)}. Check their coordinates and units."
-            + (serial_dates(labels.field[time]) if time else "")
+            + (_likely_cause(labels.field[time]) if time else "")
         )
     left_out = {OUTSIDE: found.outside, MASKED: int((~filled(found.weights)).sum()) - found.outside}
     spread = LinearMap.picking(entries, labels.size).T.factors[0]
     return LinearMap(((spread @ found.weights).tocsr(),)), left_out
+
+
+def _likely_cause(times: xr.DataArray) -> str:
+    if is_dated(times) and (times.dt.year == 0).all():
+        return (
+            " The year 0 marks a climatology. Give read_observations its years with climatology=."
+        )
+    return serial_dates(times)
 
 
 def _applied_to_both(

@@ -37,7 +37,7 @@ def is_part(frame: pd.DataFrame, column: str) -> bool:
 
 def joined(coords: dict[str, xr.Variable], parts: dict[str, str]) -> dict[str, xr.Variable]:
     """Replace the coordinates that are `parts` of a time by that time, as far as they go."""
-    read = {part: _numbers(part, coords[name].to_numpy()) for part, name in parts.items()}
+    read = {part: numbers_of(part, coords[name].to_numpy()) for part, name in parts.items()}
     values = {part: numbers for part, numbers in read.items() if numbers is not None}
     if "year" in values and "month" in parts and "month" not in values and "date" not in values:
         raise InputError(
@@ -71,7 +71,7 @@ def joined(coords: dict[str, xr.Variable], parts: dict[str, str]) -> dict[str, x
     return {k: v for k, v in coords.items() if k not in spent} | {"time": xr.Variable("obs", time)}
 
 
-def _numbers(part: str, values: Array) -> Array | None:
+def numbers_of(part: str, values: Array) -> Array | None:
     """Return a part as numbers, with a clock in seconds, or None if its values are no such part."""
     if part == "date":
         return values
