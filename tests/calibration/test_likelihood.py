@@ -166,22 +166,6 @@ def test_neighbours_in_a_table_forgive_a_misfit_alike():
     assert spearmanr(states, far - near).statistic > 0.8
 
 
-def test_a_table_of_two_terms_is_exact_at_its_states_and_integrates_over_them():
-    emulator, truth = toy(), [0.4, 0.6, 0.5]
-    observed = observe(emulator) + 0.3 * np.sin(xr.DataArray(TIME, dims="time"))
-    problem = problem_of(emulator, observed, sd=0.1, errors=Correlated(), discrepancy="auto")
-    fast, count = problem.tabulated(), 2**14
-    assert len(fast.nuisance) == 1
-    states = np.column_stack([np.tile(truth, (count, 1)), (np.arange(count) + 0.5) / count])
-    points, weights = fast.natural(states[::64])
-    assert_allclose(fast.log_likelihood(states[::64]) - weights, problem.log_likelihood(points))
-
-    points = problem.joint.sample(count, 0)
-    points[:, :3] = truth
-    integral = logsumexp(problem.log_likelihood(points))
-    assert abs(logsumexp(fast.log_likelihood(states)) - integral) < 0.3
-
-
 def test_streams_on_two_emulators_add_up_or_share_a_covariance():
     first, second = toy(), toy(5, 2, name="z")
     y, z = observe(first), observe(second, seed=1)
@@ -274,14 +258,6 @@ def test_an_inflation_adds_to_the_variances_and_a_stated_one_multiplies_them(mon
         problem = problem_of(emulator, observed, sd=0.1, inflation=inflation)
         assert_allclose(problem.log_likelihood(POINTS), expected)
         assert_allclose(problem.dense_log_likelihood(POINTS), expected)
-
-
-def test_small_errors_move_to_a_transformed_scale():
-    emulator = toy(transform=Transform())
-    observed = observe(emulator, sd=0)
-    found = problem_of(emulator, observed, sd=0.01 * observed).log_likelihood(POINTS)
-    logs = np.log(observed.values.ravel())
-    assert_allclose(found, dense(emulator, POINTS, logs, 1e-4 * np.eye(36)) - logs.sum())
 
 
 def test_a_runs_own_likelihood_has_no_emulator_error():

@@ -52,7 +52,7 @@ def test_sampled_errors_are_reported_in_their_own_terms():
     assert_allclose(problem.log_density(points), stats["lp"].values.ravel()[::500], atol=0.5)
     assert result["posterior"]["y_discrepancy_scale"].attrs["units"] == "K"
     assert np.isfinite(result["summary"].to_dataset().to_dataarray()).all()
-    assert list(budget(result).loc["y"].index) == ["reported", "emulator", "discrepancy"]
+    assert list(budget(result).loc["y"].index) == ["reported", "emulator", "discrepancy", "detail"]
 
 
 def test_a_flat_likelihood_returns_the_priors_of_the_error_terms():
@@ -144,7 +144,7 @@ def test_a_posterior_among_failed_runs_is_reported():
     failed = np.array([0.4, 0.6, 0.5]) + np.random.default_rng(0).normal(0, 0.03, (5, 3))
     output = replace(EMULATOR["y"], used=np.arange(45) < 40, failed=np.arange(45) >= 40)
     emulator = replace(EMULATOR, design=np.vstack([EMULATOR.design, failed]), outputs={"y": output})
-    with pytest.warns(EmulantWarning, match="nearest run of 'y' failed"):
+    with pytest.warns(EmulantWarning, match="where most runs failed"):
         calibrate(emulator, stream(), **QUICK)
 
 
@@ -214,7 +214,7 @@ def test_a_long_control_run_is_cut_into_segments_and_shrunk():
             "negative eigenvalue",
         ),
         (lambda: calibrate(EMULATOR, stream(errors=Correlated(1, {"tim": 1}))), "mean 'time'"),
-        (lambda: stream(covariance=np.eye(36)), "only one"),
+        (lambda: stream(limits=(OBSERVED, OBSERVED + 1)), "only one"),
         (lambda: stream(sd=None, covariance=np.tri(36)), "not symmetric"),
         (lambda: stream(sd=-1), "not negative"),
         (lambda: stream(discrepancy="none at all"), "no error term"),

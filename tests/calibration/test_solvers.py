@@ -63,7 +63,7 @@ def test_each_solver_gives_the_dense_likelihood(case):
         assert_allclose(found, problem.dense_log_likelihood(points), 1e-5)
 
 
-@pytest.mark.parametrize("case", ["default", "one value", "baseline"])
+@pytest.mark.parametrize("case", ["default", "one value", "two terms"])
 def test_a_quadrature_rule_integrates_over_the_hyperparameters(case):
     problem = em.Problem.of(*streams_of(case))
     points = problem.joint.sample(2**13, 0)

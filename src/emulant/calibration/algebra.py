@@ -65,11 +65,28 @@ class Across:
         return Dense(matrix([self], len(self.setting))).draw(count, rng)
 
 
+def log_sum(logs: Array) -> Array:
+    """Return log Σ exp along the first axis, at a fraction of the overhead of SciPy's."""
+    top = np.maximum(logs.max(0), -1e300)
+    return np.asarray(top + np.log(np.exp(logs - top).sum(0)))
+
+
 def apply(linear: LinearMap, vectors: Array) -> Array:
     """Map each row of `vectors`."""
     if not len(vectors):
         return np.zeros((0, linear.shape[0]))
     return (linear @ vectors.T).T
+
+
+def orthonormal(vectors: Array, known: Array | None = None) -> Array:
+    """Return an orthonormal basis of the rows' span, less the span of the `known` basis."""
+    lengths = np.linalg.norm(vectors, axis=1)
+    keep = lengths > 1e-12 * lengths.max(initial=0)
+    vectors = vectors[keep] / lengths[keep, None]
+    for basis in () if known is None else (known, known):  # A second pass mends the rounding.
+        vectors -= vectors @ basis.T @ basis
+    axes, values, _ = np.linalg.svd(vectors.T, full_matrices=False)
+    return axes.T[values > (1e-10 if known is None else 1e-6)]
 
 
 def independent(variance: Array) -> LowRank:
@@ -168,6 +185,22 @@ class Whitener:
     def transposed(self, vectors: Array) -> Array:
         """Return `vectors @ W`: the weights on the observations that give each whitened sum."""
         return np.asarray(self._project(self._decorrelate(vectors, "T")) / self.sd)
+
+    def solve(self, vectors: Array) -> Array:
+        """Return each row times N⁻¹."""
+        return self.transposed(self(vectors))
+
+    @cached_property
+    def precision(self) -> Array:
+        """The diagonal of N⁻¹."""
+        if self._root is None:
+            lengths = np.vecdot(self._axes, self._axes)
+            unit = 1 - (self._shrink * (2 - self._shrink * lengths)) @ self._axes**2
+        else:
+            unit = np.sum(linalg.lapack.dtrtri(self._root, lower=1)[0] ** 2, axis=0)
+        if self._levels is not None:
+            unit -= self._levels.power(2).sum(axis=1)
+        return np.asarray(np.maximum(unit, 1e-14) / self.sd**2)
 
     def _project(self, vectors: Array) -> Array:
         if self._levels is None:

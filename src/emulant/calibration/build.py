@@ -1,27 +1,39 @@
 """From the user's streams and surrogates to the observation model."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import mapped
-from emulant.calibration.comparison import Comparison
+from emulant.calibration.algebra import apply, mapped
+from emulant.calibration.comparison import Comparison, emulated_runs
 from emulant.calibration.errors.correlated import correlated_field
-from emulant.calibration.errors.fields import Field
+from emulant.calibration.errors.detail import misplaced_detail
+from emulant.calibration.errors.fields import PATTERNS, Field
+from emulant.calibration.errors.noise import noise_of
 from emulant.calibration.errors.reported import correlated_errors, independent_errors
+from emulant.calibration.errors.systematic import SystematicTerm, systematic_shift
 from emulant.calibration.errors.variability import internal_variability, unexplained_remainder
-from emulant.calibration.model import EMULATOR, REPORTED, Group
+from emulant.calibration.model import EMULATOR, REPORTED, Group, SharedErrors
+from emulant.calibration.nonlinear import NonlinearSource, SimulatedSource
 from emulant.calibration.parameters import Parameters
+from emulant.calibration.refitting import with_first_sites
+from emulant.calibration.regimes import RegimeSource
 from emulant.calibration.sources import Source
 from emulant.calibration.streams import JointStreams, Stream
+from emulant.calibration.surrogate import SimulatorModel
 from emulant.calibration.terms import Correlated, Discrepancy, Variability
 from emulant.covariance.base import Covariance
+from emulant.covariance.simple import LowRank
 from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
+
+SYSTEMATIC = "systematic"
+UNSTATED = 0.01  # The share of the runs' spread that stands for an error which is not reported.
 
 
 def compared(
@@ -42,13 +54,26 @@ def compared(
 
 
 def build(
-    name: str, comparisons: list[Comparison], covariance: Array | None, parameters: Parameters
+    name: str,
+    comparisons: list[Comparison],
+    covariance: Array | None,
+    parameters: Parameters,
+    shared_names: Collection[str] = (),
 ) -> Group:
-    """Return the model of some streams, whose reported errors may have one `covariance`."""
+    """Return the model of some streams, whose reported errors may have one `covariance`.
+
+    Systematic errors with one of the `shared_names` appear in other groups too.
+    """
     ends = np.cumsum([len(each.values) for each in comparisons])
     rows = [slice(end - len(each.values), end) for each, end in zip(comparisons, ends, strict=True)]
     places = [_place(own, ends[-1]) for own in rows]
-    sources = _sources(comparisons, places, parameters)
+    shifts = _systematic_shifts(comparisons, places)
+    shared = tuple(
+        SharedErrors(key, np.ones((1, 1)), shift[None], np.array([-1]))
+        for key, shift in shifts.items()
+        if key in shared_names
+    )
+    sources = _sources(comparisons, places, parameters, alone=len(comparisons) == 1 and not shared)
     group = Group(
         name=name,
         comparisons=comparisons,
@@ -60,11 +85,27 @@ def build(
         fixed={},
         terms=[],
         levels=_levels(comparisons, places),
+        shared=shared,
     )
-    group = replace(group, fixed=_fixed_errors(group, covariance, places))
-    for comparison in comparisons:
-        group = _with_terms(group, comparison)
+    fixed = _fixed_errors(group, covariance, places)
+    if shifts:
+        fixed[SYSTEMATIC] = [LowRank(np.array(list(shifts.values())))]
+    group = replace(group, fixed=fixed)
+    if group.response:
+        group = with_first_sites(group)
+    for comparison, place in zip(group.comparisons, places, strict=True):
+        group = _with_terms(group, comparison, place)
     return group
+
+
+def shared_names(groups: Sequence[Sequence[Comparison]]) -> set[str]:
+    """Return the names of the systematic errors that appear in more than one group."""
+    names = [
+        {t.name for each in group for t in each.stream.errors if isinstance(t, SystematicTerm)}
+        for group in groups
+    ]
+    counts = Counter(name for some in names for name in some if name)
+    return {name for name, count in counts.items() if count > 1}
 
 
 def field_of(
@@ -97,24 +138,46 @@ def _fixed_errors(
     fixed[EMULATOR] = []
     for source in group.sources:
         if source.forced_mean:
-            fixed[EMULATOR] += unexplained_remainder(source, variability)
+            fixed[EMULATOR] += unexplained_remainder(source.leading, variability)
         else:
-            fixed[EMULATOR] += source.seen(source.model.remainder)
+            fixed[EMULATOR] += source.remainder
     return fixed
 
 
-def _with_terms(group: Group, comparison: Comparison) -> Group:
-    """Add a stream's correlated terms. One with no hyperparameter joins the fixed errors."""
+def _systematic_shifts(
+    comparisons: Sequence[Comparison], places: Sequence[Sparse]
+) -> dict[object, Array]:
+    """Return what each systematic error adds to the values. Those of one name are one error."""
+    shifts: dict[object, Array] = {}
+    for comparison, place in zip(comparisons, places, strict=True):
+        for kind, term in comparison.stream.terms.items():
+            if isinstance(term, SystematicTerm):
+                key = term.name or (comparison.name, kind)
+                shifts[key] = shifts.get(key, 0) + place @ systematic_shift(term, comparison)
+    return shifts
+
+
+def _with_terms(group: Group, comparison: Comparison, place: Sparse) -> Group:
+    """Add a stream's error terms. A field with no hyperparameter joins the fixed errors."""
+    fixed, terms = dict(group.fixed), list(group.terms)
     for kind, term in comparison.stream.terms.items():
         if not isinstance(term, Correlated | Discrepancy):
             continue
         field = field_of(group, kind, term, comparison)
         if isinstance(field.scale, float) and not field.priors:
-            parts = [*group.fixed.get(kind, []), *field.covariance(field.scale, 0)]
-            group = replace(group, fixed=group.fixed | {kind: parts})
+            fixed[kind] = [*fixed.get(kind, []), *field.covariance(field.scale, 0)]
         else:
-            group = replace(group, terms=[*group.terms, field])
-    return group
+            terms.append(field)
+        if isinstance(term, Discrepancy) and term.detail:
+            terms += misplaced_detail(comparison, term, place)
+    if comparison.samples_noise:
+        terms.append(noise_of(comparison, place))
+    fields = sum(isinstance(term, Field) for term in terms)
+    terms = [
+        replace(term, pattern_count=PATTERNS // fields) if isinstance(term, Field) else term
+        for term in terms
+    ]
+    return replace(group, fixed=fixed, terms=terms)
 
 
 def _place(rows: slice, size: int) -> Sparse:
@@ -123,39 +186,71 @@ def _place(rows: slice, size: int) -> Sparse:
 
 
 def _sources(
-    comparisons: Sequence[Comparison], places: Sequence[Sparse], parameters: Parameters
+    comparisons: Sequence[Comparison], places: Sequence[Sparse], parameters: Parameters, alone: bool
 ) -> list[Source]:
-    """Return a source for each stream, or one for all those that see the same predictions."""
-    sources: dict[object, Source] = {}
-    for comparison, place in zip(comparisons, places, strict=True):
-        stream, space = comparison.stream, comparison.emulator.space
-        controls = np.full((comparison.setting.max() + 1, len(space.names)), np.nan)
-        for name, settings in comparison.controls.items():
-            controls[:, space.names.index(name)] = settings
-        columns = np.array([parameters.space.names.index(name) for name in space.names])
-        forced = any(isinstance(term, Variability) and term.in_runs for term in stream.errors)
-        linear = comparison.match.map
-        if len(comparisons) > 1:
-            linear = linear.then(LinearMap((place,)))
+    """Return a source for each stream, or one for all those that see the same predictions.
 
-        key = comparison if comparison.controls else (comparison.output, forced, tuple(columns))
-        if key in sources:
-            both = linear.tosparse() + sources[key].map.tosparse()
-            streams = (*sources[key].streams, stream.name)
-            sources[key] = replace(sources[key], map=LinearMap((both,)), streams=streams)
-            continue
-        sources[key] = Source(
-            streams=(stream.name,),
-            emulator=comparison.emulator,
-            output=comparison.output,
-            map=linear,
-            columns=columns,
-            controls=controls,
-            setting=(place @ comparison.setting).astype(int),
-            forced_mean=forced,
-            stated_inflation=None if stream.inflation == "auto" else float(stream.inflation),
-        )
-    return list(sources.values())
+    Regimes need a stream that is `alone` in its errors, at one setting. Others use the pooled fit.
+    """
+    linear: dict[object, tuple[Source, Comparison]] = {}
+    for comparison, place in zip(comparisons, places, strict=True):
+        source = _source(comparison, place if len(comparisons) > 1 else None, parameters)
+        key = comparison if comparison.controls else source.key
+        if key in linear:
+            first = linear[key][0]
+            both = LinearMap((first.map.tosparse() + source.map.tosparse(),))
+            source = replace(first, map=both, streams=first.streams + source.streams)
+        linear[key] = source, comparison
+
+    observed = np.concatenate([each.values for each in comparisons])
+    unit = np.concatenate([_rough_errors(each) for each in comparisons])
+
+    def in_own_units(source: Source) -> Source:
+        if isinstance(source.model, SimulatorModel):
+            return SimulatedSource.of(source, observed, unit, parameters)
+        if source.output.transform is None:
+            return source
+        return NonlinearSource.of(source, observed, unit, parameters)
+
+    sources: list[Source] = []
+    for source, comparison in linear.values():
+        output = source.output
+        if output.branches and alone and len(source.controls) == 1:
+            regimes = [in_own_units(replace(source, output=each)) for each in output.branches]
+            runs = [apply(source.map, emulated_runs(each, output)) for each in output.branches]
+            misfits = [np.linalg.norm((each - observed) / unit, axis=1).min() for each in runs]
+            sources.append(RegimeSource.of(source, regimes, int(np.argmin(misfits))))
+        else:
+            sources.append(source if comparison.link else in_own_units(source))
+    return sources
+
+
+def _source(comparison: Comparison, place: Sparse | None, parameters: Parameters) -> Source:
+    """Return the source of a stream's latent values, put in their `place` in a larger group."""
+    stream, space = comparison.stream, comparison.emulator.space
+    controls = np.full((comparison.setting.max() + 1, len(space.names)), np.nan)
+    for name, settings in comparison.controls.items():
+        controls[:, space.names.index(name)] = settings
+    linear, setting = comparison.match.map, comparison.setting
+    if place is not None:
+        linear, setting = linear.then(LinearMap((place,))), (place @ setting).astype(int)
+    return Source(
+        streams=(stream.name,),
+        emulator=comparison.emulator,
+        output=comparison.output,
+        map=linear,
+        columns=parameters.columns(comparison.emulator, stream.name),
+        controls=controls,
+        setting=setting,
+        forced_mean=any(isinstance(term, Variability) and term.in_runs for term in stream.errors),
+        stated_inflation=None if stream.inflation == "auto" else float(stream.inflation),
+    )
+
+
+def _rough_errors(comparison: Comparison) -> Array:
+    """Return each value's reported error, or else a small share of the runs' spread."""
+    least = UNSTATED * float(np.sqrt(comparison.variance.mean())) or 1.0
+    return np.where((comparison.sd > 0) & (not comparison.samples_noise), comparison.sd, least)
 
 
 def _levels(comparisons: Sequence[Comparison], places: Sequence[Sparse]) -> Sparse | None:

@@ -1,51 +1,72 @@
-"""One stream paired with its emulator: the values, the map from cells, and the control inputs."""
+"""One stream paired with its surrogate: the values, the map from cells, and the control inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from emulant.arrays import Array
+from emulant.arrays import Array, evenly
 from emulant.calibration.algebra import apply
-from emulant.calibration.streams import Stream
+from emulant.calibration.families import Censored, Family, Gaussian
+from emulant.calibration.response import Response, Sites
+from emulant.calibration.streams import Stream, aligned
 from emulant.data.geometry import counterpart
 from emulant.data.missing import as_missing
-from emulant.data.operators import LinearMap, Match, match
+from emulant.data.operators import LinearMap, Match, match, reduce
 from emulant.data.operators.linear import Sparse
+from emulant.data.record import check_unused
 from emulant.data.tables import find_column
 from emulant.emulation.emulator import Emulator, Output
-from emulant.emulation.fitting import fit_quietly
 from emulant.emulation.transforms import Transform
 from emulant.errors import InputError, LimitError
+from emulant.priors import Prior
 
 MAX_SETTINGS = 300
-_UNTRANSFORMED: WeakKeyDictionary[Output, Output] = WeakKeyDictionary()
+RUNS = 48  # So many runs stand for the spread of an output that is not linear.
+SHARP = 1e-6  # The error of a bound that has none, as a share of the runs' spread.
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """A stream on the scale where its emulator is normal.
+    """A stream on the scale where its surrogate and its errors are normal.
 
-    `values` (n,) are compared with `match.map` of the cells of `output`. A unit of error in the
-    observations moves each by `slope`. `sd` is the reported error on that scale, or zero. Each
-    value has a `setting`, which indexes the rows of the control inputs `controls`. The
-    stream `has_errors` if any were reported, in whatever form.
+    Attributes
+    ----------
+    match
+        The observations, and the map to them from the output's cells.
+    link
+        The emulator's transform, if the values are on its scale. That needs an operator that only
+        picks cells, and independent errors. Otherwise the values are in the output's own units.
+    values, sd
+        The n values that are compared with the model, and their reported errors or zero.
+    slope
+        How far a unit of error in the observations moves each value.
+    response
+        How the observations arise, if they are not normal about the model. The `values` and `sd`
+        are then its sites: normal pseudo-observations.
+    controls, setting
+        The distinct settings of each control input, and the index of each value's setting.
+    has_errors, samples_noise
+        Whether errors were reported in any form, and whether their size is sampled.
     """
 
     stream: Stream
     emulator: Emulator
     output: Output
     match: Match
+    link: Transform | None
     values: Array
-    slope: Array
     sd: Array
+    slope: Array
+    response: Response | None
     controls: dict[str, Array]
     setting: Array
     has_errors: bool
+    samples_noise: bool
 
     @classmethod
     def of(
@@ -53,35 +74,107 @@ class Comparison:
     ) -> "Comparison":
         """Pair a stream with its emulator. Any `values` replace those that the stream gives."""
         emulator, name = _owner(stream.output, [stream.emulator] if stream.emulator else emulators)
+        output = emulator[name]
+        if stream.within and not stream.observed.ndim and stream.observed.isnull():
+            layout = reduce(output.layout, stream.operator)[1]  # The bounds hold in every cell.
+            stream = replace(stream, observed=layout.restore(np.full(layout.size, np.nan)))
         stream = stream if name == stream.output else replace(stream, output=name)
-        output = emulator[stream.output]
-        paired = match(output.layout, stream.observed, stream.operator, mean=_typical(output))
+        paired = match(output.layout, stream.filled, stream.operator, mean=_typical(output))
         paired = paired if values is None else replace(paired, values=values)
-        sd = np.zeros(len(paired.values)) if stream.sd is None else paired.pick(stream.sd)
-        if not np.isfinite(sd).all():
-            raise InputError(
-                f"Stream {stream.name!r} has no sd for {np.sum(~np.isfinite(sd))} of its {len(sd)} "
-                "observations. Give sd the same coordinates, or leave those observations out with "
-                "observed.where(sd.notnull())."
-            )
-        values, slope = paired.values, np.ones(len(sd))
-        if not joined and (moved := _transformed(stream, output, paired, sd)):
-            values, slope = moved
-        elif output.transform:
-            output = _untransformed(emulator, stream.output)
         controls, setting = stated_controls(stream, emulator, paired)
-        return cls(
-            stream,
-            emulator,
-            output,
-            paired,
-            values,
-            slope * paired.scale,
-            slope * sd,
-            controls,
-            setting,
-            joined or stream.covariance is not None or bool(sd.any()),
+
+        stated = joined or stream.sd is not None or stream.covariance is not None
+        counted = stream.family is not None and not stream.family.has_scale
+        measured = bool(stream.observed.notnull().any())
+        unknown = measured and not (stated or counted or stream.errors)
+        # One normal value cannot tell a noise from its discrepancy, so the discrepancy is both.
+        needed = stream.family or stream.within or (stream.discrepancy and len(paired.values) > 1)
+        samples_noise = isinstance(stream.sd, Prior) or bool(unknown and needed)
+        sd = _reported(stream, paired)
+        has_errors = joined or counted or stream.covariance is not None or bool(sd.any())
+        plain = cls(
+            stream=stream,
+            emulator=emulator,
+            output=output,
+            match=paired,
+            link=None,
+            values=paired.values,
+            sd=sd,
+            slope=np.full(len(sd), paired.scale),
+            response=None,
+            controls=controls,
+            setting=setting,
+            has_errors=has_errors,
+            samples_noise=samples_noise,
         )
+        return plain._with_response(None if joined else plain._usable_link())
+
+    def with_sites(self, sites: Sites, response: Response) -> "Comparison":
+        """Return this comparison with other pseudo-observations."""
+        return replace(self, values=sites.values, sd=np.sqrt(sites.variances), response=response)
+
+    def _usable_link(self) -> Transform | None:
+        """Return the emulator's transform if the values can move to its scale."""
+        stream, link, factors = self.stream, self.output.transform, self.match.map.factors
+        picks = all(
+            np.diff(f.tocsr().indptr).max() <= 1 and np.allclose(f.data, 1) for f in factors
+        )
+        in_own_units = (
+            stream.errors
+            or stream.covariance is not None
+            or isinstance(stream.sd, Prior)
+            or getattr(stream.discrepancy, "scale", None)
+        )
+        if link is None or self.output.branches or in_own_units or not picks:
+            return None
+        if stream.family or stream.within:
+            return None if self.samples_noise else link
+        inside = link.bounds[0] < self.values.min() and self.values.max() < link.bounds[1]
+        return link if not link.censored and (inside or self.sd.all()) else None
+
+    def _with_response(self, link: Transform | None) -> "Comparison":
+        """Move the values to the scale of any link, and describe how the observations arise."""
+        family = self._family()
+        if isinstance(family, Gaussian) and not (link and self.sd.any()):
+            if link is None:
+                return self
+            slope = self.slope * link.slope(self.values)
+            return replace(self, link=link, values=link.forward(self.values), slope=slope)
+
+        spread = float(np.sqrt(self.variance.mean())) or 1.0
+        scale = np.maximum(self.sd, spread if self.samples_noise else SHARP * spread)
+        if fault := family.check(self.values, self.centre):
+            raise InputError(f"Stream {self.name!r} cannot be {family}: {fault}.")
+        response = Response(family, link, self.values, scale, resolution=spread / 3)
+        sites = response.linearised()
+        slope = self.slope / np.maximum(family.expected(np.ones(len(scale))), 1)
+        if link:
+            slope = slope * link.slope(link.inverse(sites.values))
+        return replace(self, link=link, slope=slope, has_errors=True).with_sites(sites, response)
+
+    def _family(self) -> Family:
+        """Return the stream's family, with its data at the values."""
+        family = (self.stream.family or Gaussian()).with_data(self.at_values)
+        if self.stream.bounds is None:
+            return family
+        if self.match.levels is not None or self.match.summary.tosparse().nnz > len(self.values):
+            raise InputError(
+                f"The operator would average the bounds of {self.name!r}, or move their baseline. "
+                "Give bounds on what the operator leaves."
+            )
+        gaps = (self.at_values(bound - self.stream.filled) for bound in self.stream.bounds)
+        return Censored(family, *(self.values + self.match.scale * gap for gap in gaps))
+
+    def at_values(self, given: ArrayLike | xr.DataArray) -> Array:
+        """Carry a quantity that is given for each observation to the values."""
+        each = aligned(given, self.match.observed, f"An array of {self.name!r}")
+        return np.asarray(self.match.summary @ each.to_numpy().ravel())
+
+    @property
+    def bounds(self) -> tuple[Array, Array] | None:
+        """Each value's bounds in the model's units, or NaN where the value itself was observed."""
+        family = self.response and self.response.family
+        return (family.lower, family.upper) if isinstance(family, Censored) else None
 
     @property
     def name(self) -> str:
@@ -92,30 +185,40 @@ class Comparison:
         return str(self.match.layout.field.attrs.get("units", ""))
 
     @cached_property
+    def cells(self) -> Array:
+        """The runs' mean over the output's cells, and then a factor F of their covariance FᵀF."""
+        output = self.output
+        if self.link or output.linear:
+            weights = output.held_out[0]
+            root = np.linalg.qr((weights - weights.mean(0)) / np.sqrt(len(weights)), mode="r")
+            return np.vstack([output.model.mean, root @ output.model.loadings])
+        runs = np.vstack([emulated_runs(regime, output) for regime in output.regimes])
+        return np.vstack([runs.mean(0), (runs - runs.mean(0)) / np.sqrt(len(runs))])
+
+    @property
     def spread(self) -> Array:
-        """A factor F of the runs' covariance FᵀF over the output's cells."""
-        weights = self.output.held_out[0]
-        root = np.linalg.qr((weights - weights.mean(0)) / np.sqrt(len(weights)), mode="r")
-        return np.asarray(root @ self.output.model.loadings)
+        """The factor F over the output's cells."""
+        return self.cells[1:]
 
     @cached_property
     def centre(self) -> Array:
         """The runs' mean at the values."""
-        return self.match.map @ self.output.model.mean
+        return np.asarray(self.match.map @ self.cells[0])
+
+    @cached_property
+    def seen_spread(self) -> Array:
+        """The factor F at the values."""
+        return apply(self.match.map, self.spread)
 
     @cached_property
     def variance(self) -> Array:
         """The runs' variance at the values."""
-        return np.asarray((apply(self.match.map, self.spread) ** 2).sum(0))
-
-    @property
-    def link(self) -> Transform | None:
-        """The link from the scale of the values to that of the observations, if they differ."""
-        return self.output.transform
+        return np.asarray((self.seen_spread**2).sum(0))
 
     def natural(self, values: Array) -> Array:
         """Return the observations to expect at values (..., n), in the model's units."""
-        return self.link.inverse(values) if self.link else values
+        values = self.link.inverse(values) if self.link else values
+        return self.response.family.expected(values) if self.response else values
 
     def view(self, runs: xr.DataArray) -> Array:
         """Return what the stream would see of each run's own output, with shape (runs, n)."""
@@ -126,7 +229,7 @@ class Comparison:
             )
         seen = apply(self.match.map, np.atleast_2d(as_missing(self.output.layout.flatten(runs))))
         with np.errstate(invalid="ignore", divide="ignore"):
-            return self.output.transform.forward(seen) if self.output.transform else seen
+            return self.link.forward(seen) if self.link else seen
 
     def error_map(self, columns: int) -> Sparse:
         """Return the map to the values from errors of all the observations, or those not NaN."""
@@ -158,33 +261,25 @@ def _typical(output: Output) -> Array:
     return output.natural(output.model.mean + output.held_out[0].mean(0) @ output.model.loadings)
 
 
-def _transformed(
-    stream: Stream, output: Output, paired: Match, sd: Array
-) -> tuple[Array, Array] | None:
-    """Return the observations on the emulator's scale, and the slope there, if that is accurate.
-
-    To first order an error keeps its shape. The second-order bias, about the square of the relative
-    error, is common to all the values, so it must be small against the error of their mean. Terms
-    whose size is stated in the observations' units do not move.
-    """
-    transform, values, factors = output.transform, paired.values, paired.map.factors
-    picks = all((np.diff(f.tocsr().indptr) <= 1).all() and np.allclose(f.data, 1) for f in factors)
-    stated = (
-        stream.errors or stream.covariance is not None or getattr(stream.discrepancy, "scale", 0)
-    )
-    if stated or not (
-        transform and picks and transform.lower < values.min() <= values.max() < transform.upper
-    ):
-        return None
-    slope = transform.slope(values)
-    return (transform.forward(values), slope) if np.sum((slope * sd) ** 2) < 0.04 else None
+def emulated_runs(regime: Output, output: Output) -> Array:
+    """Return the held-out predictions of a regime's share of an output's `RUNS`, over the cells."""
+    count = int(np.ceil(RUNS * regime.used.sum() / output.used.sum()))
+    model = regime.model
+    return regime.natural(model.mean + evenly(regime.held_out[0], count) @ model.loadings)
 
 
-def _untransformed(emulator: Emulator, name: str) -> Output:
-    if emulator[name] not in _UNTRANSFORMED:
-        options = emulator.options | {"transform": None, "outputs": [name]}
-        _UNTRANSFORMED[emulator[name]] = fit_quietly(emulator.runs(), options, emulator.space)[name]
-    return _UNTRANSFORMED[emulator[name]]
+def _reported(stream: Stream, paired: Match) -> Array:
+    """Return each value's reported standard error, or zero."""
+    if stream.sd is None or isinstance(stream.sd, Prior):
+        return np.zeros(len(paired.values))
+    sd = paired.pick(stream.sd)
+    if not np.isfinite(sd).all():
+        raise InputError(
+            f"Stream {stream.name!r} has no sd for {np.sum(~np.isfinite(sd))} of its {len(sd)} "
+            "observations. Give sd the same coordinates, or leave those observations out with "
+            "observed.where(sd.notnull())."
+        )
+    return sd
 
 
 def stated_controls(
@@ -195,6 +290,7 @@ def stated_controls(
     A run that is used as observations still has its parameters as scalar coordinates. They are
     what is to be found, so they do not count.
     """
+    check_unused(stream.observed, emulator.space.names)
     coords, space = paired.layout.field.coords, emulator.space
     field = emulator[stream.output].layout.field
     axes = {counterpart(axis, paired.layout.field) for axis in field.coords.values()}

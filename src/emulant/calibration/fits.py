@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from emulant.arrays import Array
 from emulant.calibration.algebra import Whitener, simplified, variances
 from emulant.calibration.comparison import Comparison
+from emulant.calibration.errors.noise import Noise
 from emulant.calibration.model import EMULATOR, REPORTED, Group, State
 from emulant.calibration.solvers.projected import Projected
 
@@ -70,11 +71,15 @@ class Fit:
             "predictive_lower": ("2.5% point of a new observation", natural(mean - new)),
             "predictive_upper": ("97.5% point of a new observation", natural(mean + new)),
         }
+        if comparison.bounds:
+            lower, upper = (np.where(np.isinf(end), np.nan, end) for end in comparison.bounds)
+            levels["observed_lower"] = "lower bound", lower
+            levels["observed_upper"] = "upper bound", upper
         reported = np.sqrt(self.variances[REPORTED][rows]) / comparison.slope
         fields = {
             k: (title, (v - paired.offset) / paired.scale) for k, (title, v) in levels.items()
         }
-        fields["observed_sd"] = "reported error", reported * comparison.has_errors
+        fields["observed_sd"] = "reported error", reported * _was_reported(comparison)
         fields["whitened"] = "whitened residual", self.whitened[rows]
         values = paired.scale * np.array([values for _, values in fields.values()])
         stacked = paired.restore(values, ["_"], difference=True)
@@ -100,7 +105,7 @@ class Fit:
         squares = {k: np.mean(v[rows] / comparison.slope**2) for k, v in self.variances.items()}
         sampled = [t.kind for t in self.group.terms if t.name == f"{comparison.name}_{t.kind}"]
         listed = {k: v for k, v in squares.items() if v or k in sampled}
-        if not comparison.has_errors and len(listed) > 1:
+        if not _was_reported(comparison) and len(listed) > 1:
             del listed[REPORTED]  # It is only the floor.
         least = NEGLIGIBLE * sum(listed.values())
         return {k: 0.0 if k in sampled and v < least else v**0.5 for k, v in listed.items()}
@@ -108,10 +113,8 @@ class Fit:
     @cached_property
     def mean(self) -> Array:
         """The posterior mean of the model, at the observations' levels if those are free."""
-        mean, levels = self.group.prediction(self.state.weights.mean(0)), self.group.levels
-        if levels is not None:
-            mean += levels @ ((levels.T @ (self.group.values - mean)) / levels.sum(axis=0))
-        return mean
+        mean = self.group.prediction(self.state.weights.mean(0))
+        return mean + self.group.free_offsets(mean)
 
     @cached_property
     def parametric(self) -> Array:
@@ -132,6 +135,9 @@ class Fit:
         terms = {name: variances(parts, size) for name, parts in self.held.fixed.items()}
         for variance, parts in zip(self.state.variances.mean(0), self.group.blocks, strict=True):
             terms[EMULATOR] += variance * variances(parts, size)
+        if response := self.held.response:  # The sites' variances only say how much each counts.
+            name = Noise.kind if Noise.kind in terms else REPORTED
+            terms[name] = response.nominal_variances(self.mean)
         return terms
 
     @cached_property
@@ -146,6 +152,10 @@ class Fit:
     def whitened(self) -> Array:
         """The posterior mean's residuals, which are standard normal if the errors are right."""
         return np.asarray(self.whitener((self.group.values - self.mean)[None])[0])
+
+
+def _was_reported(comparison: Comparison) -> bool:
+    return comparison.has_errors and not comparison.samples_noise
 
 
 def typical_errors(group: Group, nuisance: Array) -> Array:

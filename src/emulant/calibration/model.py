@@ -8,28 +8,128 @@ A stream's values z are normal about the surrogate's prediction, seen through th
 - F is the sum of the fixed errors: those reported, the emulator's remainder, and any others.
 - K_j are the error terms with hyperparameters ψ_j, such as the discrepancy's scale and ranges.
 
+Three things extend that.
+
+- Streams are independent given θ and ψ, except for the `SharedErrors` of several.
+- With another family or a link, the normal is that of latent values, and z arises from those as
+  the stream's `Response` says. Its sites then stand in for z and its reported errors.
+- With regimes, the likelihood is summed over them, weighted by their probabilities at θ.
+
 `build` makes this model from the user's streams, and `adjustments` map it to another one of the
 same form. `solvers` compute the numbers of `log_likelihood` faster, and are tested against it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.special import logsumexp
 
 from emulant.arrays import Array
 from emulant.calibration.algebra import LOG_2PI, matrix, times
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.errors.base import ErrorTerm, locate, priors_of
-from emulant.calibration.sources import Source
+from emulant.calibration.errors.noise import Noise
+from emulant.calibration.regimes import RegimeSource
+from emulant.calibration.response import Cavities, Response, Sites
+from emulant.calibration.sources import FAILED, Source, side_by_side
 from emulant.covariance.base import Covariance
 from emulant.data.operators.linear import Sparse
+from emulant.gp.base import Pullback
 from emulant.priors import Prior
 
 REPORTED, EMULATOR = "reported", "emulator"
+FREE = 1e6  # The variance that frees a level, against that of the values.
+
+
+def log_likelihood(groups: Sequence["Group"], values: Array, states: Sequence["State"]) -> float:
+    """Return the log likelihood at one point: a row of `values`, and each group's state."""
+    sources = {group.classifier: group.sources[0] for group in groups if group.classifier}
+    odds = [s.log_probabilities(values)[0] for s in sources.values() if isinstance(s, RegimeSource)]
+    terms = []
+    for regimes in product(*(range(len(each)) for each in odds)):
+        regime = dict(zip(sources, regimes, strict=True))
+        given = [
+            g.in_regime(s, regime.get(g.classifier, 0)) for g, s in zip(groups, states, strict=True)
+        ]
+        log_probability = sum(each[k] for each, k in zip(odds, regimes, strict=True))
+        terms.append(log_probability + _given_regimes(groups, given))
+    return float(logsumexp(terms))
+
+
+def _given_regimes(groups: Sequence["Group"], states: Sequence["State"]) -> float:
+    residuals, covariances, shared, total = [], [], [], 0.0
+    for group, (weights, variances, nuisance) in zip(groups, states, strict=True):
+        values, mean = group.values, group.prediction(weights[0])
+        patterns = group.shared_sds(variances).T * group.shared_patterns
+        if group.response:
+            latent = matrix(group.latent_errors(variances[0], nuisance[0]), group.size)
+            latent += group.free_levels()
+            sites, correction = _propagated(group, mean, latent, nuisance)
+            values, covariance = sites.values, latent + np.diag(sites.variances)
+            total += correction
+        else:
+            covariance = matrix(group.errors(variances[0], nuisance[0]), group.size)
+            total += group.log_jacobian
+        kept = np.eye(group.size)
+        if group.levels is not None:  # Only the differences from each level are observed.
+            kept = linalg.null_space(group.levels.toarray().T).T
+        residuals.append(kept @ (values - mean))
+        covariances.append(kept @ covariance @ kept.T)
+        shared.append(patterns @ kept.T)
+
+    patterns = linalg.block_diag(*shared)
+    covariance = (
+        linalg.block_diag(*covariances) + patterns.T @ shared_correlation(groups) @ patterns
+    )
+    root = np.linalg.cholesky(covariance)
+    white = linalg.solve_triangular(root, np.concatenate(residuals), lower=True)
+    return total - float(white @ white / 2 + np.log(np.diag(root)).sum() + len(white) * LOG_2PI / 2)
+
+
+def _propagated(group: "Group", mean: Array, latent: Array, nuisance: Array) -> tuple[Sites, float]:
+    """Return a response's sites at one point, by expectation propagation, and their correction."""
+    assert group.response is not None
+
+    def inverted(sites: Sites) -> tuple[Cavities, Array]:
+        precision = np.linalg.inv(latent + np.diag(sites.variances))
+        solved = precision @ (sites.values - mean)
+        return Cavities.of(sites, solved, np.diag(precision)), solved @ (sites.values - mean)
+
+    factor = float(group.noise_factor(nuisance)[0, 0])
+    start = Sites(group.values, factor**2 * group.comparisons[0].sd ** 2)
+    sites = group.response.propagated(start, lambda sites: inverted(sites)[0], factor)
+    cavities, distance = inverted(sites)
+    cavities = Cavities(cavities.mean[None], cavities.variance[None])
+    return sites, float(group.response.correction(sites, cavities, distance, factor)[0])
+
+
+def shared_correlation(groups: Sequence["Group"]) -> Array:
+    """Return the correlation between different groups' shared errors, and zero within a group."""
+    owned = [(i, errors) for i, group in enumerate(groups) for errors in group.shared]
+    ends = np.cumsum([0, *(len(errors.patterns) for _, errors in owned)])
+    rows, correlation = list(map(slice, ends[:-1], ends[1:])), np.zeros((ends[-1], ends[-1]))
+    for ((i, one), own), ((j, other), theirs) in product(zip(owned, rows, strict=True), repeat=2):
+        if i != j and one.key == other.key:
+            correlation[own, theirs] = one.root.T @ other.root
+    return correlation
+
+
+class SharedErrors(NamedTuple):
+    """Errors of a group, Σ_j e_j patterns_j, that are correlated with those of the same `key`.
+
+    Each e_j is its standard deviation times `root[:, j] @ ξ`, for one standard normal ξ that all
+    the groups share. Its variance is that of `blocks[j]`, or one where that index is -1.
+    """
+
+    key: object
+    root: Array
+    patterns: Array
+    blocks: Array
 
 
 class State(NamedTuple):
@@ -42,6 +142,15 @@ class State(NamedTuple):
     def take(self, rows: Array | slice | list[int]) -> "State":
         """Return the state at some of the points."""
         return State(self.weights[rows], self.variances[rows], self.nuisance[rows])
+
+    @property
+    def failed(self) -> Array:
+        """Marks the points at which a surrogate has no finite prediction."""
+        return np.asarray(self.weights.max(1, initial=0) >= FAILED)
+
+    def usable(self) -> "State":
+        """Return the state at the points that did not fail."""
+        return self.take(~self.failed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +172,10 @@ class Group:
     levels
         Marks (n, series) of the values whose common level is unknown, as after a change of
         baseline. The likelihood is that of the differences from each level.
+    shared
+        Those of its errors that other groups may share.
+    reference
+        Typical hyperparameters, if known. They serve where many values make an average too slow.
     adjustments
         What the adjustments did, by stream and then by name, for the result.
     """
@@ -77,21 +190,20 @@ class Group:
     fixed: dict[str, list[Covariance]]
     terms: list[ErrorTerm]
     levels: Sparse | None
+    shared: tuple[SharedErrors, ...] = ()
+    reference: Array | None = None
     adjustments: Mapping[str, Mapping[str, float | str]] = field(default_factory=dict)
 
-    def log_likelihood(self, weights: Array, variances: Array, nuisance: Array) -> float:
-        """Return the log density of the values at one point, by forming the whole covariance."""
-        residual = self.values - self.prediction(weights)
-        covariance = matrix(self.errors(variances, nuisance), self.size)
-        if self.levels is not None:
-            contrasts = linalg.null_space(self.levels.toarray().T).T
-            residual, covariance = contrasts @ residual, contrasts @ covariance @ contrasts.T
-        root = np.linalg.cholesky(covariance)
-        white = linalg.solve_triangular(root, residual, lower=True)
-        log_determinant = 2 * np.log(np.diag(root)).sum()
-        return self.log_jacobian - 0.5 * float(
-            white @ white + log_determinant + len(white) * LOG_2PI
-        )
+    def evaluate(self, values: Array) -> tuple[Array, Array]:
+        """Return the sources' weights and variances at rows of the parameters' values."""
+        if len(self.sources) == 1:
+            return self.sources[0].evaluate(values)
+        weights, variances = zip(*(source.evaluate(values) for source in self.sources), strict=True)
+        return np.hstack(weights), np.hstack(variances)
+
+    def linearise(self, values: Array) -> tuple[Array, Array, Pullback]:
+        """Return those, and a function from gradients in them to the gradient in the values."""
+        return side_by_side([source.linearise(values) for source in self.sources])
 
     def prediction(self, weights: Array) -> Array:
         """Return the mean of the values, for one row of weights or for several."""
@@ -100,6 +212,49 @@ class Group:
     def errors(self, variances: Array, nuisance: Array) -> list[Covariance]:
         """Return every error at one point, as covariances that add up."""
         return self.emulated(variances) + self.holding(nuisance).parts()
+
+    def latent_errors(self, variances: Array, nuisance: Array) -> list[Covariance]:
+        """Return the errors but for those of measurement: the reported ones, and any noise."""
+        held = self.holding(nuisance).fixed
+        kept = [parts for name, parts in held.items() if name not in (REPORTED, Noise.kind)]
+        return self.emulated(variances) + [part for parts in kept for part in parts]
+
+    def sites(self, nuisance: Array) -> Sites:
+        """Return a response's sites, with their variances at rows of hyperparameters."""
+        return Sites(self.values, (self.noise_factor(nuisance) * self.comparisons[0].sd) ** 2)
+
+    def noise_factor(self, nuisance: Array) -> Array:
+        """Return a sampled noise's scale over that of the response, with shape (n or 1, 1)."""
+        for term, (scales, _) in zip(self.terms, locate(self.terms, nuisance), strict=True):
+            if isinstance(term, Noise):
+                unit = np.sqrt(np.mean(term.white / self.comparisons[0].sd ** 2))
+                return np.asarray(unit * scales[:, None])
+        return np.ones((1, 1))
+
+    def free_offsets(self, prediction: Array) -> Array:
+        """Return what moves a prediction to the values' own level, wherever that is unknown."""
+        if (levels := self.levels) is None:
+            return np.zeros(self.size)
+        return np.asarray(levels @ (levels.T @ (self.values - prediction) / levels.sum(axis=0)))
+
+    def free_levels(self) -> Array | float:
+        """Return a covariance so wide that it leaves each level unknown."""
+        if self.levels is None:
+            return 0.0
+        size = np.mean(self.spread + (self.values - self.mean) ** 2)
+        return np.asarray(FREE * size * (self.levels @ self.levels.T).toarray())
+
+    def in_regime(self, state: State, regime: int | Array) -> State:
+        """Return a state with the weights and variances of the other regimes set to zero."""
+        if not isinstance(source := self.sources[0], RegimeSource):
+            return state
+        weights, variances = (mask[regime] for mask in source.masks)
+        return State(state.weights * weights, state.variances * variances, state.nuisance)
+
+    def shared_sds(self, variances: Array) -> Array:
+        """Return the standard deviation of each shared error, at rows of variances."""
+        blocks = np.concatenate([np.zeros(0, int), *(errors.blocks for errors in self.shared)])
+        return np.asarray(np.sqrt(np.column_stack([variances, np.ones(len(variances))])[:, blocks]))
 
     def emulated(self, variances: Array) -> list[Covariance]:
         """Return the emulator's errors v_b H T_b Hᵀ at these variances."""
@@ -118,7 +273,12 @@ class Group:
         ):
             parts = term.covariance(float(scales[0]), int(shapes[0]))
             fixed[term.kind] = [*fixed.get(term.kind, []), *parts]
-        return replace(self, terms=[], fixed=fixed)
+        held = replace(self, terms=[], fixed=fixed, reference=None)
+        if self.response and (factor := self.noise_factor(nuisance[None])[0, 0]) != 1:
+            sites = Sites(self.values, (factor * self.comparisons[0].sd) ** 2)
+            response = replace(self.response, scale=factor * self.response.scale)
+            held = replace(held, comparisons=[self.comparisons[0].with_sites(sites, response)])
+        return held
 
     def recording(self, stream: str, **adjustments: float | str) -> "Group":
         """Return this group with a note of what was done to one of its streams."""
@@ -128,6 +288,20 @@ class Group:
     @property
     def size(self) -> int:
         return len(self.values)
+
+    @property
+    def response(self) -> Response | None:
+        """How the observations arise from latent values, if they are not normal about them."""
+        return self.comparisons[0].response
+
+    @property
+    def classifier(self) -> object:
+        """What gives the probabilities of the regimes, or None if there is only one."""
+        return self.sources[0].output.classifier if self.sources[0].regimes else None
+
+    @property
+    def shared_patterns(self) -> Array:
+        return np.vstack([np.zeros((0, self.size)), *(errors.patterns for errors in self.shared)])
 
     @cached_property
     def priors(self) -> dict[str, Prior]:
@@ -152,4 +326,5 @@ class Group:
     @property
     def log_jacobian(self) -> float:
         """What moving the observations to a transformed scale adds to their log density."""
-        return sum(float(np.log(each.slope / each.match.scale).sum()) for each in self.comparisons)
+        moved = [each for each in self.comparisons if each.link and not each.response]
+        return sum(float(np.log(each.slope / each.match.scale).sum()) for each in moved)

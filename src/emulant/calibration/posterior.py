@@ -5,19 +5,20 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, Seed, evenly
-from emulant.calibration.checks.doubts import design_doubts
-from emulant.calibration.checks.fit import describe
+from emulant.calibration.checks.verdict import judge
 from emulant.calibration.labels import labelled, prior_draws
-from emulant.calibration.optima import best_fits
+from emulant.calibration.model import Group
+from emulant.calibration.optima import best_fits, with_likely_errors
+from emulant.calibration.predictive import predictive_groups
 from emulant.calibration.problem import PREPARING, Emulators, Problem, Streams
 from emulant.calibration.record import evidence, record
-from emulant.calibration.solvers.choice import TOLERANCE
+from emulant.calibration.solvers.choice import LINEARISED, TOLERANCE
+from emulant.calibration.stated_priors import Priors
 from emulant.calibration.streams import storable
 from emulant.draws import sample_posterior
 from emulant.errors import EmulantWarning, warn
@@ -25,12 +26,13 @@ from emulant.parallel import one_thread
 from emulant.sampling import Progress, Stopping
 
 CHECKED = 32  # The draws at which the solvers' errors are measured.
+PILOT = Stopping(precision=0.5, max_draws=50_000)
 
 
 def calibrate(
     emulator: Emulators,
     streams: Streams,
-    priors: Mapping[Any, object] | None = None,
+    priors: Priors | None = None,
     *,
     fixed: Mapping[str, object] | None = None,
     stopping: Stopping | None = None,
@@ -41,45 +43,63 @@ def calibrate(
     """Find the parameter values that the observations allow.
 
     Each stream is normal about the emulator's prediction, with the emulator's full covariance plus
-    the stream's error terms (Drignei's Approach 2). The streams are independent given the
-    parameters, unless they are in `JointStreams`.
+    the stream's error terms (Drignei's Approach 2, with Kennedy and O'Hagan's discrepancy), unless
+    it states another family. `calibration/model.py` has the equation.
 
     Parameters
     ----------
-    emulator : Emulator or list of Emulator
+    emulator : Emulator, Simulator, or a list of them
         Parameters with the same name are shared.
     streams : Stream or list of Stream
         The observations.
     priors : dict, optional
-        A prior by parameter name. The default is uniform between the parameter's bounds. A category
-        takes a dict of its levels' probabilities.
+        A prior by parameter name. The default is the one that the design was drawn from. A category
+        takes a dict of its levels' probabilities, and a tuple of names a `MultivariateNormal` or an
+        earlier result. "constraint" takes text such as "a + b < 1", and `PerExperiment` gives a
+        parameter a value in each experiment. An earlier result alone is the prior of every
+        parameter that it has.
     fixed : dict, optional
         Parameters to hold at a value.
-    stopping, checkpoint, progress
+    stopping, checkpoint, progress, rng
         As in `sample`.
 
     Returns
     -------
     xarray.DataTree
-        `posterior` has each parameter and each sampled quantity of an error term over (chain,
-        draw), `summary` their intervals and Monte Carlo errors, and `prior` their prior draws.
-        `streams/<name>` has the observations, the fit, whitened residuals and the error budget.
-        The attribute `verdict` says whether the model matches, and `warnings` holds any doubts.
+        `posterior` has each parameter and each hyperparameter of an error term over (chain, draw),
+        `summary` their intervals and Monte Carlo errors, and `prior` their prior draws.
+        `streams/<name>` has the observations, the fit, whitened residuals and the error budget, and
+        its attributes name the `likelihood`, the adjustments and the `solver`. `observed_data`,
+        `log_likelihood` and `posterior_predictive` are for ArviZ. The attribute `verdict` says
+        whether the model matches, and `warnings` holds any warnings. `log_evidence` is NaN unless
+        it is a true marginal likelihood, and `evidence_withheld` then says why.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"a": (0, 1)}, 12, rng=0)
+    >>> emulator = em.fit(runs.assign(y=2 * runs["a"]))
+    >>> result = em.calibrate(emulator, em.Stream("y", 1.0, sd=0.1), rng=0)
+    >>> float(result["posterior"]["a"].median().round(1))
+    0.5
     """
     began = time.monotonic()
     problem = Problem.of(emulator, streams, priors, fixed)
-    result = sample_problem(problem, stopping, checkpoint, progress, rng)
+    generator = np.random.default_rng(rng)
+    problem, result = _sampled(problem, stopping, checkpoint, progress, generator)
     with one_thread():
-        some = evenly(problem.points(result))
-        fits, verdicts, doubts = describe(problem, some)
-        doubts += design_doubts(problem, some)
+        for name, group in predictive_groups(
+            problem, result["posterior"].dataset, generator
+        ).items():
+            result[name] = xr.DataTree(group)
+        verdict = judge(problem, evenly(problem.points(result)))
     result["prior"] = xr.DataTree(prior_draws(problem))
-    for name, fit in fits.items():
+    for name, fit in verdict.streams.items():
         fit = fit.rename({key: storable(key) for key in (*fit.dims, *fit.coords)})
         result[f"streams/{name}"] = fit.assign_attrs(result[f"streams/{name}"].attrs)
     result.attrs |= {
-        "verdict": "\n".join(verdicts),
-        "warnings": warn(doubts, result.attrs["warnings"]),
+        "verdict": verdict.text,
+        "warnings": warn(verdict.warnings, result.attrs["warnings"]),
         "seconds": time.monotonic() - began,
     }
     return result
@@ -93,19 +113,33 @@ def sample_problem(
     rng: Seed = None,
 ) -> xr.DataTree:
     """Return the draws, the summary and each stream's record, as `calibrate` does unchecked."""
-    generator = np.random.default_rng(rng)
+    return _sampled(problem, stopping, checkpoint, progress, np.random.default_rng(rng))[1]
+
+
+def _sampled(
+    problem: Problem,
+    stopping: Stopping | None,
+    checkpoint: str | PathLike[str] | None,
+    progress: Progress | None,
+    rng: np.random.Generator,
+) -> tuple[Problem, xr.DataTree]:
+    """Sample with the first solvers that hold. Return the problem as it was last fitted, too."""
     with one_thread():
         starts = best_fits(problem)
         fast = problem.tabulated(np.vstack([starts, problem.joint.sample(PREPARING, 0)]))
         taken = [0] * len(problem.groups)  # Which of its solvers each group has.
         while True:
-            sampled, x = _sample(fast, starts, stopping, checkpoint, progress, generator)
-            points, log_weights = fast.natural(x, generator)
+            pilot = any(map(_needs_pilot, problem.groups, taken))
+            rule, path = (PILOT, None) if pilot else (stopping, checkpoint)
+            sampled, x = _sample(fast, starts, rule, path, progress, rng)
+            points, log_weights = fast.natural(x, rng)
             gaps = problem.solver_errors(fast, evenly(x, CHECKED))
-            following = _next_solvers(problem, fast, taken, points, gaps.std(1))
-            if following is None:
+            failed = _failed(problem, fast, taken, points, gaps.std(1))
+            if not failed:
                 break
-            (fast, taken), checkpoint = following, None
+            problem, fast = _next_solvers(problem, fast, taken, failed, evenly(points, PREPARING))
+            taken = [step + (i in failed) for i, step in enumerate(taken)]
+            checkpoint = checkpoint if pilot else None
     warn(sampled.attrs["warnings"].splitlines())
 
     offset, stats = gaps.mean(1).sum(), sampled["sample_stats"].to_dataset()
@@ -122,7 +156,7 @@ def sample_problem(
     result = xr.DataTree.from_dict(groups)
     result.attrs = sampled.attrs | evidence(problem, sampled.attrs, offset)
     result.attrs["parameters"] = "\n".join(problem.parameters.priors)
-    return result
+    return problem, result
 
 
 def _sample(
@@ -141,6 +175,7 @@ def _sample(
             problem.joint,
             gradient=problem.gradient,
             nuisance=set(problem.names) - set(problem.parameters.numbers),
+            near=with_likely_errors(problem, starts),
             approximation=None if cheap is problem else (cheap.log_likelihood, cheap.gradient),
             stopping=stopping,
             checkpoint=checkpoint,
@@ -151,15 +186,35 @@ def _sample(
     return sampled, np.column_stack([draws[name].to_numpy().ravel() for name in problem.names])
 
 
-def _next_solvers(
+def _needs_pilot(group: Group, step: int) -> bool:
+    """Whether a group has only its first sites, whose draws cannot show a heavier tail."""
+    return bool(group.response and not group.response.is_normal and step == 0)
+
+
+def _failed(
     problem: Problem, fast: Problem, taken: list[int], points: Array, errors: Array
-) -> tuple[Problem, list[int]] | None:
-    """Give each group whose solver failed at the draws its next one. None means that all held."""
-    solvers, following = list(fast.solvers), list(taken)
-    for i, (group, _, state) in enumerate(problem.evaluate(evenly(points, PREPARING))):
+) -> list[int]:
+    """Return the groups whose solvers failed at the draws, and that have another to try."""
+    values, failed = problem.parameters.values(evenly(points, CHECKED)), []
+    for i, (group, solver) in enumerate(zip(problem.groups, fast.solvers, strict=True)):
         drawn = points[:, [problem.names.index(name) for name in group.priors]]
-        failed = errors[i] > TOLERANCE or not solvers[i].resolves(drawn)
-        if failed and taken[i] + 1 < len(problem.choices[i]):
-            following[i] += 1
-            solvers[i] = problem.choices[i][following[i]](state.weights, state.variances)
-    return None if following == taken else (replace(fast, solvers=solvers), following)
+        tolerance = LINEARISED if group.response and not solver.correction else TOLERANCE
+        truncation = max(source.truncation(values) for source in group.sources)
+        accurate = errors[i] < tolerance and truncation < LINEARISED
+        holds = accurate and solver.resolves(drawn) and not _needs_pilot(group, taken[i])
+        if not holds and taken[i] + 1 < len(problem.choices[i]):
+            failed.append(i)
+    return failed
+
+
+def _next_solvers(
+    problem: Problem, fast: Problem, taken: list[int], failed: list[int], points: Array
+) -> tuple[Problem, Problem]:
+    """Return the problem fitted at posterior points, and that with the next solvers."""
+    for i in failed:
+        problem = problem.refitted(i, points)
+    solvers = list(fast.solvers)
+    for i, (*_, state) in enumerate(problem.evaluate(points)):
+        if i in failed:
+            solvers[i] = problem.choices[i][taken[i] + 1](state.weights, state.variances)
+    return problem, replace(problem, solvers=solvers)

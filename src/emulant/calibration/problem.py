@@ -9,14 +9,18 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, Seed
+from emulant.calibration import model, refitting
 from emulant.calibration.adjustments import adjusted
-from emulant.calibration.build import build, compared
+from emulant.calibration.build import build, compared, shared_names
 from emulant.calibration.model import Group, State
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.solvers.choice import Preparation, solvers_for
-from emulant.calibration.solvers.projected import Projected, projected
+from emulant.calibration.solvers.latent import exact_solver
+from emulant.calibration.solvers.projected import Projected
 from emulant.calibration.solvers.runs import of_runs
 from emulant.calibration.solvers.statistics import Statistics
+from emulant.calibration.solvers.together import Independent, clusters
+from emulant.calibration.stated_priors import Priors
 from emulant.calibration.streams import JointStreams, Stream
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
@@ -57,7 +61,7 @@ class Problem:
         cls,
         emulator: Emulators,
         streams: Streams,
-        priors: Mapping[Any, object] | None = None,
+        priors: Priors | None = None,
         fixed: Mapping[str, object] | None = None,
         *,
         values: Mapping[str, Array] | None = None,
@@ -66,24 +70,25 @@ class Problem:
 
         Simulated `values`, by stream and in the model's units, replace the observed ones.
         """
-        emulators = _listed(emulator, (Emulator,), "an emulator from fit or load")
+        emulators = _listed(emulator, (Emulator,), "an emulator from fit or load, or a Simulator")
         streams = _listed(streams, (Stream, JointStreams), "a Stream")
         with one_thread():
             comparisons = compared(streams, emulators, values or {})
             every = [comparison for some in comparisons for comparison in some]
             parameters = Parameters.of(every, emulators, priors, fixed)
             parameters.check_overlap()
+            shared = shared_names(comparisons)
             groups = [
-                build(stream.name, some, stream.covariance, parameters)
+                build(stream.name, some, stream.covariance, parameters, shared)
                 for stream, some in zip(streams, comparisons, strict=True)
             ]
             groups, statistics = adjusted(groups, parameters)
-        return cls(parameters, groups, list(map(projected, statistics)))
+        return cls(parameters, groups, list(map(exact_solver, groups, statistics)))
 
     @classmethod
     def of_groups(cls, parameters: Parameters, groups: Sequence[Group]) -> "Problem":
         """Return the problem of these groups as they stand, with their exact solvers."""
-        return cls(parameters, list(groups), [projected(Statistics.of(g)) for g in groups])
+        return cls(parameters, list(groups), [exact_solver(g, Statistics.of(g)) for g in groups])
 
     def only(self, names: Sequence[str]) -> "Problem":
         """Return the problem of some of the groups."""
@@ -119,17 +124,18 @@ class Problem:
 
     def log_likelihood(self, x: Array) -> Array:
         """Return the log likelihood of each point."""
-        total = self.parameters.log_odds(x)
-        for _, solver, state in self.evaluate(x):
-            total = total + solver.log_likelihood(*state)
-        return total
+        values = self.parameters.values(x)
+        return self._total(x, values, self._states(x, values))
 
     def dense_log_likelihood(self, x: Array) -> Array:
         """Return `log_likelihood` by the dense algebra of `model.py`, one point at a time."""
-        total = self.parameters.log_odds(x)
-        for group, _, state in self.evaluate(x):
-            total = total + np.array(list(map(group.log_likelihood, *state)))
-        return total
+        values = self.parameters.values(x)
+        states = self._states(x, values)
+        logs = [
+            model.log_likelihood(self.groups, values[[i]], [state.take([i]) for state in states])
+            for i in range(len(x))
+        ]
+        return np.asarray(self.parameters.log_odds(x) + logs)
 
     def log_density(self, x: Array) -> Array:
         """Return the log likelihood plus the log prior density."""
@@ -140,29 +146,35 @@ class Problem:
         return density
 
     def gradient(self, x: Array) -> tuple[Array, Array]:
-        """Return the log likelihood, and its gradient in the model's parameters (else zero)."""
-        values, total = self.parameters.values(x), self.parameters.log_odds(x)
+        """Return the log likelihood, and its gradient in the model's parameters (else zero).
+
+        With a family or regimes, the gradient is that of a normal approximation.
+        """
+        values, states, pullbacks = self.parameters.values(x), [], []
+        for group, _, nuisance in self._split(x):
+            weights, variances, pullback = group.linearise(values)
+            states.append(State(weights, variances, nuisance))
+            pullbacks.append(pullback)
         slopes = np.zeros(values.shape)
-        for group, solver, nuisance in self._split(x):
-            linearised = [source.linearise(values) for source in group.sources]
-            weights, variances, pullbacks = zip(*linearised, strict=True)
-            state = State(np.hstack(weights), np.hstack(variances), nuisance)
-            total = total + solver.log_likelihood(*state)
-            d_weights, d_variances = solver.gradient(*state)
-            for w, v, pullback in zip(weights, variances, pullbacks, strict=True):
-                slopes += pullback(d_weights[:, : w.shape[1]], d_variances[:, : v.shape[1]])
-                d_weights, d_variances = d_weights[:, w.shape[1] :], d_variances[:, v.shape[1] :]
-        return total, np.pad(slopes[:, self.parameters.free], ((0, 0), (0, len(self.nuisance))))
+        for cluster in self._clusters:
+            gradients = cluster.gradients(values, [states[i] for i in cluster.members])
+            for i, (d_weights, d_variances) in zip(cluster.members, gradients, strict=True):
+                slopes += pullbacks[i](d_weights, d_variances)
+        slopes = np.pad(slopes[:, self.parameters.free], ((0, 0), (0, len(self.nuisance))))
+        return self._total(x, values, states), slopes
 
     def evaluate(self, x: Array) -> Iterator[tuple[Group, Projected, State]]:
-        """Yield each group and its solver, with the weights, variances and nuisance at points."""
-        values, known = self.parameters.values(x), dict[object, tuple[Array, Array]]()
-        for group, solver, nuisance in self._split(x):
-            for source in group.sources:
-                if source.key not in known:
-                    known[source.key] = source.evaluate(values)
-            weights, variances = zip(*(known[source.key] for source in group.sources), strict=True)
-            yield group, solver, State(np.hstack(weights), np.hstack(variances), nuisance)
+        """Yield each group and its solver, with the weights, variances and nuisance at points.
+
+        An output that has regimes is in the one that explains the observations best.
+        """
+        values = self.parameters.values(x)
+        states = self._states(x, values)
+        for cluster in self._clusters:
+            resolved = cluster.resolved(values, [states[i] for i in cluster.members])
+            for i, state in zip(cluster.members, resolved, strict=True):
+                states[i] = state
+        return zip(self.groups, self.solvers, states, strict=True)
 
     def means(self, x: Array) -> dict[str, Array]:
         """Return each stream's predicted values (n, values), to compare with `groups[i].values`."""
@@ -177,7 +189,10 @@ class Problem:
 
     def joint_distance(self, x: Array) -> Array:
         """Return the squared distance of all streams together, with the sum of their `freedom`."""
-        return np.asarray(np.sum(list(self.distances(x).values()), axis=0))
+        states = [state for *_, state in self.evaluate(x)]
+        rest = sum(solver.statistics.rest for solver in self.solvers)
+        distances = [c.distance([states[i] for i in c.members]) for c in self._clusters]
+        return np.asarray(rest + np.sum(distances, axis=0))
 
     @property
     def freedom(self) -> dict[str, int]:
@@ -219,7 +234,10 @@ class Problem:
     def choices(self) -> list[list[Preparation]]:
         """Each group's solvers, from the fastest to the exact one."""
         sampled_groups = sum(bool(solver.priors) for solver in self.solvers)
-        return [solvers_for(solver, sampled_groups) for solver in self.solvers]
+        return [
+            solvers_for(solver, sampled_groups, any(s.is_truncated for s in group.sources))
+            for group, solver in zip(self.groups, self.solvers, strict=True)
+        ]
 
     def tabulated(self, near: Array | None = None) -> "Problem":
         """Return the same posterior with each group's fastest solver, which has other columns.
@@ -227,12 +245,12 @@ class Problem:
         The solvers are prepared for the prior, or for points `near` the posterior, the best first.
         `natural` turns the new problem's points back.
         """
-        if not self.nuisance:
+        if all(len(ways) == 1 for ways in self.choices):
             return self
         draws = self.joint.sample(PREPARING, 0) if near is None else near
         with one_thread():
             pairs = zip(self.choices, self.evaluate(draws), strict=True)
-            solvers = [ways[0](state.weights, state.variances) for ways, (*_, state) in pairs]
+            solvers = [ways[0](*state.usable()[:2]) for ways, (*_, state) in pairs]
         return replace(self, solvers=solvers)
 
     def natural(self, x: Array, rng: Seed = 0) -> tuple[Array, Array]:
@@ -240,16 +258,32 @@ class Problem:
 
         This problem's log likelihood less that weight is the model's at those points.
         """
-        generator, columns = np.random.default_rng(rng), [x[:, : len(self.parameters.priors)]]
-        total = np.zeros(len(x))
-        for group, solver, nuisance in self._split(x):
-            if group.terms:
-                summed = not solver.priors  # Only a sum over nodes needs the surrogates here.
-                moments = self._moments(group, x) if summed else (x[:, :0], x[:, :0])
-                values, log_weights = solver.hyperparameters(*moments, nuisance, generator)
-                columns.append(values)
-                total += log_weights
-        return np.hstack(columns), total
+        generator, points, log_weights = np.random.default_rng(rng), [], []
+        pairs = zip(self.groups, self.solvers, strict=True)
+        summed = any(group.terms and not solver.priors for group, solver in pairs)
+        for some in np.array_split(x, 1 + summed * len(x) // PREPARING):
+            states = [State(some[:, :0], some[:, :0], own) for *_, own in self._split(some)]
+            if summed:  # Only a sum over nodes needs the surrogates here.
+                states = [state for *_, state in self.evaluate(some)]
+            found = [
+                s.hyperparameters(*state, generator)
+                for s, state in zip(self.solvers, states, strict=True)
+            ]
+            points.append(
+                np.hstack([some[:, : len(self.parameters.priors)], *(v for v, _ in found)])
+            )
+            log_weights.append(sum((weights for _, weights in found), np.zeros(len(some))))
+        return np.vstack(points), np.concatenate(log_weights)
+
+    def refitted(self, index: int, points: Array) -> "Problem":
+        """Return the problem with one group's sites and basis fitted at posterior points."""
+        group, _, state = list(self.evaluate(points))[index]
+        if not (group.response or any(source.is_truncated for source in group.sources)):
+            return self
+        groups, solvers = list(self.groups), list(self.solvers)
+        groups[index] = group = refitting.near(group, self.parameters.values(points), state)
+        solvers[index] = exact_solver(group, Statistics.of(group))
+        return replace(self, groups=groups, solvers=solvers)
 
     def solver_errors(self, fast: "Problem", x: Array) -> Array:
         """Return what each of another problem's solvers lacks of the log likelihood at its points.
@@ -271,12 +305,31 @@ class Problem:
         groups = [replace(g, sources=[s.approximation() for s in g.sources]) for g in self.groups]
         return replace(self, groups=groups)
 
-    def _moments(self, group: Group, x: Array) -> tuple[Array, Array]:
-        """Return a group's weights and variances at many points, a batch at a time."""
-        batches = np.array_split(self.parameters.values(x), 1 + len(x) // PREPARING)
-        found = [zip(*(s.evaluate(some) for s in group.sources), strict=True) for some in batches]
-        weights, variances = zip(*(map(np.hstack, each) for each in found), strict=True)
-        return np.vstack(weights), np.vstack(variances)
+    def _states(self, x: Array, values: Array) -> list[State]:
+        """Return each group's state. A surrogate that several groups see is evaluated once."""
+        known, states = dict[object, tuple[Array, Array]](), []
+        for (group, _, nuisance), key in zip(self._split(x), self._keys, strict=True):
+            if key not in known:
+                known[key] = group.evaluate(values)
+            states.append(State(*known[key], nuisance))
+        return states
+
+    def _total(self, x: Array, values: Array, states: list[State]) -> Array:
+        total = self.parameters.log_odds(x)
+        for cluster in self._clusters:
+            total = total + cluster.log_likelihood(values, [states[i] for i in cluster.members])
+        for group, state in zip(self.groups, states, strict=True):
+            if any(source.is_truncated for source in group.sources):
+                total[state.failed] = -np.inf
+        return total
+
+    @cached_property
+    def _keys(self) -> list[object]:
+        return [tuple(source.key for source in group.sources) for group in self.groups]
+
+    @cached_property
+    def _clusters(self) -> list[Independent]:
+        return clusters(self.groups, self.solvers)
 
     def _split(self, x: Array) -> Iterator[tuple[Group, Projected, Array]]:
         start = len(self.parameters.priors)

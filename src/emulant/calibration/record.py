@@ -10,8 +10,10 @@ from emulant.calibration.comparison import Comparison
 from emulant.calibration.model import Group
 from emulant.calibration.problem import Problem
 from emulant.calibration.solvers.base import Solver
+from emulant.calibration.terms import Normalisation
 
 NOTICEABLE = 0.1  # The variance that an inflation may add to whitened values, in all.
+WORDS = {"noise": "noise of unknown size", "detail": "detail that may be misplaced"}
 
 
 def record(group: Group, solver: Solver, error: float) -> dict[str, dict[str, float | str]]:
@@ -20,6 +22,8 @@ def record(group: Group, solver: Solver, error: float) -> dict[str, dict[str, fl
         comparison.name: {
             "likelihood": _in_words(group, comparison),
             "shrinkage": 0.0,
+            "regional_scales": 1.0,
+            "shares_emulator_error": 0,
             **group.adjustments.get(comparison.name, {}),
             "solver": solver.name,
             "solver_error": error,
@@ -47,10 +51,24 @@ def evidence(
 
 
 def _in_words(group: Group, comparison: Comparison) -> str:
-    scale = f" on the scale of the emulator ({comparison.link})" if comparison.link else ""
-    errors = ["reported errors"] * comparison.has_errors + ["the emulator's error"]
+    """Describe a stream's likelihood, as in "normal, with reported errors and discrepancy"."""
+    source = next(source for source in group.sources if comparison.name in source.streams)
+    text = str(comparison.response.family) if comparison.response else "normal"
+    if comparison.link and not comparison.response:
+        text += f" on the emulator's scale ({comparison.link})"
+    if source.regimes:
+        text += f", summed over {len(source.regimes)} regimes"
+    elif source.output.branches:
+        text += ", with the emulator's regimes pooled"
+    stated = comparison.stream.sd is not None or not comparison.response
+    errors = ["reported errors"] * (
+        comparison.has_errors and stated and not comparison.samples_noise
+    )
+    errors += ["the emulator's error"] * bool(source.blocks)
     errors += comparison.stream.terms
-    return f"normal{scale}, with {', '.join(errors)}"
+    own = [term.kind for term in group.terms if term.name == f"{comparison.name}_{term.kind}"]
+    errors += [WORDS[kind] for kind in own if kind in WORDS]
+    return f"{text}, with {', '.join(errors)}" if errors else text
 
 
 def _obstacles(problem: Problem) -> Iterator[str]:
@@ -61,5 +79,9 @@ def _obstacles(problem: Problem) -> Iterator[str]:
         added = np.hstack([source.added_variances for source in group.sources])
         if added @ np.einsum("bkk->b", solver.statistics.blocks) > NOTICEABLE:
             yield f"The inflation of {group.name!r} was tuned to these streams: state it."
+        for comparison in group.comparisons:
+            tuned = group.adjustments.get(comparison.name, {}).get("regional_scales")
+            if tuned or any(isinstance(term, Normalisation) for term in comparison.stream.errors):
+                yield f"The errors of {comparison.name!r} were scaled by the observations."
         if not solver.statistics.complete:
             yield f"The likelihood of {group.name!r} is that of a summary of its many values."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from emulant.emulation.blocks import BlockModel
 from emulant.emulation.emulator import Emulator, Output
 from emulant.gp.base import Pullback
 
+FAILED = 1e30  # Stands for the weights where the surrogate has no finite prediction.
 FARTHEST = 1e3  # In widths of the design. A prior with a heavy tail proposes inputs of any size.
 
 
@@ -53,13 +55,44 @@ class Source:
     def design(self) -> Array:
         return np.asarray(self.emulator.design[self.used])
 
-    @cached_property
+    @property
     def key(self) -> object:
         """What sources with the same weights and variances have in common."""
         inputs = self.columns.tobytes(), self.controls.tobytes()
         return self.model, self.forced_mean, self.stated_inflation, self.inflation, inputs
 
-    def approximation(self) -> "Source":
+    def near(self, values: Array) -> Self:
+        """Return the same source in weights that are accurate near these values, the best first."""
+        return self
+
+    def truncation(self, values: Array) -> float:
+        """Return what the weights miss of the prediction at these values, in standard errors."""
+        return 0.0
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether the weights are those of a basis for a prediction that is not linear."""
+        return False
+
+    def with_inflation(self, inflation: float) -> Self:
+        return replace(self, inflation=inflation)
+
+    @property
+    def regimes(self) -> tuple["Source", ...]:
+        """A source for each regime, if the output has several."""
+        return ()
+
+    @property
+    def leading(self) -> "Source":
+        """The source of the regime that fits best."""
+        return self
+
+    @property
+    def leading_blocks(self) -> Array:
+        """That regime's columns among the variances."""
+        return np.arange(len(self.blocks))
+
+    def approximation(self) -> Self:
         """Return this source with the model's cheaper variances from a subset of the runs."""
         return replace(self, output=replace(self.output, model=self.model.approximation))
 
@@ -87,15 +120,32 @@ class Source:
         """The constant part of the prediction."""
         return self.map @ self.model.mean
 
-    @cached_property
+    @property
     def loadings(self) -> Array:
-        """The effect of each weight on the observations."""
+        """The effect of each weight on the values."""
+        return self.error_loadings
+
+    @cached_property
+    def error_loadings(self) -> Array:
+        """The effect on the values of an error in each of the model's own weights."""
         if self.shrunken is not None:
             return self.shrunken
-        own = self.setting == np.arange(len(self.controls))[:, None]
-        return np.asarray(own[:, None] * apply(self.map, self.model.loadings)).reshape(
-            -1, own.shape[1]
-        )
+        seen = self._at_setting[:, None] * apply(self.map, self.model.loadings)
+        return np.asarray(seen.reshape(-1, len(self.setting)))
+
+    @cached_property
+    def _at_setting(self) -> Array:
+        return np.asarray(self.setting == np.arange(len(self.controls))[:, None])
+
+    @property
+    def error_weights(self) -> Array:
+        """The map from errors in the model's own weights to errors in this source's."""
+        return np.eye(len(self.loadings))
+
+    @property
+    def remainder(self) -> list[Covariance]:
+        """The emulator's error that does not depend on the parameters."""
+        return self.seen(self.model.remainder)
 
     @property
     def within_loadings(self) -> bool:
@@ -132,7 +182,7 @@ class Source:
         """Return the model's variances as the likelihood uses them."""
         return np.asarray(self._factor * variances + self.added_variances)
 
-    @cached_property
+    @property
     def added_variances(self) -> Array:
         """What the inflation adds to each block's variance."""
         return (self.inflation - 1) * self._held_out
@@ -165,7 +215,7 @@ class Source:
     def _gather(self, weights: Array, variances: Array, count: int) -> tuple[Array, Array]:
         if len(self.controls) > 1:
             variances = variances.reshape(count, len(self.controls), -1).mean(1)
-        return weights.reshape(count, -1), self.inflated(variances)
+        return weights.reshape(count, weights.size // count), self.inflated(variances)
 
     @cached_property
     def _correlations(self) -> list[Array]:
@@ -179,3 +229,17 @@ class Source:
         inputs = [np.where(free, point, self.controls) for point in points]
         sums = np.sum([self.model.input_covariances(x, self.forced_mean) for x in inputs], axis=0)
         return [total / np.diag(total).mean() for total in sums] or [np.eye(len(self.controls))]
+
+
+def side_by_side(parts: list[tuple[Array, Array, Pullback]]) -> tuple[Array, Array, Pullback]:
+    """Join several sources' weights, variances and pullbacks."""
+    weights, variances, pullbacks = zip(*parts, strict=True)
+
+    def pullback(d_weights: Array, d_variances: Array) -> Array:
+        total = np.zeros(1)
+        for w, v, inner in zip(weights, variances, pullbacks, strict=True):
+            total = total + inner(d_weights[:, : w.shape[1]], d_variances[:, : v.shape[1]])
+            d_weights, d_variances = d_weights[:, w.shape[1] :], d_variances[:, v.shape[1] :]
+        return total
+
+    return np.hstack(weights), np.hstack(variances), pullback

@@ -1,24 +1,34 @@
 """Observations of one output, with their errors and the way that the model is compared to them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from emulant.arrays import Array
 from emulant.calibration import terms
+from emulant.calibration.families import Family, Gaussian, SplitNormal
 from emulant.data import operators
+from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError, LimitError
+from emulant.priors import Prior
 
 MAX_MATRIX = 10_000
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+Values: TypeAlias = xr.DataArray | Array | float
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Stream:
     """Observations of one of an emulator's outputs.
+
+    All the errors add up, and the emulator's own is always among them.
 
     Parameters
     ----------
@@ -27,19 +37,27 @@ class Stream:
     observed : DataArray; a number for a scalar; an array for an ensemble of arrays
         The coordinates say where the model is compared, and NaN means not observed. A coordinate
         that has a parameter's name states a control input, such as an experiment's setting.
-    sd : float or DataArray, optional
-        The reported standard errors, which are independent.
+    sd : float, DataArray, Prior or tuple, optional
+        The reported standard errors, which are independent. A prior makes their common size
+        unknown. A tuple `(minus, plus)` gives asymmetric errors. If no errors at all are stated, a
+        noise of unknown size is sampled beside the discrepancy; `sd=0` says that there is none.
     limits : pair of DataArray, optional
         The lower and upper 95% limits, in place of `sd`.
     covariance : matrix, optional
-        The errors' covariance in place of `sd`, over the flattened observations or those not NaN.
+        The errors' covariance, over the flattened observations or those not NaN.
+    family : Family, optional
+        The errors' distribution if it is not normal, such as `StudentT(4)` or `Poisson()`.
+    within : pair, optional
+        Lower and upper bounds, in place of values: a tolerance, or a detection limit. Each is a
+        number, a DataArray or None. They hold wherever `observed` is NaN or left out, and `sd`
+        softens them.
     operator : Operator, optional
         The linear summary of the output that was observed, such as `Anomaly(time=(1961, 1990))`.
     discrepancy : "auto", None or Discrepancy
         The model's error. The default is correlated, with sampled scale, ranges and smoothness.
-        None states that there is none.
-    errors : list of Correlated or Variability
-        More error terms. All of them add up.
+        None states that there is none, as does the default if there are only bounds.
+    errors : list of Systematic, Normalisation, Correlated or Variability
+        More error terms.
     inflation : "auto" or float
         A factor on the emulator's variance. The default is the least with which left-out runs are
         found as often as the posterior claims. With 1, the variance is used as it stands.
@@ -47,55 +65,111 @@ class Stream:
         The stream's name in results. The default is that of the output.
     emulator : Emulator, optional
         The emulator to use, where several have an output of this name.
+
+    Examples
+    --------
+    >>> import xarray as xr, emulant as em
+    >>> observed = xr.DataArray([0.2, 0.5, 0.9], {"time": [2000, 2010, 2020]})
+    >>> em.Stream("warming", observed, sd=0.1)
+    Stream('warming': 3 observations, terms ['discrepancy'])
+    >>> em.Stream("uptake", within=(0, None))
+    Stream('uptake': 1 observations, terms [])
     """
 
     output: str
     observed: xr.DataArray
     _: KW_ONLY
-    sd: Any = None
-    limits: Any = None
-    covariance: Any = None
-    operator: Any = None
-    discrepancy: Any = "auto"
-    errors: Any = ()
-    inflation: str | float = "auto"
-    name: str = ""
-    emulator: Any = None
+    sd: xr.DataArray | float | Prior | None
+    limits: None
+    covariance: Array | None
+    family: Family | None
+    within: tuple[xr.DataArray, xr.DataArray] | None
+    operator: operators.Operator
+    discrepancy: terms.Correlated | terms.Discrepancy | None
+    errors: tuple[terms.Term, ...]
+    inflation: str | float
+    name: str
+    emulator: Emulator | None
 
-    def __post_init__(self) -> None:
-        if isinstance(self.observed, Real | np.ndarray):  # Axes as `open_ensemble` names them.
-            dims = [f"dim_{axis + 1}" for axis in range(np.ndim(self.observed))]
-            object.__setattr__(self, "observed", xr.DataArray(self.observed, dims=dims))
-        if not isinstance(self.output, str) or not isinstance(self.observed, xr.DataArray):
-            raise InputError(
-                f"A stream takes an output's name and a DataArray, not a "
-                f"{type(self.output).__name__} and a {type(self.observed).__name__}. Pick one "
-                "variable, or read a file with read_observations."
-            )
-        if self.output in self.observed.coords and self.output != self.observed.name:
-            raise InputError(
-                f"The observations are of {self.observed.name!r}, and {self.output!r} is one of "
-                f"their coordinates. Read them with value={self.output!r}."
-            )
-        given = [key for key in ("sd", "limits", "covariance") if getattr(self, key) is not None]
-        if len(given) > 1:
-            raise InputError(f"Stream {self.output!r} has {' and '.join(given)}. Give only one.")
-        if self.inflation != "auto" and not (
-            isinstance(self.inflation, Real) and 0 < float(self.inflation) < np.inf
-        ):
-            raise InputError(f"inflation is {self.inflation!r}. Give 'auto' or a positive number.")
-        errors = self.errors if isinstance(self.errors, list | tuple) else [self.errors]
+    def __init__(
+        self,
+        output: str,
+        observed: Values | None = None,
+        *,
+        sd: Values | Prior | tuple[Values, Values] | None = None,
+        limits: tuple[xr.DataArray, xr.DataArray] | None = None,
+        covariance: ArrayLike | None = None,
+        family: Family | None = None,
+        within: tuple[Values | None, Values | None] | None = None,
+        operator: operators.Operator | Mapping[str, object] | None = None,
+        discrepancy: terms.Term | Mapping[str, object] | str | bool | None = "auto",
+        errors: terms.Term | Sequence[terms.Term | Mapping[str, object]] = (),
+        inflation: str | float = "auto",
+        name: str = "",
+        emulator: Emulator | None = None,
+    ) -> None:
+        bounds = None if within is None else _bounds(within, observed)
+        if observed is None and bounds:
+            observed = xr.full_like(bounds[0], np.nan)
+        observed = _observed(output, observed)
+        if sd is not None and limits is not None:
+            raise InputError(f"Stream {output!r} has sd and limits. Give only one.")
+        if inflation != "auto" and not (isinstance(inflation, Real) and 0 < inflation < np.inf):
+            raise InputError(f"inflation is {inflation!r}. Give 'auto' or a positive number.")
+        if isinstance(sd, tuple):
+            sd, family = _asymmetric(sd, observed, family)
+        if bounds and observed.isnull().all() and isinstance(discrepancy, str):
+            discrepancy = None if discrepancy == "auto" else discrepancy
         settled = {
-            "name": storable(self.name or self.output),
-            "sd": _sd(self.sd, self.observed) if self.limits is None else _half_width(self.limits),
+            "output": output,
+            "observed": observed,
+            "sd": _sd(sd, observed) if limits is None else _half_width(limits),
             "limits": None,
-            "covariance": None if self.covariance is None else _matrix(self.covariance),
-            "operator": operators.from_dict(self.operator),
-            "discrepancy": _discrepancy(self.discrepancy),
-            "errors": tuple(terms.from_dict(term) for term in errors),
+            "covariance": None if covariance is None else _matrix(covariance),
+            "family": None if isinstance(family, Gaussian) else family,
+            "within": bounds,
+            "operator": operators.from_dict(operator),
+            "discrepancy": _discrepancy(discrepancy),
+            "errors": tuple(map(terms.from_dict, _listed(errors))),
+            "inflation": inflation,
+            "name": storable(name or output),
+            "emulator": emulator,
         }
         for key, value in settled.items():
             object.__setattr__(self, key, value)
+        self._check_family()
+
+    @cached_property
+    def bounds(self) -> tuple[xr.DataArray, xr.DataArray] | None:
+        """The lower and upper bound of each observation, which are NaN where it has none."""
+        if self.within is None:
+            return None
+        lower, upper = (aligned(bound, self.observed, "within") for bound in self.within)
+        bounded = self.observed.isnull() & (np.isfinite(lower) | np.isfinite(upper))
+        return lower.fillna(-np.inf).where(bounded), upper.fillna(np.inf).where(bounded)
+
+    @cached_property
+    def filled(self) -> xr.DataArray:
+        """The observations, with a bound or the middle of two in place of each censored one."""
+        if self.bounds is None:
+            return self.observed
+        ends = xr.concat([bound.where(np.isfinite(bound)) for bound in self.bounds], "_end")
+        return self.observed.fillna(ends.mean("_end"))
+
+    def _check_family(self) -> None:
+        if not isinstance(self.family, Family | None):
+            raise InputError(f"family is {self.family!r}. Give one such as StudentT(4), or None.")
+        if self.covariance is not None and (self.family or self.within):
+            raise InputError(
+                f"Stream {self.name!r} has a covariance, so its errors are normal. With a family "
+                "or bounds, give sd, and correlated errors as Systematic or Correlated terms."
+            )
+        counts = self.family is not None and not self.family.has_scale
+        if counts and not (self.sd is None and self.within is None):
+            raise InputError(
+                f"Stream {self.name!r} is {self.family}, whose spread follows from its mean. Leave "
+                "out sd and within. For more spread use NegativeBinomial, or the discrepancy."
+            )
 
     @property
     def terms(self) -> dict[str, terms.Term]:
@@ -108,7 +182,7 @@ class Stream:
         return named
 
     def __repr__(self) -> str:
-        count = int(self.observed.count())
+        count = int(self.filled.count())
         return f"Stream({self.name!r}: {count:,} observations, terms {list(self.terms)})"
 
 
@@ -119,24 +193,32 @@ class JointStreams:
     Parameters
     ----------
     streams : list of Stream
-        They state no `sd` or `covariance` of their own. Those on one output share its emulator's
-        error.
+        Their errors are normal, and they state no `covariance` of their own. Any `sd` adds to the
+        joint one.
     covariance : matrix
         The covariance over the streams' flattened observations, or over those that are not NaN,
         one stream after another and each in its own units.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> joint = em.JointStreams([em.Stream("u", 1.0), em.Stream("v", 2.0)], [[1, 0.5], [0.5, 1]])
+    >>> joint.name
+    'u+v'
     """
 
     streams: Sequence[Stream]
-    covariance: Any
+    covariance: Array
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "streams", tuple(self.streams))
         object.__setattr__(self, "covariance", _matrix(self.covariance))
         for stream in self.streams:
-            if not isinstance(stream, Stream) or not (stream.sd is stream.covariance is None):
+            plain = isinstance(stream, Stream) and not (stream.family or stream.within)
+            if not plain or stream.covariance is not None:
                 raise InputError(
-                    f"{stream!r} cannot be joined. Give streams with no sd or covariance of their "
-                    "own, since the joint covariance holds their errors."
+                    f"{stream!r} cannot be joined. Give streams with no covariance, family or "
+                    "bounds of their own, or share errors by name with Systematic."
                 )
 
     @property
@@ -149,11 +231,81 @@ def storable(name: object) -> str:
     return str(name).replace("/", "_")
 
 
-def _discrepancy(value: Any) -> terms.Term | None:
+def aligned(values: Values | ArrayLike, observed: xr.DataArray, name: str) -> xr.DataArray:
+    """Return a number, an array or a DataArray with a value for each observation."""
+    try:
+        if isinstance(values, xr.DataArray):
+            values = xr.align(observed, values, join="left")[1].broadcast_like(observed)
+            values = values.transpose(*observed.dims)
+        return observed.copy(data=np.broadcast_to(np.asarray(values, float), observed.shape))
+    except ValueError as error:
+        raise InputError(
+            f"{name} has the shape {np.shape(values)}, and the observations {observed.shape}. "
+            "Give it their coordinates, or one number."
+        ) from error
+
+
+def _labelled(values: object) -> object:
+    """Label a number or an array, with axes as `open_ensemble` names them."""
+    if isinstance(values, Real | np.ndarray):
+        array = np.asarray(values)
+        return xr.DataArray(array, dims=[f"dim_{axis + 1}" for axis in range(array.ndim)])
+    return values
+
+
+def _observed(output: object, given: object) -> xr.DataArray:
+    observed = _labelled(given)
+    if not isinstance(output, str) or not isinstance(observed, xr.DataArray):
+        raise InputError(
+            f"A stream takes an output's name and a DataArray, not a {type(output).__name__} and a "
+            f"{type(observed).__name__}. Pick one variable, or read a file with read_observations."
+        )
+    if output in observed.coords and output != observed.name:
+        raise InputError(
+            f"The observations are of {observed.name!r}, and {output!r} is one of their "
+            f"coordinates. Read them with value={output!r}."
+        )
+    return observed
+
+
+def _bounds(within: Any, observed: object) -> tuple[xr.DataArray, xr.DataArray]:
+    pair = within if isinstance(within, list | tuple) and len(within) == 2 else ("", "")
+    if isinstance(observed, xr.DataArray):
+        pair = [aligned(e, observed, "within") if isinstance(e, np.ndarray) else e for e in pair]
+    ends = [_labelled(np.nan if end is None else end) for end in pair]
+    if not (isinstance(ends[0], xr.DataArray) and isinstance(ends[1], xr.DataArray)):
+        raise InputError(f"within is {within!r:.60}. Give (lower, upper), with None for no bound.")
+    lower, upper = (end.astype(float) for end in xr.broadcast(ends[0], ends[1]))
+    if (lower >= upper).any() or not (np.isfinite(lower) | np.isfinite(upper)).any():
+        raise InputError(f"within is {within!r:.60}. Give a finite bound, and lower below upper.")
+    return lower.assign_attrs(ends[1].attrs | ends[0].attrs), upper
+
+
+def _asymmetric(
+    sd: tuple[Values, ...], observed: xr.DataArray, family: Family | None
+) -> tuple[xr.DataArray, Family]:
+    if len(sd) != 2 or not isinstance(family, Gaussian | None):
+        raise InputError("A tuple sd gives asymmetric errors: give (minus, plus), and no family.")
+    minus, plus = (abs(aligned(side, observed, "sd")) for side in sd)
+    if ((minus == 0) | (plus == 0)).any():
+        raise InputError("An asymmetric error is zero. Give a positive size on each side.")
+    return ((minus + plus) / 2).assign_attrs(observed.attrs), SplitNormal(
+        (plus - minus) / (plus + minus)
+    )
+
+
+def _listed(errors: Any) -> list[Any]:
+    return list(errors) if isinstance(errors, list | tuple) else [errors]
+
+
+def _discrepancy(value: Any) -> terms.Correlated | terms.Discrepancy | None:
     if value is None or value is False or (isinstance(value, str) and value == "none"):
         return None
     auto = value is True or (isinstance(value, str) and value == "auto")
-    return terms.from_dict({} if auto else value, "discrepancy")
+    term = terms.from_dict({} if auto else value, "discrepancy")
+    if not isinstance(term, terms.Correlated | terms.Discrepancy):
+        raise InputError(f"The discrepancy is a {type(term).__name__}. Give that among the errors.")
+    return term
 
 
 def _sd(sd: Any, observed: xr.DataArray) -> Any:
@@ -162,9 +314,11 @@ def _sd(sd: Any, observed: xr.DataArray) -> Any:
     if isinstance(sd, Real) and 0 <= float(sd) < np.inf:
         return float(sd)
     if isinstance(sd, np.ndarray | list) and np.shape(sd) in (observed.shape, ()):
-        return observed.copy(data=np.broadcast_to(np.asarray(sd, float), observed.shape))
+        return aligned(sd, observed, "sd")
+    if isinstance(sd, Prior | Mapping) or hasattr(sd, "cdf"):
+        return terms.positive_size("sd", sd)
     raise InputError(
-        f"sd is {sd!r:.60}. Give a number that is not negative, or a DataArray on the "
+        f"sd is {sd!r:.60}. Give a number that is not negative, a prior, or a DataArray on the "
         "observations' coordinates."
     )
 

@@ -3,19 +3,23 @@
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
+import numpy as np
 import xarray as xr
 
+from emulant.arrays import Array
 from emulant.errors import InputError, unknown
 from emulant.gp.kernels import KERNELS
 from emulant.priors import Prior, as_prior
 
+MOST_KNOTS = 2000
+
 
 @dataclass(frozen=True, eq=False)
 class _Process:
-    scale: Any = None
-    ranges: Mapping[str, Any] = field(default_factory=dict)
+    scale: float | Prior | None = None
+    ranges: Mapping[str, float | Prior] = field(default_factory=dict)
     kernel: str | None = None
 
     def __post_init__(self) -> None:
@@ -23,9 +27,11 @@ class _Process:
             raise unknown("kernel", self.kernel, KERNELS)
         if not isinstance(self.ranges, Mapping):
             raise InputError(f"ranges is {self.ranges!r}. Name each axis, as in {{'time': 10}}.")
-        ranges = {axis: _size(f"range along {axis}", value) for axis, value in self.ranges.items()}
+        ranges = {
+            axis: positive_size(f"range along {axis}", value) for axis, value in self.ranges.items()
+        }
         object.__setattr__(self, "ranges", ranges)
-        object.__setattr__(self, "scale", _size("scale", self.scale))
+        object.__setattr__(self, "scale", positive_size("scale", self.scale))
 
 
 class Correlated(_Process):
@@ -42,16 +48,106 @@ class Correlated(_Process):
     kernel : str, optional
         The correlation along each axis, such as "matern32", "matern52" or "gaussian". The default
         is "exponential", exp(-distance / range).
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> term = em.Correlated(scale=0.1, ranges={"time": 2}, kernel="matern32")
     """
 
 
+@dataclass(frozen=True, eq=False)
 class Discrepancy(_Process):
     """Error of the model: a Gaussian process on its cells, seen through the stream's operator.
 
     `Discrepancy()` is a stream's default. The arguments are those of `Correlated`, with the
     model's axes, and `scale` is the root mean square discrepancy at the observations. With no
     `kernel`, the form is sampled too: rough or smooth, and even or growing with the runs' spread.
+
+    Parameters
+    ----------
+    detail : bool, optional
+        Whether the model's fine detail may be misplaced, as it is on most real maps and in a
+        model's weather. The width below which it is wrong is sampled, and may be none.
+    regional : bool, optional
+        Whether the scale may differ between regions, where the residuals show that it does.
+        Both are on by default, unless something else about the discrepancy is stated.
+    knots : int, optional
+        Mix the field from white noise on at most this many knots (kernel mixing), as Haran does.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> term = em.Discrepancy(scale=em.LogUniform(0.01, 1), ranges={"time": 10})
     """
+
+    detail: bool | None = None
+    regional: bool | None = None
+    knots: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        unstated = not (self.scale or self.ranges or self.kernel or self.knots)
+        for name in ("detail", "regional"):
+            if getattr(self, name) not in (None, True, False):
+                raise InputError(f"{name} is {getattr(self, name)!r}. Give True, False or None.")
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, unstated)
+        if self.knots is not None and self.knots not in range(2, MOST_KNOTS + 1):
+            raise InputError(f"knots is {self.knots!r}. Give a whole number, 2 to {MOST_KNOTS:,}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Systematic:
+    """An error that shifts all the observations together, each by its own amount.
+
+    Parameters
+    ----------
+    shift : float or DataArray
+        What one standard deviation of the error adds to each observation, with its sign.
+    name : str, optional
+        Terms of one name are the same error, in whichever streams they appear.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> stream = em.Stream("y", 5.1, sd=0.03, errors=em.Systematic(0.04, name="calibration"))
+    """
+
+    shift: float | xr.DataArray | Array
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if np.asarray(self.shift).dtype.kind not in "iuf":
+            raise InputError(f"shift is {self.shift!r:.60}. Give a number, or a DataArray.")
+
+
+@dataclass(frozen=True, eq=False)
+class Normalisation:
+    """An error that multiplies all the observations by one factor, such as a luminosity's.
+
+    It is in proportion to a smooth fit of the observations. In proportion to the noisy values
+    themselves it would bias the fit low.
+
+    Parameters
+    ----------
+    sd : float
+        The relative standard deviation: 0.05 for 5%.
+    name : str, optional
+        Terms of one name are the same error, in whichever streams they appear.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> stream = em.Stream("y", 5.1, sd=0.03, errors=em.Normalisation(0.05, name="luminosity"))
+    """
+
+    sd: float
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.sd, numbers.Real) and 0 < self.sd < 1):
+            raise InputError(f"The normalisation's sd is {self.sd!r:.60}. Give 0.05 for 5%.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +165,12 @@ class Variability:
     in_runs : bool
         Whether the ensemble's runs have such variability too. If so, the part of a new run's
         variance that it explains is taken out, so that it counts once.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, emulant as em
+    >>> control = xr.DataArray(np.zeros((30, 100)), dims=["member", "time"])
+    >>> term = em.Variability(control)
     """
 
     control: xr.DataArray
@@ -84,19 +186,19 @@ class Variability:
             raise InputError(f"shrinkage is {self.shrinkage}. Give a weight from 0 to 1, or None.")
 
 
-Term: TypeAlias = Correlated | Discrepancy | Variability
+Term: TypeAlias = Correlated | Discrepancy | Variability | Systematic | Normalisation
 
 
 def from_dict(description: Any, kind: str | None = None) -> Term:
     """Build a term from `{"kind": "correlated", "scale": 0.1}`. Terms pass through."""
-    if isinstance(description, Correlated | Discrepancy | Variability):
+    if isinstance(description, Term):
         return description
     if not isinstance(description, Mapping):
         raise InputError(
-            f"{description!r} is no error term. Give Correlated(), Discrepancy() or "
-            "Variability(control). A stream's discrepancy may also be 'auto' or None."
+            f"{description!r} is no error term. Give Correlated, Discrepancy, Variability, "
+            "Systematic or Normalisation. A stream's discrepancy may also be 'auto' or None."
         )
-    kinds: dict[Any, Any] = {k.__name__.lower(): k for k in (Correlated, Discrepancy, Variability)}
+    kinds: dict[Any, Any] = {k.__name__.lower(): k for k in get_args(Term)}
     arguments = dict(description)
     kind = arguments.pop("kind", kind)
     if kind not in kinds:
@@ -108,7 +210,8 @@ def from_dict(description: Any, kind: str | None = None) -> Term:
     return term
 
 
-def _size(name: str, value: Any) -> float | Prior | None:
+def positive_size(name: str, value: Any) -> float | Prior | None:
+    """Return a positive number or a prior on such numbers, or refuse."""
     if value is None:
         return None
     if isinstance(value, numbers.Real):

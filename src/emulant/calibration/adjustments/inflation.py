@@ -14,12 +14,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from emulant.arrays import Array, evenly
-from emulant.calibration.model import Group
+from emulant.calibration.model import Group, shared_correlation
 from emulant.calibration.parameters import Parameters
-from emulant.calibration.solvers.projected import Diagonalised
+from emulant.calibration.solvers.projected import Diagonalised, bordered_root
 from emulant.calibration.solvers.statistics import Statistics
+from emulant.calibration.solvers.together import joined
 from emulant.calibration.sources import Source
 from emulant.emulation.emulator import Emulator
 
@@ -31,10 +33,11 @@ OUTLIER = 4.0  # A left-out run's miss counts up to this many standard deviation
 
 
 class View(NamedTuple):
-    """A source, and the likelihood of its weights under its streams' fixed errors."""
+    """A source in its leading regime, and the likelihood of its model's own weights."""
 
     source: Source
     solver: Diagonalised
+    group: Group
 
 
 def inflated(
@@ -51,14 +54,14 @@ def inflated(
     def inflation(source: Source) -> float:
         if source.stated_inflation or not source.blocks:
             return 1.0
-        if _can_leave_out(source):
+        if _can_leave_out(source.leading):
             return found[source.emulator]
         # Streams that share an output count its error once.
         return sum(any(s.output is source.output for s in group.sources) for group in groups)
 
     adjusted = []
     for group in groups:
-        group = replace(group, sources=[replace(s, inflation=inflation(s)) for s in group.sources])
+        group = replace(group, sources=[s.with_inflation(inflation(s)) for s in group.sources])
         for source in group.sources:
             for name in source.streams:
                 group = group.recording(name, inflation=source.stated_inflation or source.inflation)
@@ -77,16 +80,17 @@ def _views(group: Group, statistics: Statistics) -> list[View]:
     views, loadings, blocks = [], statistics.loadings, statistics.blocks
     for source in group.sources:
         rank, count = len(source.loadings), len(source.blocks)
-        own = replace(statistics, loadings=loadings[:rank], blocks=blocks[:count])
+        seen, leading = source.error_weights @ loadings[:rank], blocks[source.leading_blocks]
+        own = replace(statistics, loadings=seen, blocks=leading)
         loadings, blocks = loadings[rank:], blocks[count:]
-        views.append(View(source, Diagonalised(own)))
+        views.append(View(source.leading, Diagonalised(own), group))
     return views
 
 
 def _can_leave_out(source: Source) -> bool:
     """Whether a run can stand in for a source's observations, and no inflation was stated."""
     no_controls = np.isnan(source.controls).all()
-    return bool(no_controls and source.blocks and not source.stated_inflation)
+    return bool(no_controls and source.model.blocks and not source.stated_inflation)
 
 
 def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters) -> float:
@@ -110,14 +114,17 @@ def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters
 
     def information(inflation: float, factor: float) -> Array:
         """Return each run's products of its slopes and its error, weighted by the precision."""
-        total = np.zeros((len(runs), n_free + 1, n_free + 1))
-        for (source, solver), (vectors, variances) in zip(views, left_out, strict=True):
-            variances = replace(source, inflation=inflation).inflated(variances)
-            total += solver.gram(vectors, factor * variances)
-        return total
+        total, coupled = np.zeros((len(runs), n_free + 1, n_free + 1)), []
+        for view, (vectors, variances) in zip(views, left_out, strict=True):
+            variances = factor * view.source.with_inflation(inflation).inflated(variances)
+            if view.group.shared and len(view.group.sources) == 1:
+                coupled.append((view, vectors, variances))
+            else:
+                total += view.solver.gram(vectors, variances)
+        return total + _joint_gram(coupled) if coupled else total
 
-    inflation = len(views) / len({view.source.output for view in views})
-    for _ in range(3):
+    inflation = 1.0
+    for _ in range(4):
         gram = information(inflation, 1.0)
         covariance = np.linalg.inv(gram[:, :-1, :-1] + np.eye(n_free))
         gain = covariance / np.sqrt(np.einsum("nii->ni", covariance))[:, :, None]
@@ -129,6 +136,21 @@ def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters
         change = (found - claimed) / (claimed + 0.02)  # It is damped where neither matters.
         inflation = float(np.clip(inflation * (1 + change), 1, LARGEST * len(views)))
     return inflation
+
+
+def _joint_gram(members: Sequence[tuple[View, Array, Array]]) -> Array:
+    """`Diagonalised.gram` for views whose groups share errors, with their vectors and variances."""
+    covariances, seen, sds, patterns = [], [], [], []
+    for (_, solver, group), vectors, variances in members:
+        own = solver.statistics
+        covariances.append(np.eye(own.moved) + np.tensordot(variances, own.blocks, 1))
+        seen.append(vectors @ own.loadings)
+        sds.append(group.shared_sds(variances))
+        patterns.append(group.shared_patterns @ own.matrix[: own.moved].T)
+    correlation = shared_correlation([view.group for view, *_ in members])
+    covariance = joined(covariances, np.hstack(sds), block_diag(*patterns), correlation)
+    white = bordered_root(covariance, np.concatenate(seen, axis=-1))[1]
+    return np.asarray(white @ white.mT)
 
 
 def _left_out(source: Source, seen: Statistics, runs: Array, steps: Array) -> tuple[Array, Array]:

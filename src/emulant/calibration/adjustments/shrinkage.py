@@ -12,9 +12,8 @@ import numpy as np
 from emulant.arrays import Array
 from emulant.calibration.algebra import Whitener, apply, independent, variances
 from emulant.calibration.build import field_of
-from emulant.calibration.errors.fields import Field
+from emulant.calibration.errors.fields import PATTERNS, Field
 from emulant.calibration.model import EMULATOR, REPORTED, Group
-from emulant.calibration.solvers.statistics import PATTERNS
 from emulant.calibration.sources import Source
 from emulant.calibration.terms import Correlated
 
@@ -60,7 +59,7 @@ def _patterns(group: Group) -> list[Array]:
     for comparison, rows in zip(group.comparisons, group.rows, strict=True):
         if not covered[rows].any():
             fields.append(field_of(group, "", Correlated(1.0), comparison))
-    return [field.patterns(PATTERNS // len(fields)) for field in fields]
+    return [replace(field, pattern_count=PATTERNS // len(fields)).patterns() for field in fields]
 
 
 def _without(rows: Array, patterns: Array, whitener: Whitener) -> Array:

@@ -48,8 +48,8 @@ class ErrorTerm(Protocol):
     def projected(self, matrix: Array) -> Callable[[int], Array]:
         """Return the map from a shape K to A K Aᵀ, for a matrix A of shape (m, n)."""
 
-    def patterns(self, count: int) -> Array:
-        """Return up to `count` patterns (count, n) whose sizes tell most about the term."""
+    def patterns(self) -> Array:
+        """Return a few patterns (count, n) whose sizes tell most about the term."""
 
 
 def priors_of(terms: Sequence[ErrorTerm]) -> dict[str, Prior]:

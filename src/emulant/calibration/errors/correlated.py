@@ -52,6 +52,7 @@ def correlated_field(
     forms = [Form(term.kernel or "exponential")]
     if on_model and term.kernel is None and sampled_ranges:
         forms = EVEN_FORMS + UNEVEN_FORMS * bool(spread.std() > UNEVEN * spread.mean())
+        forms = [form for form in forms if not (form.white and comparison.samples_noise)]
     # Each combination of ranges is a matrix to project, so they share a budget.
     combinations, most_steps = (40, 10) if len(forms) > 1 else (100, 24)
     steps = int(np.clip(combinations ** (1 / max(sampled_ranges, 1)), 2, most_steps))

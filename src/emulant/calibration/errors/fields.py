@@ -18,6 +18,8 @@ from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.gp.kernels import KERNELS
 from emulant.priors import Prior, Uniform
 
+PATTERNS = 96  # The statistics that measure the fields of a group with many values.
+
 
 class Form(NamedTuple):
     """A kernel, the share of variance that is independent, and whether it follows the spread."""
@@ -37,7 +39,7 @@ class Field:
     K = A C Aᵀ, where C is the product of the `axes`' correlations between knots and A is `map`.
     A shape indexes `forms` and then each axis's `ranges`, all flattened in C order. `spread` is
     the runs' standard deviation at the knots, and `white` the variances of an independent error.
-    A scale below `negligible` changes nothing.
+    A scale below `negligible` changes nothing. `regional` gives a factor on the scale at any knots.
     """
 
     name: str
@@ -53,6 +55,8 @@ class Field:
     units: str
     stated: bool
     negligible: float = 0.0
+    pattern_count: int = PATTERNS
+    regional: Callable[[list[Axis]], Array] | None = None
     _correlations: dict[tuple[int, str, float], Array] = field(default_factory=dict)
 
     @cached_property
@@ -113,9 +117,10 @@ class Field:
         form = self.forms[choice]
         lengths = [grid[step] for grid, step in zip(self.grids[1:], steps, strict=True)]
         covariance = self._product(form.kernel, lengths)
-        if form.uneven:
-            covariance *= self.spread
-            covariance *= self.spread[:, None]
+        if form.uneven or self.regional:
+            sd = self.spread**form.uneven * self._regional
+            covariance *= sd
+            covariance *= sd[:, None]
         gram = self._gram
         total = max(
             gram.data @ covariance[gram.row, gram.col], 1e-9 * gram.trace() * covariance.max()
@@ -143,10 +148,11 @@ class Field:
 
         return at
 
-    def patterns(self, count: int) -> Array:
+    def patterns(self) -> Array:
         """Return patterns over the observations: the broadest, and a spread of the finer ones."""
         covariance = self._product("exponential", [axis.extent / 4 for axis in self.axes])
         vectors = np.linalg.eigh(covariance)[1][:, ::-1]
+        count = self.pattern_count
         broad = 2 * count // 3
         if len(vectors) > count:
             fine = np.geomspace(broad, len(vectors) - 1, count - broad).astype(int)
@@ -169,6 +175,10 @@ class Field:
                 return table[index][:, index]
             self._correlations[key] = table[index][:, index]
         return self._correlations[key]
+
+    @cached_property
+    def _regional(self) -> Array | float:
+        return self.regional(self.axes) if self.regional else 1.0
 
     @cached_property
     def _gram(self) -> Sparse:

@@ -22,11 +22,13 @@ def independent_errors(comparisons: Sequence[Comparison]) -> Covariance:
     A value that has no error and that no run moves, such as the year of a baseline, says nothing
     about the parameters. It gets a wide error.
     """
-    variance = np.concatenate([each.sd for each in comparisons]) ** 2
+    variance = _stated_variances(comparisons)
     spread = np.concatenate([each.variance for each in comparisons])
     size = _typical_variances(comparisons)
-    floor = FLOOR_BESIDE_TERMS if any(each.stream.terms for each in comparisons) else FLOOR
-    unstated = np.where(spread <= FLOOR**2 * size, size, floor**2 * size)
+    sampled = any(each.stream.terms or each.samples_noise for each in comparisons)
+    floor = FLOOR_BESIDE_TERMS if sampled else FLOOR
+    noisy = np.concatenate([np.full(len(each.sd), each.samples_noise) for each in comparisons])
+    unstated = np.where((spread <= FLOOR**2 * size) & ~noisy, size, floor**2 * size)
     stated = np.maximum(variance, floor**2 * spread)
     return independent(np.where(variance > 0, stated, unstated))
 
@@ -34,11 +36,12 @@ def independent_errors(comparisons: Sequence[Comparison]) -> Covariance:
 def correlated_errors(
     name: str, comparisons: Sequence[Comparison], covariance: Array, loadings: Array
 ) -> Covariance:
-    """Return a reported covariance at the values, with a floor.
+    """Return a reported covariance at the values, with any reported variances and a floor.
 
     A combination of values that has no error and that the `loadings` do not move gets a wide error.
     """
     matrix, size = _at_values(name, comparisons, covariance), _typical_variances(comparisons)
+    matrix[np.diag_indices_from(matrix)] += _stated_variances(comparisons)
     sd = np.sqrt(np.maximum(np.diag(matrix), FLOOR**2 * size))
     correlation = matrix / np.outer(sd, sd)
     root, failed = linalg.lapack.dpotrf(correlation, lower=1)
@@ -58,6 +61,10 @@ def correlated_errors(
     wide = np.mean(size / sd**2)
     kept = np.sqrt(np.maximum(values, FLOOR**2 * wide)) * vectors * sd[:, None]
     return Dense(kept @ kept.T + idle.T @ idle * (wide + 1), sd)
+
+
+def _stated_variances(comparisons: Sequence[Comparison]) -> Array:
+    return np.concatenate([each.sd**2 * (not each.samples_noise) for each in comparisons])
 
 
 def _typical_variances(comparisons: Sequence[Comparison]) -> Array:

@@ -30,6 +30,7 @@ class Axis:
     units: str = ""
     labels: bool = False
     blur: float = 0.0
+    temporal: bool = False
 
     @cached_property
     def extent(self) -> float:
@@ -86,7 +87,7 @@ def axes_of(layout: Layout, entries: Array, named: Collection[str] = ()) -> list
         if kind == "longitude":
             axes.append(Axis(name, np.degrees(unit_vectors(0 * place(name), place(name))), units))
         else:
-            axes.append(Axis(name, place(name)[:, None], units))
+            axes.append(Axis(name, place(name)[:, None], units, temporal=kind == "time"))
     for dim in (dim for dim in layout.dims if dim not in used):
         labels, units = not is_numeric(field[dim]), str(field[dim].attrs.get("units", ""))
         values = np.unique(field[dim], return_inverse=True)[1] if labels else positions(field[dim])

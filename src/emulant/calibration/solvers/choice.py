@@ -9,10 +9,11 @@ from functools import partial
 from typing import TypeAlias
 
 from emulant.arrays import Array
-from emulant.calibration.solvers.projected import Projected
+from emulant.calibration.solvers.projected import Projected, projected
 from emulant.calibration.solvers.quadrature import KEPT, indexed, summed
 
 TOLERANCE = 0.3  # The largest standard deviation of a solver's error in the log likelihood.
+LINEARISED = 0.1  # And of the error of sites alone, which lies more in the tails.
 MOST_INDEXED = 4  # With more groups that have sampled terms, their nodes are summed over.
 MOVED, MOVED_AT_MOST = 64, 200  # Moved statistics that are tabulated quickly, and at all.
 
@@ -20,11 +21,18 @@ Preparation: TypeAlias = Callable[[Array, Array], Projected]
 """Makes a solver, given the surrogates' weights and variances at some draws."""
 
 
-def solvers_for(exact: Projected, sampled_groups: int) -> list[Preparation]:
+def solvers_for(
+    exact: Projected, sampled_groups: int, truncated: bool = False
+) -> list[Preparation]:
     """Return the ways to solve a group, in a problem that has this many with sampled terms."""
     fast: list[Preparation] = []
     if exact.priors:
         fast = [partial(indexed, exact, most=most) for most in (MOVED, MOVED_AT_MOST)]
         if sampled_groups > MOST_INDEXED and exact.statistics.moved <= KEPT:
             fast = [partial(summed, exact), partial(summed, exact), fast[0]]
-    return [*fast, lambda weights, variances: exact]
+    ways = [*fast, lambda weights, variances: exact]
+    if truncated:  # A source's basis may be all that failed, and it is fitted anew at each step.
+        ways.insert(0, ways[0])
+    if exact.correction:  # A response's sites alone come first. They are fitted anew for the rest.
+        ways.insert(0, solvers_for(projected(exact.statistics), sampled_groups)[0])
+    return ways

@@ -13,9 +13,9 @@ import numpy as np
 from scipy.special import logsumexp, ndtri, softmax
 
 from emulant.arrays import Array
-from emulant.calibration.errors.base import priors_of
 from emulant.calibration.solvers.projected import (
     BATCH,
+    Correction,
     Projected,
     bordered_root,
     log_determinant,
@@ -25,7 +25,8 @@ from emulant.priors import Joint
 from emulant.sampling.mixture import Mixture, fit, folds
 from emulant.sampling.weights import effective, resample, steepest
 
-ROUNDS, TRIALS = 16, 256  # The most rounds of AMIS, and the candidates in each.
+TRIALS = 256  # The candidates in a round of AMIS.
+ROUNDS, MORE_ROUNDS = 16, 24  # The most rounds for one stream, and for each joined to it.
 NEEDS = np.array([1.0, 0.15, 0.15])  # Each stand-in's effective candidates, against the first's.
 BEST_FITS = 8
 # The shares of the nodes that follow each (stand-in, power). The low powers cover the tails.
@@ -81,32 +82,47 @@ class Rule(NamedTuple):
 
 
 def quadrature_rule(
-    statistics: Statistics, weights: Array, variances: Array, count: int, effective_count: float
+    statistics: Statistics,
+    weights: Array,
+    variances: Array,
+    count: int,
+    effective_count: float,
+    correction: Correction | None = None,
 ) -> Rule:
     """Return a rule of at most `count` nodes, from candidates that are worth `effective_count`.
 
     `weights` are the surrogates' at draws of θ, with the best fit first. `variances` are typical.
     """
-    prior, rng = Joint(priors_of(statistics.terms)), np.random.default_rng(0)
-    dimensions, stand_ins = len(prior.priors), _StandIns(statistics, weights, variances)
-    proposals = [Mixture.standard(dimensions, dof=1e6)]  # As good as normal.
+    solver = Projected(statistics, correction)
+    prior, rng = Joint(solver.priors), np.random.default_rng(0)
+    dimensions, stand_ins = len(prior.priors), _StandIns(solver, weights, variances)
+    streams = _columns_by_stream(statistics)
+    normal = [Mixture.standard(len(columns), dof=1e6) for columns in streams]
+    proposals, most_rounds = [_Proposal(streams, normal)], ROUNDS + MORE_ROUNDS * (len(streams) - 1)
     scores, rounds, logs = _stratified(2 * TRIALS, dimensions, rng), list[Nodes](), np.empty((3, 0))
+    proposed = np.empty(0)
     while True:
         rounds.append(Nodes.at(statistics, prior.values(scores[logs.shape[1] :])))
         logs = np.hstack([logs, stand_ins(rounds[-1])])
         candidates = Nodes.joined(rounds)
         counts = np.array([[len(some.values)] for some in rounds])
-        proposed = logsumexp([each.logpdf(scores) for each in proposals], axis=0, b=counts)
+        # Each candidate is weighted as a draw from all the proposals together.
+        old, new = np.split(scores, [len(proposed)])
+        earlier = np.logaddexp(proposed, proposals[-1].logpdf(old) + np.log(TRIALS))
+        latest = logsumexp([each.logpdf(new) for each in proposals], axis=0, b=counts)
+        proposed = np.concatenate([earlier, latest])
         log_weights = prior.score_logpdf(scores, candidates.values) - proposed
         found = np.array([effective(log_weights + each) for each in logs])
         lacking = np.maximum(1 - found / (NEEDS * effective_count), 0)
-        if not lacking.any() or len(rounds) == ROUNDS:
+        if not lacking.any() or len(rounds) == most_rounds:
             break
         # Each stand-in that lacks candidates is tempered until enough of them teach the proposal.
-        tempered = [each * steepest(each, 12 * dimensions, base=log_weights) for each in logs]
+        tempered = [each * steepest(each, 12 * max(map(len, streams)), base=log_weights) for each in logs]
         target = (lacking * np.sqrt(NEEDS)) @ softmax(log_weights + np.array(tempered), axis=1)
         chosen = resample(np.log(np.maximum(target, 1e-300)), rng)
-        proposals.append(fit(folds(scores[chosen[:: 1 + len(chosen) // 768]]), most=4))
+        taught = scores[chosen[:: 1 + len(chosen) // 768]]
+        mixtures = [fit(folds(taught[:, columns]), most=4) for columns in streams]
+        proposals.append(_Proposal(streams, mixtures))
         scores = np.vstack([scores, proposals[-1].draw(TRIALS, rng)])
     rows, log_weights = _thinned(log_weights - logsumexp(log_weights), logs, count)
     return Rule(candidates.take(rows), log_weights, logs[0, rows])
@@ -117,10 +133,31 @@ def signal(statistics: Statistics, weights: Array) -> Array:
     return np.asarray((weights - weights.mean(0)) @ statistics.loadings / np.sqrt(len(weights)))
 
 
+class _Proposal(NamedTuple):
+    """A mixture for the `columns` of each stream. Joined streams' terms are nearly independent."""
+
+    columns: list[Array]
+    mixtures: list[Mixture]
+
+    def logpdf(self, scores: Array) -> Array:
+        pairs = zip(self.columns, self.mixtures, strict=True)
+        return np.asarray(sum(mixture.logpdf(scores[:, own]) for own, mixture in pairs))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return np.hstack([mixture.draw(count, rng) for mixture in self.mixtures])
+
+
+def _columns_by_stream(statistics: Statistics) -> list[Array]:
+    owners = [term.name.removesuffix(term.kind) for term in statistics.terms for _ in term.priors]
+    return [np.flatnonzero(np.equal(owners, owner)) for owner in dict.fromkeys(owners)]
+
+
 class _StandIns:
     """The three log likelihoods of ψ that stand in for its unknown marginal one."""
 
-    def __init__(self, statistics: Statistics, weights: Array, variances: Array) -> None:
+    def __init__(self, solver: Projected, weights: Array, variances: Array) -> None:
+        statistics, self._correction = solver.statistics, solver.correction
+        self._best = weights[:1], variances[None]
         means, spread = weights @ statistics.loadings, signal(statistics, weights)
         misfits = np.linalg.norm(statistics.data[: statistics.moved] - means, axis=1)
         jitter = 1 + 1e-12 * np.eye(statistics.moved)
@@ -130,7 +167,11 @@ class _StandIns:
 
     def __call__(self, nodes: Nodes) -> Array:
         at_fits = nodes.log_likelihood(self._fits, self._emulated)
-        return np.array([nodes.log_likelihood(*self._relaxed)[:, 0], at_fits[:, 0], at_fits.max(1)])
+        logs = np.array([nodes.log_likelihood(*self._relaxed)[:, 0], at_fits[:, 0], at_fits.max(1)])
+        if self._correction:
+            weights, variances = (row.repeat(len(at_fits), 0) for row in self._best)
+            logs += self._correction(weights, variances, nodes.values)
+        return logs
 
 
 def _stratified(count: int, dimensions: int, rng: np.random.Generator) -> Array:

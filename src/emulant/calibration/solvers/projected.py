@@ -1,18 +1,22 @@
 """The normal likelihood of a group's sufficient statistics, for many points at once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from emulant.arrays import Array
 from emulant.calibration.errors.base import locate, priors_of
+from emulant.calibration.model import State
 from emulant.calibration.solvers.statistics import Statistics
 from emulant.priors import Prior
 
 BATCH = 200_000  # The entries of a stack of matrices that stays in the cache.
 JITTER = 1e-13  # Added to diagonals, in proportion, so that rounding cannot make them indefinite.
+
+Correction: TypeAlias = Callable[[Array, Array, Array], Array]
+"""Maps the weights, variances and hyperparameters at n points to a term (n,) of the likelihood."""
 
 
 class Normals(NamedTuple):
@@ -29,7 +33,8 @@ class Normals(NamedTuple):
     def split(self) -> Array:
         """Return the squared distance, and the rest of minus twice the log density, as (2, n)."""
         root, white = bordered_root(self.covariance, self.residual[:, None])
-        return np.array([np.vecdot(white, white)[:, 0], log_determinant(root)]) + self.rest
+        own = np.array([np.vecdot(white, white)[:, 0], log_determinant(root)])
+        return np.asarray(own + self.rest)
 
 
 def bordered_root(covariance: Array, residuals: Array) -> tuple[Array, Array]:
@@ -53,30 +58,57 @@ def log_determinant(root: Array) -> Array:
 
 
 class Projected:
-    """The likelihood at any values of the error terms' hyperparameters, given as `nuisance`."""
+    """The likelihood at any values of the error terms' hyperparameters, given as `nuisance`.
 
-    name = "projected"
+    Any `correction` is added to the log likelihood of a response's sites.
+    """
 
-    def __init__(self, statistics: Statistics) -> None:
-        self.statistics = statistics
+    method = "projected"
+
+    def __init__(self, statistics: Statistics, correction: Correction | None = None) -> None:
+        self.statistics, self.correction = statistics, correction
         self.priors: Mapping[str, Prior] = priors_of(statistics.terms)
-        self._size = len(statistics.data)
+        self.size = len(statistics.data)
         self._blocks = statistics.blocks * (1 + JITTER * np.eye(statistics.moved))
+
+    @property
+    def name(self) -> str:
+        return self.method + ", latent" * bool(self.correction)
 
     def log_likelihood(self, weights: Array, variances: Array, nuisance: Array) -> Array:
         distance, penalty = self.split(weights, variances, nuisance)
-        return np.asarray(self.statistics.constant - 0.5 * (distance + penalty))
+        return self._completed(distance + penalty, weights, variances, nuisance)
+
+    def given(self, state: State, alone: Normals, root: Array, white: Array) -> Array:
+        """Return the log likelihood given other groups, from its part of their Cholesky factor."""
+        total = np.vecdot(white, white) + log_determinant(root) + alone.rest.sum(0)
+        return self._completed(total, *state)
+
+    def _completed(self, total: Array, weights: Array, variances: Array, nuisance: Array) -> Array:
+        """Return the log likelihood, from minus twice the statistics' log density."""
+        logs = self.statistics.constant - 0.5 * total
+        if self.correction:
+            logs += self.correction(weights, variances, self._values(nuisance))
+        return np.asarray(logs)
+
+    def _values(self, nuisance: Array) -> Array:
+        """Return the hyperparameters that this solver's nuisance stands for."""
+        return nuisance
 
     def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
-        k, d_weights, d_variances = self.statistics.moved, [], []
+        slopes = []
         for residual, covariance, _ in self.normals(weights, variances, nuisance):
-            inverse = np.linalg.inv(covariance)[:, :k]
-            solved = np.vecdot(inverse, residual[:, None])
-            squares = np.vecdot(solved @ self._blocks, solved).T
-            traces = np.tensordot(inverse[..., :k], self._blocks, ((1, 2), (1, 2)))
-            d_weights.append(solved @ self.statistics.loadings.T)
-            d_variances.append(0.5 * (squares - traces))
-        return np.vstack(d_weights), np.vstack(d_variances)
+            inverse = np.linalg.inv(covariance)
+            slopes.append(self.pulled(np.vecdot(inverse, residual[:, None]), inverse))
+        d_weights, d_variances = map(np.vstack, zip(*slopes, strict=True))
+        return d_weights, d_variances
+
+    def pulled(self, solved: Array, inverse: Array) -> tuple[Array, Array]:
+        """Return the gradients, given C⁻¹r and C⁻¹ for the statistics' residuals and covariance."""
+        k = self.statistics.moved
+        squares = np.vecdot(solved[:, :k] @ self._blocks, solved[:, :k]).T
+        traces = np.tensordot(inverse[:, :k, :k], self._blocks, ((1, 2), (1, 2)))
+        return solved[:, :k] @ self.statistics.loadings.T, 0.5 * (squares - traces)
 
     def hyperparameters(
         self, weights: Array, variances: Array, nuisance: Array, rng: np.random.Generator
@@ -105,18 +137,32 @@ class Projected:
 
     def normals(self, weights: Array, variances: Array, nuisance: Array) -> Iterator[Normals]:
         """Yield the statistics' distribution at each point, a batch of points at a time."""
-        k, step = self.statistics.moved, max(BATCH // max(self._size, 1) ** 2, 8)
+        step = max(BATCH // max(self.size, 1) ** 2, 8)
         for start in range(0, len(weights), step):
             rows = slice(start, start + step)
-            residual, covariance, rest = self.errors(nuisance[rows])
-            residual[:, :k] -= weights[rows] @ self.statistics.loadings
-            covariance[:, :k, :k] += np.tensordot(variances[rows], self._blocks, 1)
-            yield Normals(residual, covariance, rest)
+            yield self._normal(weights[rows], variances[rows], nuisance[rows])
+
+    def normal(self, weights: Array, variances: Array, nuisance: Array) -> Normals:
+        """Return the distribution at each point by which other groups are conditioned on this."""
+        return self._normal(weights, variances, nuisance)
+
+    def _normal(self, weights: Array, variances: Array, nuisance: Array) -> Normals:
+        k, (residual, covariance, rest) = self.statistics.moved, self.errors(nuisance)
+        residual[:, :k] -= weights @ self.statistics.loadings
+        covariance[:, :k, :k] += self._emulated(variances)
+        return Normals(residual, covariance, rest)
+
+    def _emulated(self, variances: Array) -> Array:
+        """Return the blocks' covariance of the moved statistics."""
+        k = self.statistics.moved
+        return (variances @ self._blocks.reshape(len(self._blocks), k * k)).reshape(
+            len(variances), k, k
+        )
 
     def errors(self, nuisance: Array) -> Normals:
         """Return the statistics' distribution before the surrogates' part is added."""
         count = len(nuisance)
-        covariance = np.tile(np.eye(self._size), (count, 1, 1))
+        covariance = np.tile(np.eye(self.size), (count, 1, 1))
         for term, (scales, shapes) in enumerate(locate(self.statistics.terms, nuisance)):
             for matrix, scale, shape in zip(covariance, scales, shapes.tolist(), strict=True):
                 matrix += scale**2 * self.statistics.covariance(term, shape)
@@ -130,8 +176,8 @@ class Diagonalised(Projected):
     factorise at each point.
     """
 
-    def __init__(self, statistics: Statistics) -> None:
-        super().__init__(statistics)
+    def __init__(self, statistics: Statistics, correction: Correction | None = None) -> None:
+        super().__init__(statistics, correction)
         k = statistics.moved
         spectra = [np.linalg.eigh(block) for block in statistics.blocks]
         factors = [
@@ -201,6 +247,6 @@ class Diagonalised(Projected):
         return np.asarray(products.reshape(len(self._data), len(self._block_of_column) ** 2))
 
 
-def projected(statistics: Statistics) -> Projected:
+def projected(statistics: Statistics, correction: Correction | None = None) -> Projected:
     """Return the exact solver of some statistics."""
-    return Projected(statistics) if statistics.terms else Diagonalised(statistics)
+    return (Projected if statistics.terms else Diagonalised)(statistics, correction)

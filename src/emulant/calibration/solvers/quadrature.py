@@ -9,11 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import softmax
 
 from emulant.arrays import Array
+from emulant.calibration.algebra import log_sum
+from emulant.calibration.model import State
 from emulant.calibration.solvers.nodes import Nodes, Rule, quadrature_rule, signal
-from emulant.calibration.solvers.projected import Normals, Projected
+from emulant.calibration.solvers.projected import Correction, Normals, Projected
 from emulant.calibration.solvers.statistics import Statistics
 from emulant.priors import Uniform
 
@@ -26,9 +27,11 @@ UNLIKELY = 0.05  # The least share of the sampled index, against a likely node's
 class Conditioned(Projected):
     """The likelihood at a list of nodes, of which the first column of `nuisance` picks one."""
 
-    def __init__(self, statistics: Statistics, nodes: Nodes) -> None:
-        super().__init__(statistics)
-        self.nodes, self._size = nodes, statistics.moved
+    def __init__(
+        self, statistics: Statistics, nodes: Nodes, correction: Correction | None = None
+    ) -> None:
+        super().__init__(statistics, correction)
+        self.nodes, self.size = nodes, statistics.moved
 
     def errors(self, nuisance: Array) -> Normals:
         _, data, covariance, rest = self.nodes.take(self._node(nuisance))
@@ -38,6 +41,9 @@ class Conditioned(Projected):
         counts = np.unique(hyperparameters.sum(1), return_counts=True)[1]
         visited = counts.sum() ** 2 / (counts @ counts)
         return bool(visited > min(FEWEST_NODES, len(self.nodes.values) / 10))
+
+    def _values(self, nuisance: Array) -> Array:
+        return np.asarray(self.nodes.values[self._node(nuisance)])
 
     def _node(self, nuisance: Array) -> Array:
         return nuisance[:, 0]
@@ -51,14 +57,15 @@ class Indexed(Conditioned):
     range, and unlikely ones are squeezed in at the ends. Their weights make up for the shares.
     """
 
-    name = "quadrature"
+    method = "quadrature"
 
-    def __init__(self, statistics: Statistics, rule: Rule, weights: Array, typical: Array) -> None:
+    def __init__(self, exact: Projected, rule: Rule, weights: Array, typical: Array) -> None:
         support = rule.log_weights + rule.evidence
         shares = np.exp(np.clip(support - np.quantile(support, 0.9), np.log(UNLIKELY), 0))
         shares /= shares.sum()
         self._log_weights = rule.log_weights - np.log(shares)
-        super().__init__(statistics, _weighted(rule.nodes, self._log_weights))
+        statistics = exact.statistics
+        super().__init__(statistics, _weighted(rule.nodes, self._log_weights), exact.correction)
         self.priors = {f"{statistics.terms[0].name}_node": Uniform(0, 1)}
 
         spread = signal(statistics, weights)
@@ -82,39 +89,73 @@ class Indexed(Conditioned):
 class Summed(Conditioned):
     """The likelihood summed over the nodes. A node is drawn for each point after the sampling."""
 
-    name = "summed quadrature"
+    method = "summed quadrature"
 
-    def __init__(self, statistics: Statistics, rule: Rule) -> None:
-        super().__init__(statistics, _weighted(rule.nodes, rule.log_weights))
-        self.priors, self._log_weights = {}, rule.log_weights
+    def __init__(
+        self, statistics: Statistics, rule: Rule, correction: Correction | None = None
+    ) -> None:
+        order = np.argsort(np.einsum("nii->n", rule.nodes.covariance))
+        self._log_weights = rule.log_weights[order]
+        nodes = _weighted(rule.nodes.take(order), self._log_weights)
+        super().__init__(statistics, nodes, correction)
+        self.priors = {}
 
     def log_likelihood(self, weights: Array, variances: Array, nuisance: Array) -> Array:
-        return _log_sum(self.at_nodes(weights, variances))
+        return log_sum(self.at_nodes(weights, variances).T)
 
     def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
-        likeliest = self.at_nodes(weights, variances).argmax(1)
-        return super().gradient(weights, variances, likeliest[:, None])
+        return super().gradient(weights, variances, self._median_node(weights, variances))
+
+    def split(self, weights: Array, variances: Array, nuisance: Array) -> Array:
+        return super().split(weights, variances, self._median_node(weights, variances))
+
+    def normal(self, weights: Array, variances: Array, nuisance: Array) -> Normals:
+        return super().normal(weights, variances, self._median_node(weights, variances))
+
+    def given(self, state: State, alone: Normals, root: Array, white: Array) -> Array:
+        shift = np.vecdot(root, white[:, None]) - alone.residual
+        change = root @ root.mT - alone.covariance
+        return log_sum(self.at_nodes(state.weights, state.variances, shift, change).T)
 
     def hyperparameters(
         self, weights: Array, variances: Array, nuisance: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         logs = self.at_nodes(weights, variances)
-        below = softmax(logs, axis=1).cumsum(1)[:, :-1]
-        node = np.sum(below < rng.random((len(logs), 1)), axis=1)
+        node = _drawn(logs, rng.random((len(logs), 1)))
         own = logs[np.arange(len(logs)), node] - self._log_weights[node]
-        return self.rounded(self.nodes.values[node]), _log_sum(logs) - own
+        return self.rounded(self.nodes.values[node]), log_sum(logs.T) - own
 
-    def at_nodes(self, weights: Array, variances: Array) -> Array:
-        """Return the weighted log likelihood at each point and node, with shape (n, K)."""
-        count, nodes = len(weights), self.nodes
-        if self._size == 1:  # Scalars need no factorisation.
-            variance = variances @ self._blocks[:, 0] + nodes.covariance[:, 0, 0]
-            residual = nodes.data[:, 0] - weights @ self.statistics.loadings
-            total = residual**2 / variance + np.log(variance) + nodes.rest.sum(1)
+    def at_nodes(
+        self, weights: Array, variances: Array, shift: Array | int = 0, change: Array | int = 0
+    ) -> Array:
+        """Return the weighted log likelihood at each point and node, with shape (n, K).
+
+        Conditioning on other groups may `shift` the residuals and `change` their covariance.
+        """
+        nodes, count, k = self.nodes, len(self.nodes.values), self.size
+        residual = (shift - weights @ self.statistics.loadings)[:, None] + nodes.data
+        covariance = (change + self._emulated(variances))[:, None] + nodes.covariance
+        if k == 1:  # Scalars need no factorisation.
+            total = residual[..., 0] ** 2 / covariance[..., 0, 0] + np.log(covariance[..., 0, 0])
+        else:
+            stacked = residual.reshape(len(weights) * count, k)
+            normals = Normals(stacked, covariance.reshape(len(stacked), k, k), np.zeros((2, 1)))
+            total = normals.split().sum(0).reshape(-1, count)
+        total += nodes.rest.sum(1)
+        if not self.correction:
             return np.asarray(self.statistics.constant - 0.5 * total)
-        each = np.tile(np.arange(len(nodes.values)), count)[:, None]
-        weights, variances = (part.repeat(len(nodes.values), 0) for part in (weights, variances))
-        return super().log_likelihood(weights, variances, each).reshape(count, -1)
+        each = np.tile(np.arange(count), len(weights))[:, None]
+        weights, variances = weights.repeat(count, 0), variances.repeat(count, 0)
+        return self._completed(total.ravel(), weights, variances, each).reshape(-1, count)
+
+    def _median_node(self, weights: Array, variances: Array) -> Array:
+        return _drawn(self.at_nodes(weights, variances), 0.5)[:, None]
+
+
+def _drawn(logs: Array, levels: Array | float) -> Array:
+    """Return the node of each row at which its probabilities add up to a level."""
+    below = np.exp(logs - logs.max(1, keepdims=True)).cumsum(1)
+    return np.asarray(np.sum(below[:, :-1] < levels * below[:, -1:], axis=1))
 
 
 def indexed(exact: Projected, weights: Array, variances: Array, most: int) -> Indexed:
@@ -128,21 +169,18 @@ def indexed(exact: Projected, weights: Array, variances: Array, most: int) -> In
         statistics = _compressed(statistics, weights, folded)
     # Candidates cost the cube of the number of statistics, so more are drawn where those are few.
     effective_count = 600 if len(statistics.data) <= 64 else 200
-    rule = quadrature_rule(statistics, weights, typical - folded, NODES, effective_count)
+    unfolded, correction = typical - folded, exact.correction
+    rule = quadrature_rule(statistics, weights, unfolded, NODES, effective_count, correction)
     rule.nodes.covariance[:] -= np.tensordot(folded, statistics.blocks, 1)
-    return Indexed(statistics, rule, weights, typical)
+    return Indexed(Projected(statistics, correction), rule, weights, typical)
 
 
 def summed(exact: Projected, weights: Array, variances: Array) -> Summed:
     """Return a `Summed` solver. Every node is factorised at every point, so they are few."""
     count = int(np.clip(64 // max(exact.statistics.moved, 1), 24, 64))
     typical = np.median(variances, axis=0)
-    return Summed(exact.statistics, quadrature_rule(exact.statistics, weights, typical, count, 50))
-
-
-def _log_sum(logs: Array) -> Array:
-    top = logs.max(1)
-    return np.asarray(top + np.log(np.exp(logs - top[:, None]).sum(1)))
+    rule = quadrature_rule(exact.statistics, weights, typical, count, 50, exact.correction)
+    return Summed(exact.statistics, rule, exact.correction)
 
 
 def _weighted(nodes: Nodes, log_weights: Array) -> Nodes:

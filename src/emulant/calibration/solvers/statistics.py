@@ -13,14 +13,13 @@ from scipy import linalg
 from scipy.special import chdtri
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import DENSE, LOG_2PI, Whitener, independent, multiply
+from emulant.calibration.algebra import DENSE, LOG_2PI, Whitener, independent, multiply, orthonormal
 from emulant.calibration.errors.base import ErrorTerm
 from emulant.calibration.model import Group
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 
 WHOLE = 256  # With sampled errors, up to this many values are all kept.
-PATTERNS = 96  # Beyond that, this many statistics measure the errors.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +54,9 @@ class Statistics:
         noise = group.parts() if noise is None else noise
         loadings, blocks = (group.loadings, group.blocks) if runs is None else (runs, [])
         spanned = not blocks or all(source.within_loadings for source in group.sources)
-        whitener, basis, moved = _directions(group, noise, loadings, spanned)
+        # An error that other groups share is seen only by the moved statistics.
+        reach = np.vstack([loadings, group.shared_patterns])
+        whitener, basis, moved = _directions(group, noise, reach, spanned)
         moved = moved if spanned else len(basis)
         matrix = whitener.transposed(basis)
         if not whitener.exact:  # A triangular step keeps the last statistics free of the loadings.
@@ -119,21 +120,19 @@ def _directions(
 ) -> tuple[Whitener, Array, int]:
     """Return a whitener, orthonormal directions after it, and how many the loadings span."""
     whitener = Whitener(noise, group.size, group.levels)
-    moved = _orthonormal(whitener(loadings))
+    moved = orthonormal(whitener(loadings))
     if whitener.exact and group.size <= (WHOLE if group.terms else 0 if spanned else DENSE):
         return whitener, np.linalg.qr(moved.T, "complete")[0].T, len(moved)
-    patterns = np.vstack(
-        [moved[:0], *(f.patterns(PATTERNS // len(group.terms)) for f in group.terms)]
-    )
-    others = _orthonormal(whitener(patterns), moved)
+    patterns = np.vstack([moved[:0], *(term.patterns() for term in group.terms)])
+    others = orthonormal(whitener(patterns), moved)
     if excess := _excess(
         group, whitener, np.vstack([moved, others]), np.vstack([loadings, patterns])
     ):
         whitener = Whitener([*noise, *excess], group.size, group.levels)
-        whitener.exact, moved = False, _orthonormal(whitener(loadings))
-        others = _orthonormal(whitener(patterns), moved)
+        whitener.exact, moved = False, orthonormal(whitener(loadings))
+        others = orthonormal(whitener(patterns), moved)
     elif not whitener.exact:
-        others = _orthonormal(np.vstack([others, _solved(whitener, noise, moved)]), moved)
+        others = orthonormal(np.vstack([others, _solved(whitener, noise, moved)]), moved)
     return whitener, np.vstack([moved, others]), len(moved)
 
 
@@ -151,20 +150,9 @@ def _excess(group: Group, whitener: Whitener, basis: Array, vectors: Array) -> l
         return []
     unit = np.sum([term.white for term in group.terms], axis=0)
     plain = Whitener([independent(np.where(unit > 0, unit, 1e200))], group.size, group.levels)
-    span, rough = _orthonormal(plain(vectors)), plain(residual[None])[0]
+    span, rough = orthonormal(plain(vectors)), plain(residual[None])[0]
     rough -= rough @ span.T @ span
     return [independent(unit * np.median(rough[unit > 0] ** 2) / chdtri(1, 0.5))]
-
-
-def _orthonormal(vectors: Array, known: Array | None = None) -> Array:
-    """Return an orthonormal basis of the rows' span, less the span of the `known` basis."""
-    lengths = np.linalg.norm(vectors, axis=1)
-    keep = lengths > 1e-12 * lengths.max(initial=0)
-    vectors = vectors[keep] / lengths[keep, None]
-    for basis in () if known is None else (known, known):  # A second pass mends the rounding.
-        vectors -= vectors @ basis.T @ basis
-    axes, values, _ = np.linalg.svd(vectors.T, full_matrices=False)
-    return axes.T[values > (1e-10 if known is None else 1e-6)]
 
 
 def _solved(whitener: Whitener, noise: Sequence[Covariance], vectors: Array) -> Array:

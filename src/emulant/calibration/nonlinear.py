@@ -1,0 +1,227 @@
+"""A source whose prediction is not linear in the surrogate's weights.
+
+An operator that averages a transformed output must see it on its own scale. So the link is undone
+in every cell, exactly, and the result is written in a basis over the observed values, which gives
+the solvers new weights. Only the emulator's error is linearised, about the closest fits.
+"""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from emulant.arrays import Array
+from emulant.calibration.algebra import apply, independent, mapped, orthonormal
+from emulant.calibration.parameters import Parameters
+from emulant.calibration.sources import FAILED, Source
+from emulant.calibration.surrogate import SimulatorModel
+from emulant.covariance.base import Covariance
+from emulant.data.operators.linear import LinearMap, scaled
+from emulant.gp.base import Pullback
+
+TRIALS, CLOSEST, ROUNDS = 128, 8, 5  # The search for close fits keeps the best of each round.
+# The basis holds each trial's departure from the closest fit to within an absolute error, in
+# standard errors of the observations, or a relative one.
+ABSOLUTE, RELATIVE = 0.03, 1e-3
+FEW = 16  # A basis for so few values is complete.
+STEP = 1e-5  # Of a forward difference, in standard deviations of the trials.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NonlinearSource(Source):
+    """The prediction `operator(link⁻¹(cells))`, as `centre + weights @ basis`.
+
+    `map` is its linearisation in the latent cells. `unit` is the error of each value, by which
+    the basis is orthonormal. `curvature` is the variance of each cell that the link gives the
+    emulator's error beyond its linearisation.
+    """
+
+    operator: LinearMap
+    unit: Array
+    centre: Array
+    basis: Array
+    curvature: Array
+    trials: Array
+
+    @classmethod
+    def of(cls, source: Source, observed: Array, unit: Array, parameters: Parameters) -> Self:
+        """Undo a source's link, and linearise it where it comes closest to the observed values."""
+        given = {item.name: getattr(source, item.name) for item in fields(Source)}
+        none = np.zeros((0, len(observed)))
+        first = cls(
+            **given,
+            operator=source.map,
+            unit=unit,
+            centre=observed,
+            basis=none,
+            curvature=none,
+            trials=none,
+        )
+        trials = first._searched(parameters)
+        gain, curvature = first._linearised(trials[:CLOSEST])
+        linear = LinearMap((scaled(source.map.factors[0], columns=gain), *source.map.factors[1:]))
+        return replace(first, map=linear, curvature=curvature, trials=trials).near(trials[:CLOSEST])
+
+    def near(self, values: Array) -> Self:
+        predictions = self._predict(np.vstack([values, self.trials]))[0] / self.unit
+        centre = predictions[0]
+        departures = predictions[np.isfinite(predictions).all(1)] - centre
+        lengths = np.linalg.norm(departures, axis=1, keepdims=True)
+        departures /= np.maximum(ABSOLUTE, RELATIVE * lengths)
+        errors = orthonormal(self.error_loadings / self.unit)
+        departures -= departures @ errors.T @ errors
+        turn, sizes, axes = np.linalg.svd(departures, full_matrices=False)
+        left = np.cumsum((turn * sizes)[:, ::-1] ** 2, axis=1)[:, ::-1]
+        basis = np.vstack(
+            [errors, orthonormal(axes[(left.max(0) > 1) | (len(centre) <= FEW)], errors)]
+        )
+        return replace(self, centre=centre * self.unit, basis=basis * self.unit)
+
+    def truncation(self, values: Array) -> float:
+        departures = self._predict(values)[0] - self.centre
+        lost = (departures - departures @ self._projector @ self.basis) / self.unit
+        return float(np.sqrt(np.nanmean(np.vecdot(lost, lost))))
+
+    def evaluate(self, values: Array) -> tuple[Array, Array]:
+        predictions, variances = self._predict(values)
+        return self._weights(predictions), variances
+
+    def linearise(self, values: Array) -> tuple[Array, Array, Pullback]:
+        weights, variances, inner = super().linearise(values)
+        latent = self._latent(weights)
+        with np.errstate(over="ignore", invalid="ignore"):
+            predictions = self._seen(self.output.natural(latent))
+            slope = self.output.link.inverse_slope(latent)
+
+        def pullback(d_weights: Array, d_variances: Array) -> Array:
+            d_values = (d_weights @ self._projector.T)[:, None] * self._at_setting
+            d_cells = apply(self._from_touched.T, d_values.reshape(len(latent), -1))
+            d_own = (d_cells * slope) @ self._touched_loadings.T
+            return inner(np.nan_to_num(d_own).reshape(weights.shape), d_variances)
+
+        return self._weights(predictions), variances, pullback
+
+    @property
+    def is_truncated(self) -> bool:
+        return True
+
+    @property
+    def key(self) -> object:
+        return self
+
+    @property
+    def mean(self) -> Array:
+        return self.centre
+
+    @property
+    def loadings(self) -> Array:
+        return self.basis
+
+    @property
+    def error_weights(self) -> Array:
+        return np.asarray(self.error_loadings @ self._projector)
+
+    @property
+    def has_components(self) -> bool:
+        return False
+
+    @property
+    def remainder(self) -> list[Covariance]:
+        extra = mapped(self.operator, independent(self.curvature)) if self.curvature.any() else []
+        return super().remainder + extra
+
+    def _predict(self, values: Array) -> tuple[Array, Array]:
+        """Return the exact prediction (n, values), and the variances."""
+        weights, variances = super().evaluate(values)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._seen(self.output.natural(self._latent(weights))), variances
+
+    def _latent(self, weights: Array) -> Array:
+        """Return the cells that the operator touches, with a row for each point and setting."""
+        rows = weights.reshape(len(weights) * len(self.controls), -1)
+        return np.asarray(self.model.mean[self._touched] + rows @ self._touched_loadings)
+
+    def _seen(self, cells: Array) -> Array:
+        """Apply the operator, and take each value from its own setting."""
+        seen = apply(self._from_touched, cells).reshape(-1, len(self.controls), len(self.unit))
+        return np.asarray(seen[:, self.setting, np.arange(len(self.unit))])
+
+    def _weights(self, predictions: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            weights = (predictions - self.centre) @ self._projector
+        weights[~(np.abs(weights) < FAILED).all(1)] = FAILED
+        return np.asarray(weights)
+
+    def _searched(self, parameters: Parameters) -> Array:
+        """Return trial parameter values, the closest fits first, by a cross-entropy search."""
+        prior, rng = parameters.joint, np.random.default_rng(0)
+        x, misfits = prior.sample(TRIALS, rng), np.empty(0)
+        for _ in range(ROUNDS):
+            predictions = self._predict(parameters.values(x[len(misfits) :]))[0]
+            misfits = np.r_[misfits, np.log1p(abs(predictions - self.centre) / self.unit).sum(1)]
+            order = np.argsort(misfits)
+            best = prior.scores(x[order[:CLOSEST]]).clip(-8, 8)
+            steps = rng.standard_normal((TRIALS // 2, CLOSEST)) @ (best - best.mean(0))
+            proposed = prior.values(best[0] + steps / np.sqrt(CLOSEST))
+            x = np.vstack([x, proposed[np.isfinite(prior.logpdf(proposed))], prior.sample(1, rng)])
+        return parameters.values(x[order])
+
+    def _linearised(self, values: Array) -> tuple[Array, Array]:
+        """Return each cell's slope at some fits, and the variance that the slope leaves out."""
+        mean, sd = self.model.predict(self._inputs(values), self.forced_mean)
+        mean, sd, link = mean[:, self._touched], sd[:, self._touched], self.output.link
+        gain, curvature = np.zeros((2, len(self.model.mean)))
+        slope = link.expected_slope(mean, sd)
+        expected, spread = link.moments(mean, sd)
+        squares = spread**2 + (expected - link.inverse(mean)) ** 2
+        gain[self._touched] = np.sqrt(np.mean(slope**2, axis=0))
+        curvature[self._touched] = np.mean(squares - (slope * sd) ** 2, axis=0).clip(0)
+        return gain, curvature
+
+    @cached_property
+    def _projector(self) -> Array:
+        return np.asarray((self.basis / self.unit**2).T)
+
+    @cached_property
+    def _touched(self) -> Array:
+        return self.operator.touched
+
+    @cached_property
+    def _from_touched(self) -> LinearMap:
+        first, *others = self.operator.factors
+        return LinearMap((first.tocsc()[:, self._touched].tocsr(), *others))
+
+    @cached_property
+    def _touched_loadings(self) -> Array:
+        return self.model.loadings[:, self._touched]
+
+
+class SimulatedSource(NonlinearSource):
+    """The same for a `Simulator`, whose cells come from the function itself."""
+
+    def linearise(self, values: Array) -> tuple[Array, Array, Pullback]:
+        weights, variances = self.evaluate(values)
+
+        def pullback(d_weights: Array, d_variances: Array) -> Array:
+            gradient, steps = np.zeros(values.shape), STEP * self.trials.std(0)
+            for column in np.flatnonzero(steps > 1e-3 * STEP * np.abs(self.trials).max(0)):
+                moved = values.copy()
+                moved[:, column] += steps[column]
+                change = self.evaluate(moved)[0] - weights
+                gradient[:, column] = np.vecdot(d_weights, change) / steps[column]
+            return gradient
+
+        return weights, variances, pullback
+
+    @property
+    def error_loadings(self) -> Array:
+        return np.zeros((0, len(self.unit)))
+
+    def _predict(self, values: Array) -> tuple[Array, Array]:
+        assert isinstance(self.model, SimulatorModel)
+        cells, variances = self.model.cells(self._inputs(values))
+        return self._seen(cells[:, self._touched]), self._gather(cells, variances, len(values))[1]
+
+    def _linearised(self, values: Array) -> tuple[Array, Array]:
+        return np.ones(len(self.model.mean)), np.zeros(len(self.model.mean))

@@ -1,0 +1,228 @@
+"""Observations that are not normal about the model: other families, or a link in between.
+
+    f ~ N(m, C)        the latent values: the prediction, with the emulator's error and discrepancy
+    z_i | f ~ family(link⁻¹(f_i)), independently
+
+The likelihood ∫ Π_i p(z_i | f_i) N(f; m, C) df is found by expectation propagation (EP). Each
+factor p(z_i | f_i) is replaced by a normal *site*: a pseudo-observation of f_i with a variance.
+That gives a normal likelihood, which every solver handles. It is then corrected one value at a
+time: the site's integral over the *cavity*, the distribution of f_i given all the other sites, is
+swapped for the true factor's. The result is exact where the latent errors are independent or
+negligible, and otherwise lacks only terms in products of two sites' misfits.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from emulant.arrays import Array
+from emulant.calibration.algebra import LOG_2PI, log_sum
+from emulant.calibration.families import Censored, Family, Gaussian
+from emulant.emulation.transforms import Transform
+
+# An integral is cut at these multiples of the cavity's sd about its mean, and of the observation's
+# rough error about its value. Each piece gets three Gauss-Legendre nodes.
+CAVITY_CUTS = np.array([-7, -3.8, -1.8, 0, 1.8, 3.8, 7])
+DATA_CUTS = np.array([-40, -10, -3.8, -1.5, 0, 1.5, 3.8, 10, 40])
+LEGENDRE = np.polynomial.legendre.leggauss(3)
+HERMITE = np.array([-(3**0.5), 0, 3**0.5]), np.array([1 / 6, 2 / 3, 1 / 6])
+NARROW = 0.3  # A cavity this narrow, against the observation's error, needs only `HERMITE`.
+SWEEPS, DAMPING = 30, 0.7
+WIDEST = 1e3  # A site's sd is at most this multiple of the cavity's and the error's together.
+
+
+class Sites(NamedTuple):
+    """Normal pseudo-observations of the latent values."""
+
+    values: Array
+    variances: Array
+
+
+class Cavities(NamedTuple):
+    """The distribution of each latent value given the other sites, over (..., n)."""
+
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def of(cls, sites: Sites, solved: Array, precision: Array) -> "Cavities":
+        """From Σ⁻¹r and the diagonal of Σ⁻¹, for the sites' residuals r and covariance Σ."""
+        return cls(sites.values - solved / precision, (1 / precision - sites.variances).clip(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """How n `observed` values arise from latent ones.
+
+    `scale` is each one's scale in the family, and `resolution` the least error worth resolving.
+    """
+
+    family: Family
+    link: Transform | None
+    observed: Array
+    scale: Array
+    resolution: float
+
+    def logpdf(self, latent: Array, factor: Array | float = 1.0) -> Array:
+        """Return log p(z_i | f_i) at latent values (..., n), with the scales times `factor`."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            logs = self.family.logpdf(self.observed, self.natural(latent), self.scale * factor)
+        return np.fmax(logs, -1e100)
+
+    def natural(self, latent: Array) -> Array:
+        """Undo the link."""
+        return self.link.inverse(latent) if self.link else latent
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether only the link keeps the observations from being normal about the model."""
+        return isinstance(self.family, Gaussian)
+
+    def linearised(self) -> Sites:
+        """Return the sites that each observation suggests alone."""
+        centre, width = self.family.estimate(self.observed, self.scale)
+        if isinstance(self.family, Censored):  # A bound alone says little about where the value is.
+            span = np.nan_to_num(self.family.upper - self.family.lower, posinf=0) / 4
+            width = np.where(np.isnan(self.family.lower), width, width + span + self.resolution)
+        if self.link is None:
+            return Sites(centre, width**2)
+        low, high = self.link.bounds
+        margin = np.minimum(width / 2, (high - low) / 4)
+        inside = (centre > low) & (centre < high)
+        centre = np.where(inside, centre, np.clip(centre, low + margin, high - margin))
+        return Sites(self.link.forward(centre), (self.link.slope(centre) * width) ** 2)
+
+    def nominal_variances(self, latent: Array) -> Array:
+        """Return the rough variance of each observation about these values, on the latent scale."""
+        if not self.family.has_scale:
+            expected = self.family.expected(self.natural(latent).clip(0))
+            return replace(self, observed=expected).linearised().variances
+        slope = self.link.slope(self.natural(self.linearised().values)) if self.link else 1
+        return np.asarray((slope * self.scale) ** 2)
+
+    def log_predictive(self, cavities: Cavities, factor: Array | float = 1.0) -> Array:
+        """Return log ∫ p(z_i | f) N(f; cavity) df, over (points, n)."""
+        mean, sd = np.broadcast_arrays(cavities.mean, np.sqrt(cavities.variance))
+        if not sd.any():
+            return self.logpdf(mean, factor)
+        wide, result = self._is_wide(sd, factor), np.empty(mean.shape)
+        for columns, rule in ((wide, Response._pieces), (~wide, Response._hermite)):
+            if columns.any():
+                some = self if columns.all() else self.take(columns)
+                nodes, log_weights = rule(some, mean[:, columns], sd[:, columns], factor)
+                result[:, columns] = log_sum(log_weights + some.logpdf(nodes, factor))
+        return result
+
+    def correction(
+        self, sites: Sites, cavities: Cavities, distance: Array, factor: Array | float = 1.0
+    ) -> Array:
+        """Return what the sites' normal log likelihood lacks, given their squared `distance`."""
+        variance = cavities.variance + sites.variances
+        squares = (sites.values - cavities.mean) ** 2 / variance
+        normal = -0.5 * (squares + np.log(variance) + LOG_2PI)
+        # The squares add up to the distance on average. Far from any fit they can exceed it by
+        # any amount, and a heavy-tailed family would turn that excess into a false mode.
+        excess = 0.5 * (squares.sum(1) - distance) - 3 * (1 + np.sqrt(len(self.observed)))
+        return np.asarray((self.log_predictive(cavities, factor) - normal).sum(1) - excess.clip(0))
+
+    def propagated(
+        self, sites: Sites, cavities_of: Callable[[Sites], Cavities], factor: float = 1.0
+    ) -> Sites:
+        """Return the sites at which EP settles, by damped parallel updates from these."""
+        for _ in range(SWEEPS):
+            new = self._matched(cavities_of(sites), factor)
+            old_precision, new_precision = (1 - DAMPING) / sites.variances, DAMPING / new.variances
+            variances = 1 / (old_precision + new_precision)
+            values = variances * (old_precision * sites.values + new_precision * new.values)
+            moved = (values - sites.values) ** 2 / variances
+            moved += np.log(variances / sites.variances) ** 2
+            sites = Sites(values, variances)
+            if moved.mean() < 1e-4:
+                break
+        return sites
+
+    def _matched(self, cavities: Cavities, factor: float) -> Sites:
+        """Return the sites that give each cavity the mean and variance that the true factor does.
+
+        Where a heavy tail would need a negative variance, the site keeps the factor's slope, and
+        peaks no higher than the factor does.
+        """
+        width = factor * self._width
+        mean, sd = cavities.mean, np.maximum(np.sqrt(cavities.variance), 0.05 * width)
+        nodes, log_weights = self._pieces(mean[None], sd[None], factor)
+        nodes, log_weights = (nodes[:, 0] - mean) / sd, log_weights[:, 0]
+        logs = self.logpdf(mean + sd * nodes, factor)
+        log_mass = log_sum(log_weights + logs)
+        # The rule's own error in the cavity's moments is taken off.
+        before, after = np.exp(log_weights), np.exp(log_weights + logs - log_mass)
+        shift = np.sum((after - before) * nodes, 0)
+        variance = np.sum(after * (nodes - shift) ** 2, 0) / np.sum(before * nodes**2, 0)
+
+        # The cavity's share of the variance of the site's residual, in which the cavity's is one.
+        rise = np.maximum(logs.max(0) - log_mass, 1e-9)
+        share = np.maximum(1 - variance, np.minimum(shift**2 / (2 * rise), 0.9))
+        share = np.clip(share, (sd / np.hypot(sd, width) / WIDEST) ** 2, 1 - 1e-14)
+        own = np.where(share == 1 - variance, variance, 1 - share) / share
+        return Sites(mean + sd * shift / share, sd**2 * own)
+
+    def _is_wide(self, sd: Array, factor: Array | float) -> Array:
+        """Mark the values whose cavity is not narrow at some point. A bound may be sharp."""
+        width = self._width
+        if isinstance(self.family, Censored):
+            width = np.where(np.isnan(self.family.lower), width, 0)
+        return np.asarray((sd > NARROW * factor * width).any(0))
+
+    def _hermite(self, mean: Array, sd: Array, factor: Array | float) -> tuple[Array, Array]:
+        nodes, weights = (part[:, None, None] for part in HERMITE)
+        return mean + sd * nodes, np.log(weights)
+
+    def _pieces(self, mean: Array, sd: Array, factor: Array | float) -> tuple[Array, Array]:
+        """Return nodes (J, points, n) and their log weights under the cavities."""
+        sd = np.maximum(sd, 1e-6 * self._width)
+        cuts = self._cuts if np.all(factor == 1) else self._scaled_cuts(factor)
+        cuts = np.broadcast_to((cuts - mean) / sd, (len(cuts), *mean.shape))
+        own = np.broadcast_to(CAVITY_CUTS[:, None, None], (len(CAVITY_CUTS), *mean.shape))
+        cuts = np.sort(np.concatenate([own, cuts]), axis=0)
+        middle, half = (cuts[1:] + cuts[:-1]) / 2, (cuts[1:] - cuts[:-1]) / 2
+        nodes, weights = (part[:, None, None, None] for part in LEGENDRE)
+        nodes = middle + half * nodes
+        log_weights = np.log(half + 1e-300) + np.log(weights) - 0.5 * nodes**2
+        nodes, log_weights = nodes.reshape(-1, *mean.shape), log_weights.reshape(-1, *mean.shape)
+        return mean + sd * nodes, log_weights - log_sum(log_weights)
+
+    @cached_property
+    def _cuts(self) -> Array:
+        return self._scaled_cuts(1.0)
+
+    def _scaled_cuts(self, factor: Array | float) -> Array:
+        """Return the latent values (J, 1 or points, n) about which each factor changes shape."""
+        centre, width = self.family.estimate(self.observed, self.scale)
+        steps = DATA_CUTS[:, None, None] * factor
+        cuts = centre + steps * width
+        if isinstance(self.family, Censored):
+            width = np.where(np.isnan(self.family.lower), width, width + self.resolution / 30)
+            bounds = np.array([self.family.lower, self.family.upper])
+            bounds = np.where(np.isfinite(bounds), bounds, centre)
+            cuts = np.concatenate([bound + steps * width for bound in bounds])
+            steps = np.concatenate([steps, steps])
+        if self.link is None:
+            return np.asarray(cuts)
+        (low, high), sites = self.link.bounds, self.linearised()
+        inside = (cuts > low) & (cuts < high)
+        latent = self.link.forward(np.where(inside, cuts, self.natural(sites.values)))
+        return np.where(inside, latent, sites.values + steps * self._width)
+
+    @cached_property
+    def _width(self) -> Array:
+        """Each observation's rough error, on the latent scale."""
+        return np.asarray(np.sqrt(self.linearised().variances))
+
+    def take(self, columns: Array) -> "Response":
+        """Return the response of some of the values."""
+        family = self.family.with_data(lambda values: values[columns])
+        return replace(
+            self, family=family, observed=self.observed[columns], scale=self.scale[columns]
+        )
