@@ -105,7 +105,7 @@ def test_a_family_keeps_a_correlated_error(name):
     )
     covariance, points = (
         0.25**2 * np.exp(-abs(T[:, None] - T) / 0.5),
-        np.array([[2.0], [2.1], [2.2]]),
+        np.array([[2.1], [2.2], [2.3]]),
     )
     errors = np.random.default_rng(0).multivariate_normal(0 * T, covariance, 60_000)
     logs = [logpdf(np.maximum(growth(a) + errors, 1e-9)).sum(1) for a in points[:, 0]]
@@ -176,7 +176,9 @@ def test_errors_of_any_size_see_a_transformed_emulator(relative):
 def test_an_operator_sees_a_transformed_output_on_its_own_scale(link):
     emulator, points = toy(error=0.01, transform=link), np.random.default_rng(0).random((3, 3))
     observed = observe(emulator, sd=0.05).mean("lat")
-    stream = em.Stream("y", observed, sd=0.05, operator=em.Mean("lat"), discrepancy=None, inflation=1)
+    stream = em.Stream(
+        "y", observed, sd=0.05, operator=em.Mean("lat"), discrepancy=None, inflation=1
+    )
     problem = em.Problem.of(emulator, stream)
     averaging = problem.groups[0].comparisons[0].match.map
     expected = [averaging @ link.inverse(moments(emulator, point)[0]) for point in points]

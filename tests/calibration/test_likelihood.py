@@ -10,7 +10,6 @@ from scipy.stats import multivariate_normal, spearmanr
 
 from emulant.calibration import Correlated, Discrepancy, JointStreams, Problem, Stream
 from emulant.data.operators import Anomaly
-from emulant.emulation.transforms import Transform
 from emulant.priors import LogUniform
 from tests.calibration.toy import dense, exponential, moments, observe, toy
 

@@ -9,6 +9,7 @@ from os import PathLike
 import numpy as np
 import xarray as xr
 
+from emulant import parallel
 from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.checks.verdict import judge
 from emulant.calibration.labels import labelled, prior_draws
@@ -20,6 +21,7 @@ from emulant.calibration.record import evidence, record
 from emulant.calibration.solvers.choice import LINEARISED, TOLERANCE
 from emulant.calibration.stated_priors import Priors
 from emulant.calibration.streams import storable
+from emulant.calibration.surrogate import SimulatorModel
 from emulant.draws import sample_posterior
 from emulant.errors import EmulantWarning, warn
 from emulant.parallel import one_thread
@@ -124,6 +126,9 @@ def _sampled(
     rng: np.random.Generator,
 ) -> tuple[Problem, xr.DataTree]:
     """Sample with the first solvers that hold. Return the problem as it was last fitted, too."""
+    sources = [source for group in problem.groups for source in group.sources]
+    ours = not any(isinstance(source.model, SimulatorModel) for source in sources)
+    threads = parallel.threads() if ours else None  # A user's function may not be thread-safe.
     with one_thread():
         starts = best_fits(problem)
         fast = problem.tabulated(np.vstack([starts, problem.joint.sample(PREPARING, 0)]))
@@ -131,7 +136,7 @@ def _sampled(
         while True:
             pilot = any(map(_needs_pilot, problem.groups, taken))
             rule, path = (PILOT, None) if pilot else (stopping, checkpoint)
-            sampled, x = _sample(fast, starts, rule, path, progress, rng)
+            sampled, x = _sample(fast, starts, rule, path, progress, threads, rng)
             points, log_weights = fast.natural(x, rng)
             gaps = problem.solver_errors(fast, evenly(x, CHECKED))
             failed = _failed(problem, fast, taken, points, gaps.std(1))
@@ -165,6 +170,7 @@ def _sample(
     stopping: Stopping | None,
     checkpoint: str | PathLike[str] | None,
     progress: Progress | None,
+    threads: int | None,
     rng: np.random.Generator,
 ) -> tuple[xr.DataTree, Array]:
     """Sample a problem as it stands, with its warnings unissued. Return its draws as points too."""
@@ -180,6 +186,7 @@ def _sample(
             stopping=stopping,
             checkpoint=checkpoint,
             progress=progress,
+            threads=threads,
             rng=rng,
         )
     draws = sampled["posterior"]

@@ -117,7 +117,9 @@ def quadrature_rule(
         if not lacking.any() or len(rounds) == most_rounds:
             break
         # Each stand-in that lacks candidates is tempered until enough of them teach the proposal.
-        tempered = [each * steepest(each, 12 * max(map(len, streams)), base=log_weights) for each in logs]
+        tempered = [
+            each * steepest(each, 12 * max(map(len, streams)), base=log_weights) for each in logs
+        ]
         target = (lacking * np.sqrt(NEEDS)) @ softmax(log_weights + np.array(tempered), axis=1)
         chosen = resample(np.log(np.maximum(target, 1e-300)), rng)
         taught = scores[chosen[:: 1 + len(chosen) // 768]]
