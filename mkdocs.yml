@@ -29,6 +29,7 @@ nav:
       - how-to/simulate.md
       - how-to/read-data.md
       - how-to/emulate.md
+      - how-to/noise.md
       - how-to/separable.md
       - how-to/sensitivity.md
       - how-to/operators.md
@@ -44,10 +45,12 @@ nav:
       - methods/index.md
       - methods/notation.md
       - methods/emulator.md
+      - methods/gaussian-processes.md
       - methods/separable.md
       - methods/kriging.md
       - methods/operators.md
       - methods/calibration.md
+      - methods/checks.md
       - methods/alternatives.md
       - methods/projection.md
       - methods/monte-carlo.md

@@ -20,7 +20,7 @@ from emulant.calibration.checks.predictive import Suspects
 from emulant.calibration.checks.regions import Region
 from emulant.calibration.checks.residuals import Errors, Regression, Solution
 from emulant.calibration.fits import Fit
-from emulant.calibration.model import EMULATOR
+from emulant.calibration.model import EMULATOR, shared_correlation
 from emulant.calibration.problem import Problem
 
 # The rate of false alarms that each kind of test is allowed, over all streams. With the test of
@@ -55,12 +55,13 @@ class Hypothesis:
             emulator = times(factor**0.5, group.fixed[EMULATOR] + group.emulated(own), group.size)
             kinds = [kind for kind in group.fixed if kind not in (EMULATOR, *self.excused)]
             others = [part for kind in kinds for part in group.fixed[kind]]
-            self._known[factor] = Errors.of(group, others + emulator)
+            shared = group.shared_sds(factor * own[None]).T * group.shared_patterns
+            self._known[factor] = Errors.of(group, others + emulator, shared)
         return self._known[factor]
 
     @cached_property
     def _factors(self) -> Array:
-        return np.max([variance_factors(source) for source in self.fit.group.sources], axis=0)
+        return np.max([variance_factors(source.leading) for source in self.fit.group.sources], axis=0)
 
     @cached_property
     def _known(self) -> dict[float, Errors]:
@@ -108,7 +109,7 @@ def findings(problem: Problem, points: Array, fits: Sequence[Fit]) -> list[Findi
         found = [replace(own, conflicts=conflicts) for own, conflicts in pairs_found]
 
     if any(own.misfits or own.conflicts for own in found):
-        as_sampled = [_regression(Errors([], fit.whitener), best, i) for i, fit in enumerate(fits)]
+        as_sampled = [_regression(Hypothesis(fit).errors(), best, i) for i, fit in enumerate(fits)]
         found = [
             replace(own, influence=_influence(own, as_sampled, i)) for i, own in enumerate(found)
         ]
@@ -161,13 +162,14 @@ def _alone(hypothesis: Hypothesis, best: Linearised, index: int, n_groups: int) 
 def _conflicts(hypotheses: list[Hypothesis], best: Linearised, found: list[Finding]) -> list[bool]:
     """Return whether each group conflicts with the rest."""
     n_tests = len(hypotheses) if len(hypotheses) > 2 else 1  # Two groups make the same test.
+    correlation = shared_correlation([each.fit.group for each in hypotheses])
 
     def test(level: int) -> Array:
         """Return each group's p-value and then the joint one, as multiples of their levels."""
         regressions = [_regression(h.errors(level), best, i) for i, h in enumerate(hypotheses)]
-        solution = Solution.of(regressions)
-        own = np.array([predictive.conflict(each, solution) for each in regressions])
-        return np.r_[own * n_tests / CONFLICT_LEVEL, predictive.together(regressions) / JOINT_LEVEL]
+        own = predictive.conflicts(regressions, correlation)
+        joint = predictive.together(regressions, correlation)
+        return np.r_[own * n_tests / CONFLICT_LEVEL, joint / JOINT_LEVEL]
 
     *own, joint = _averaged(test, 1)
     if min(own) < 1 and n_tests > 1:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import chdtrc, ndtr
 
 from emulant.arrays import Array
@@ -35,29 +36,48 @@ def overall(regression: Regression) -> float:
     return float(chdtrc(mean / scale, distance / scale))
 
 
-def together(regressions: Sequence[Regression]) -> float:
-    """Test all groups and the prior at once: their smallest squared distance is chi-square."""
+def together(regressions: Sequence[Regression], correlation: Array) -> float:
+    """Test all groups and the prior at once: their smallest squared distance is chi-square.
+
+    The `correlation` is that between different groups' shared errors, which widens the test.
+    """
     solution = Solution.of(regressions)
     distance = solution.mean @ solution.mean
     distance += sum(np.sum(solution.residual(each) ** 2) for each in regressions)
+
     counts = [each.errors.whiten.degrees_of_freedom for each in regressions]
-    scale = np.average([each.errors.overdispersion for each in regressions], weights=counts)
+    within = np.dot(counts, [each.errors.overdispersion for each in regressions])
+    seen = block_diag(*(each.errors.shared @ each.errors.shared.T for each in regressions))
+    linked = correlation @ seen
+    scale = (within + np.sum(linked * linked.T)) / sum(counts)
     return float(chdtrc(sum(counts) / scale, distance / scale))
 
 
-def conflict(regression: Regression, solution: Solution) -> float:
-    """Test whether one group pulls the parameters away from where all groups put them.
+def conflicts(regressions: Sequence[Regression], correlation: Array) -> Array:
+    """Test whether each group pulls the parameters away from where all groups put them.
 
     This is the score test of giving the group parameters of its own. It looks only along the
     directions in which both the group and the others know more than the prior.
     """
-    pull = regression.slopes @ solution.residual(regression)
-    variances, axes = np.linalg.eigh(solution.scatter(regression, regression.slopes))
-    informed = variances > 1
-    if not informed.any():
-        return 1.0
-    distance = np.sum((pull @ axes[:, informed]) ** 2 / variances[informed])
-    return float(chdtrc(informed.sum(), distance))
+    solution = Solution.of(regressions)
+    # A shared error moves its own group's pull directly, and every group's through the fit.
+    direct = [each.slopes @ each.errors.shared.T for each in regressions]
+    through_fit = solution.covariance @ np.hstack(direct)
+    owner = np.repeat(np.arange(len(direct)), [own.shape[1] for own in direct])
+
+    p_values = np.ones(len(regressions))
+    for i, regression in enumerate(regressions):
+        pull = regression.slopes @ solution.residual(regression)
+        variances, axes = np.linalg.eigh(solution.scatter(regression, regression.slopes))
+        informed = variances > 1
+        if informed.any():
+            white = (axes[:, informed] / np.sqrt(variances[informed])).T
+            moved = -regression.information @ through_fit
+            moved[:, owner == i] += direct[i]
+            covariance = np.eye(len(white)) + white @ moved @ correlation @ (white @ moved).T
+            distance = white @ pull @ np.linalg.solve(covariance, white @ pull)
+            p_values[i] = chdtrc(len(white), distance)
+    return p_values
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,15 +17,20 @@ PROBES = 8  # Random vectors that measure the correlation which an inexact white
 
 @dataclass(frozen=True, eq=False)
 class Errors:
-    """A sum of covariances over a group's values, with the map that whitens it."""
+    """A sum of covariances over a group's values, with the map that whitens it.
+
+    The `shared` rows (k, n) are whitened patterns of error that other groups have too.
+    """
 
     parts: list[Covariance]
     whiten: Whitener
+    shared: Array
 
     @classmethod
-    def of(cls, group: Group, parts: Sequence[Covariance]) -> Self:
+    def of(cls, group: Group, parts: Sequence[Covariance], shared: Array) -> Self:
         simple = [new for part in parts for new in simplified(part, group.size)]
-        return cls(simple, Whitener(simple, group.size, group.levels))
+        whiten = Whitener(simple, group.size, group.levels)
+        return cls(simple, whiten, whiten(shared))
 
     def left(self, directions: Array) -> Array:
         """Multiply rows by the whitened errors' covariance, which is I if the map is exact."""
