@@ -1,8 +1,15 @@
+from .calibration import Binomial as Binomial
 from .calibration import Correlated as Correlated
 from .calibration import Discrepancy as Discrepancy
+from .calibration import Family as Family
 from .calibration import JointStreams as JointStreams
+from .calibration import NegativeBinomial as NegativeBinomial
+from .calibration import Normalisation as Normalisation
+from .calibration import Poisson as Poisson
 from .calibration import Problem as Problem
 from .calibration import Stream as Stream
+from .calibration import StudentT as StudentT
+from .calibration import Systematic as Systematic
 from .calibration import Variability as Variability
 from .calibration import budget as budget
 from .calibration import calibrate as calibrate
@@ -50,6 +57,7 @@ from .experiments import next_runs as next_runs
 from .experiments import refine as refine
 from .experiments import simulate as simulate
 from .experiments import start_cluster as start_cluster
+from .experiments.simulator import Simulator as Simulator
 from .priors import Beta as Beta
 from .priors import Gamma as Gamma
 from .priors import LogNormal as LogNormal
