@@ -71,7 +71,12 @@ def best_split(
 
 
 def _splits(found: Decomposition, unit: Array) -> Iterator[tuple[float, Array]]:
-    """Yield splits of each leading component with their gains: as it is, and about a trend."""
+    """Yield splits of each leading component with their gains: as it is, and about a trend.
+
+    Runs that die out may lie amid the others in every component, so their size is tried too.
+    """
+    if found.probe.shape[1] > 1:
+        yield _two_normals(np.sqrt(np.nan_to_num(found.probe - found.lowest).clip(0)).mean(1))
     design = np.column_stack([np.ones(len(unit)), unit])
     if len(unit) >= 2 * RUNS_PER_TERM * (2 * unit.shape[1] + 1):
         design = np.column_stack([design, unit**2])
