@@ -14,9 +14,11 @@ from emulant.emulation.selection.trials import Fitter
 
 MIN_ERROR = 0.04  # Held-out error over the runs' spread. Below it there is no jump left to explain.
 MIN_GAIN = 0.3  # Log likelihood per run of two normals over one. A uniform spread gives 0.
-SEPARABLE = 0.75  # The pilot's score when it is told each run's regime, over that when it is not.
+# The pilot's score when it is told each run's regime, over that when it is not. Runs that die out
+# by chance gain less, and show as a bound.
+SEPARABLE, SEPARABLE_IF_BOUNDED = 0.75, 0.85
 PROMISING = 1.0  # Held-out score over the pooled fit's, at which quick fits are worth refining,
-MARGIN = 0.85  # and at which regimes are kept. They slow every later step, so they must earn that.
+MARGIN = 0.92  # and at which regimes are kept. They slow every later step, so they must earn that.
 COMPONENTS, MIN_SHARE = 3, 0.02  # The leading components that are searched for a split.
 NARROWEST = 0.02  # A cluster's least sd, over that of all runs: a constant one would gain ∞.
 SMALL_PART = 0.12  # Of the runs.
@@ -47,7 +49,9 @@ def best_split(
         return pooled
     pilot = fitter.pilot(pooled, found)
     apart = sum(pilot.part(each).loss(pooled.link) for each in (members, ~members))
-    if apart > SEPARABLE * pilot.loss(pooled.link):
+    if apart > (SEPARABLE_IF_BOUNDED if pooled.link.censored else SEPARABLE) * pilot.loss(
+        pooled.link
+    ):
         return pooled
     members = _as_known(members, [each[pooled.used] for each in known])
     parts = [filled(decompose(found.runs.keep(m), found.weights)) for m in (members, ~members)]
