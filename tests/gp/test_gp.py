@@ -118,9 +118,7 @@ def test_derivatives_of_predictions_hold_inside_and_outside_the_box(hyper):
 
 
 def test_leave_one_out_matches_leaving_each_run_out(hyper):
-    error, variance = Likelihood(hyper, Sites.of(INPUTS, OUTPUTS)).leave_one_out(
-        np.eye(0), np.arange(0)
-    )
+    error, variance = Likelihood(hyper, Sites.of(INPUTS, OUTPUTS)).leave_one_out()
     for run in (0, 7):
         others = np.arange(len(INPUTS)) != run
         mean, spread = GaussianProcess(hyper, INPUTS[others], OUTPUTS[others]).predict(
@@ -207,6 +205,6 @@ def test_replicates_predict_and_are_left_out_as_all_their_runs_would_be(hyper):
 def test_errors_without_a_second_run_match_leaving_it_out(hyper):
     likelihood = Likelihood(hyper, Sites.of(INPUTS, OUTPUTS))
     fewer = Likelihood(hyper, Sites.of(INPUTS[1:], OUTPUTS[1:]))
-    errors, variances = fewer.leave_one_out(np.eye(0), np.arange(0))
+    errors, variances = fewer.leave_one_out()
     expected = np.mean(errors**2 / likelihood.scales, axis=1) / variances
     assert_allclose(likelihood.squared_errors()[1][0, 1:], expected, rtol=1e-6)

@@ -11,6 +11,7 @@ from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.local import LocalVariance
 from emulant.gp.process import GaussianProcess
 from emulant.gp.resolutions import MultiResolution, Resolutions
+from emulant.gp.single_index import SingleIndex
 from emulant.gp.smoother import Smoother
 
 RNG = np.random.default_rng(1)
@@ -35,6 +36,10 @@ def local(rows):
     return LocalVariance(exact(rows), SMOOTHER)
 
 
+def curved(rows):
+    return SingleIndex(local(rows), np.linspace(-1, 1, 5), 0.4, np.array([0.2, -0.3, 0, 0.4, 0.1]))
+
+
 def several(rows):
     inputs, outputs, level = INPUTS[rows], OUTPUTS[rows], LEVEL[rows]
     others = RESOLUTIONS.without(inputs)
@@ -42,7 +47,7 @@ def several(rows):
     return MultiResolution(inputs, outputs, RESOLUTIONS, parts, OFFSETS, RATIOS)
 
 
-@pytest.fixture(params=[exact, noisy, local, several])
+@pytest.fixture(params=[exact, noisy, local, curved, several])
 def make(request):
     return request.param
 

@@ -1,5 +1,7 @@
 """Each richer process is found where it applies, and only there, through the public functions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +62,15 @@ def anova_emulator(**options):
     return fit(points(150), kinked(points(150)), **options)
 
 
+def threshold(x):
+    return np.tanh(12 * (x.to_numpy() ** 2 @ np.ones(x.shape[1]) - 1.6))
+
+
+def index_emulator():
+    runs = points(200, "abcde")
+    return fit(runs, threshold(runs) + np.random.default_rng(1).normal(0, 0.4, 200))
+
+
 def local_emulator():
     return fit(points(300, "ab"), cone(points(300, "ab")))
 
@@ -109,10 +120,21 @@ def test_many_coarse_runs_and_a_few_fine_ones_predict_the_fine_model(labels):
     assert np.mean(covered) > 0.89
 
 
+def test_a_curve_restores_a_threshold_that_noise_has_rounded_off():
+    emulator, new = index_emulator(), points(1000, "abcde", 9)
+    model = emulator["y"].model
+    plain = replace(
+        model, blocks=(replace(model.blocks[0], process=model.blocks[0].process.process),)
+    )
+    errors = [each.predict(new.to_numpy())[0][:, 0] - threshold(new) for each in (model, plain)]
+    assert emulator["y"].choices["single-index curve"] == "used"
+    assert errors[0].std() < 0.9 * errors[1].std()
+
+
 def test_even_noise_on_a_smooth_function_gets_the_plain_process():
     runs = points(150)
     choices = fit(runs, fine(runs) + np.random.default_rng(1).normal(0, 0.05, 150))["y"].choices
-    assert not RIVALS & choices.keys()
+    assert not {*RIVALS, "single-index curve"} & choices.keys()
 
 
 def test_a_kernel_is_refused_where_it_is_no_covariance():

@@ -69,7 +69,9 @@ def at_optimum(process: GaussianProcess, sites: Sites, optimum: Optimum) -> Exac
     evidence = optimum.log_evidence
     if optimum.likelihood.sites is not sites:
         optimum = maximise(optimum.hyper, sites, optimum.prior, steps=0)
-    errors, variances = (each[sites.index] for each in optimum.leave_one_out())
+    errors, variances = (each[sites.index] for each in optimum.likelihood.leave_one_out())
+    leverages = optimum.likelihood.leverages(optimum.curvature, optimum.free)[sites.index, None]
+    optimism = errors * leverages / (1 - leverages)
     # A run has more noise than the mean of its replicates.
     errors += process.outputs - sites.means[sites.index]
     nuggets = optimum.likelihood.nuggets[sites.index]
@@ -77,8 +79,9 @@ def at_optimum(process: GaussianProcess, sites: Sites, optimum: Optimum) -> Exac
     variances += nuggets * (relative - sites.noise[sites.index])
     return ExactFit(
         replace(process, hyper=optimum.hyper),
-        errors,
+        errors + optimism,
         variances,
+        optimism=optimism,
         noise=nuggets * relative,
         log_evidence=evidence,
         prior=optimum.prior,

@@ -15,13 +15,15 @@ class Fit:
 
     Runs with the same inputs are left out together. The variances hold up to a scale for each
     column. `choices` names whatever sets the process apart from the plain one, each with the
-    columns of the inputs that it concerns.
+    columns of the inputs that it concerns. `optimism` is the part of the errors that allows for
+    each run's help in choosing the hyperparameters.
     """
 
     process: Process
     errors: Array
     variances: Array
     choices: dict[str, Array] = field(default_factory=dict)
+    optimism: Array | float = 0.0
 
     @property
     def standardised(self) -> Array:

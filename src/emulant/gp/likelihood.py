@@ -102,18 +102,21 @@ class Likelihood:
         directions = self._directions
         return np.asarray((directions @ directions.mT).mean(0) * len(self.scales) / 2)
 
-    def leave_one_out(self, curvature: Array, free: Array) -> tuple[Array, Array]:
-        """Return the error (sites, k) and variance (sites,) of each site's mean, from the others.
+    def leverages(self, curvature: Array, free: Array) -> Array:
+        """Return each site's leverage on the `free` hyperparameters, given their `curvature`.
 
-        The site also helped to choose the `free` hyperparameters. One Newton step with their
-        posterior `curvature` takes that help out, as leverage does in a regression.
+        Dividing a held-out error by 1 - leverage takes out the site's help in choosing them, by one
+        Newton step, as in a regression.
         """
         moves = self._directions[:, free, : len(self.sites)] @ self.whitener
-        variance = 1 / self.precision.diagonal()
-        leverage = variance * (moves * (np.linalg.inv(curvature) @ moves)).sum(1).mean(0)
-        error = self.alpha * (variance / (1 - leverage.clip(0, MAX_LEVERAGE)))[:, None]
-        amplitude = self._features.amplitude
-        return error * np.sqrt(self.scales) * amplitude[:, None], variance * amplitude**2
+        squares = (moves * (np.linalg.inv(curvature) @ moves)).sum(1).mean(0)
+        return np.asarray(np.clip(squares / self.precision.diagonal(), 0, MAX_LEVERAGE))
+
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """Return the held-out error (sites, k) and variance (sites,) of each site's mean."""
+        variance, amplitude = 1 / self.precision.diagonal(), self._features.amplitude
+        error = self.alpha * np.sqrt(self.scales) * (variance * amplitude)[:, None]
+        return error, variance * amplitude**2
 
     def squared_errors(self) -> tuple[Array, Array]:
         """Return the squares of the sites' standardised held-out errors, averaged over columns.

@@ -17,22 +17,23 @@ from emulant.gp.hyperpriors import Structure
 from emulant.gp.likelihood import Likelihood
 from emulant.gp.local import LocalVariance
 from emulant.gp.noise import with_varying_noise
+from emulant.gp.single_index import with_single_index
 from emulant.gp.smoother import smooth
 
 MIN_SITES = 20  # Fewer distinct inputs cannot tell a rival from chance.
-LEAST_IMPORTANCE = 0.01
+LEAST_IMPORTANCE, MAJOR_IMPORTANCE = 0.01, 0.2  # For a rival in the variance, and in the mean.
 EXACT_ENOUGH = 1e-7  # A held-out variance, relative to the columns', that is near the rounding's.
 
 ANOVA_SITES, ANOVA_SITES_PER_INPUT = 100, 10  # With fewer, its many numbers would fit chance.
-ANOVA_IMPORTANCE = 0.2
 FINE_TOLERANCE = 0.15  # Switching off many idle inputs takes steps that each gain little.
 MIN_EVIDENCE = 3.0  # The log Bayes factor that the ANOVA kernel needs.
 HARMONICS = 160  # In all inputs together. Their products then cost as much as the factorisation.
 
 MIN_UNEVENNESS = 0.05  # Normal errors reach this when their standard deviation varies by a third.
 MIN_NOISE_SHARE = 0.6  # Of the held-out variance. A smaller nugget stands for rough detail.
-MIN_GAIN = 0.01  # Of the held-out CRPS, for a variance that varies.
-CHANCE_GAIN = 3.0  # Fitted bandwidths gain up to this many runs' CRPS by chance.
+INDEX_NOISE_SHARE = 0.2  # With less, the process all but interpolates, which a curve would spoil.
+MIN_GAIN = 0.01  # Of the held-out CRPS, before a richer process is worth its cost.
+CHANCE_GAIN = 3.0  # A smoother gains up to this many runs' CRPS by chance.
 
 
 def best_rivals(
@@ -41,7 +42,7 @@ def best_rivals(
     structure: Structure,
     uneven: bool = False,
 ) -> list[Fit]:
-    """Try the ANOVA kernel, and then a variance that varies, on fits to parts of one output.
+    """Try the ANOVA kernel, a variance that varies and a single index, on parts of one output.
 
     `importances` are their shares of its squared error. The ANOVA kernel is tried on the most
     important fit first, and on the others only for as long as it wins. Once the output's errors
@@ -56,12 +57,15 @@ def best_rivals(
         if stated or count < MIN_SITES or np.mean(fit.errors**2) < EXACT_ENOUGH:
             continue
         enough = count >= max(ANOVA_SITES, ANOVA_SITES_PER_INPUT * d)
-        if anova and enough and importance > ANOVA_IMPORTANCE:
+        if anova and enough and importance > MAJOR_IMPORTANCE:
             fit = _best_kernel(fit)
             anova = fit.process.hyper.anova is not None
         if importance > LEAST_IMPORTANCE:
             best[i] = _best_variance(fit, 1.0 if uneven else importance)
             uneven |= best[i] is not fit
+        alone = fit.errors.shape[1] == 1
+        if alone and importance > MAJOR_IMPORTANCE and _noise_share(fit) > INDEX_NOISE_SHARE:
+            best[i] = _better(with_single_index(best[i]), best[i])
     return best
 
 
@@ -81,11 +85,19 @@ def _best_variance(fit: ExactFit, importance: float) -> Fit:
     """Try local variances and noise that varies, if the errors are uneven enough to matter."""
     if importance * _unevenness(fit) < MIN_UNEVENNESS:
         return fit
-    best, chance = with_local_variance(fit), CHANCE_GAIN / len(fit.errors)
-    if np.mean(fit.noise / fit.variances) > MIN_NOISE_SHARE:
-        noisy = with_varying_noise(fit)
-        best = noisy if noisy.beats(best, chance) else best
-    return best if best.beats(fit, max(MIN_GAIN, chance)) else fit
+    best = with_local_variance(fit)
+    if _noise_share(fit) > MIN_NOISE_SHARE:
+        best = _better(with_varying_noise(fit), best)
+    return _better(best, fit)
+
+
+def _better(rival: Fit, fit: Fit) -> Fit:
+    """Return the rival if it beats the fit by more than chance, and else the fit."""
+    return rival if rival.beats(fit, max(MIN_GAIN, CHANCE_GAIN / len(fit.errors))) else fit
+
+
+def _noise_share(fit: ExactFit) -> float:
+    return float(np.mean(fit.noise / fit.variances))
 
 
 def with_anova(fit: ExactFit, allowed: Array) -> ExactFit:
@@ -118,7 +130,7 @@ def with_local_variance(fit: ExactFit) -> Fit:
     smoother, held_out = smooth(sites.inputs, own, np.ones(len(own)), process.hyper.ranges, without)
     variances = fit.variances * held_out[sites.index]
     choices = fit.choices | {"error varies with": smoother.varies_with}
-    return Fit(LocalVariance(process, smoother), fit.errors, variances, choices)
+    return Fit(LocalVariance(process, smoother), fit.errors, variances, choices, fit.optimism)
 
 
 def _unevenness(fit: Fit) -> float:

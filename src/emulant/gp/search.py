@@ -43,10 +43,6 @@ class Optimum:
         occam = np.linalg.slogdet(self.curvature)[1] / 2 + np.log(self.prior.sd[self.free]).sum()
         return float(self.value - occam)
 
-    def leave_one_out(self) -> tuple[Array, Array]:
-        """Return each site's held-out error and variance."""
-        return self.likelihood.leave_one_out(self.curvature, self.free)
-
 
 def maximise(
     start: Hyperparameters,
