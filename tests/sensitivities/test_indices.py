@@ -237,3 +237,13 @@ def test_dependent_parameters_count_only_as_one_factor(emulate):
     found = sensitivity(emulator, priors, groups={"ab": ["a", "b"]}, rng=0).sel(output="y")
     parts = np.array([0.09 * 3.6, 1 / 3])
     assert_allclose(found["first"], parts / parts.sum(), atol=0.01)
+
+
+def test_a_simulator_is_sampled_and_has_no_emulator_error():
+    model = em.Simulator(ishigami, dict.fromkeys("abc", PI), vectorised=True)
+    found = sensitivity(model, rng=0).isel(output=0)
+    assert_allclose(found.total, TOTAL, atol=0.01)
+    assert_allclose(found.total_emulator_error, 0, atol=1e-12)
+    holed = em.Simulator(lambda a: np.where(a > 0, a, np.nan), {"a": (-1, 1)}, vectorised=True)
+    with pytest.raises(em.InputError, match="not finite"):
+        sensitivity(holed)

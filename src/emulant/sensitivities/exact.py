@@ -36,7 +36,7 @@ def integrate(
     output = components.view.output
     processes = [p for block in output.model.blocks if (p := _gaussian(block.process))]
     terms = sum(len(process.sites.inputs) for process in processes)
-    gaussian = len(processes) == len(output.model.blocks)
+    gaussian = 0 < len(processes) == len(output.model.blocks)
     work = (terms * (len(factors.names) + 3)) ** 2
     plain = output.linear and components.view.settings is None and not factors.blocks
     if not (plain and gaussian) or work > min(MAX_WORK, BREAK_EVEN / tolerance):

@@ -48,7 +48,7 @@ def sensitivity(
 
     Parameters
     ----------
-    emulator : Emulator
+    emulator : Emulator or Simulator
         Its forced mean is analysed, in each output's own units.
     priors : dict
         Priors by name; the default is the design's. A category takes a dict of probabilities by

@@ -52,9 +52,16 @@ class View:
     def features(self, inputs: Array) -> Array:
         """Return what the view is linear in: the model's weights if it can be, else its cells."""
         if self.output.linear:
-            return np.hstack([self.output.model.weights(each) for each in self.placed(inputs)])
-        pairs = zip(self.placed(inputs), self.masks, strict=True)
-        return reduce(np.add, (self.apply(self.response(each)) * mask for each, mask in pairs))
+            features = np.hstack([self.output.model.weights(each) for each in self.placed(inputs)])
+        else:
+            pairs = zip(self.placed(inputs), self.masks, strict=True)
+            features = reduce(np.add, (self.apply(self.response(x)) * mask for x, mask in pairs))
+        if not np.isfinite(features).all():
+            raise InputError(
+                f"{self.name} is not finite at some inputs that the priors allow, so it has no "
+                "variance. Narrow the priors."
+            )
+        return features
 
     def response(self, inputs: Array) -> Array:
         """Return the output (n, cells) in its own units: the regimes' medians, averaged."""
@@ -194,7 +201,7 @@ def _observed(emulator: Emulator, stream: Stream) -> View:
     if stream.emulator not in (None, emulator):
         raise InputError(f"Stream {stream.name!r} belongs to another emulator. Analyse that one.")
     output = emulator[stream.output]
-    paired = match(output.layout, stream.observed, stream.operator)
+    paired = match(output.layout, stream.filled, stream.operator)
     (pick,) = LinearMap.picking(paired.kept, paired.layout.size).factors
     linear = paired.map.then(LinearMap((pick.T / paired.scale,)))
     view = View(stream.name, output, paired.layout, linear)
