@@ -200,6 +200,7 @@ def test_refusals(linear):
         (lambda: compare_streams(linear, line()), "two or more"),
         (lambda: compare_priors(linear, line(), {"a": em.Uniform(0, 1)}), "two or more experts"),
         (lambda: interpolate_posterior(linear, line(), scale="dens"), "Did you mean 'density'"),
+        (lambda: interpolate_posterior(linear, replace(line(), family=em.StudentT(4))), "normal"),
         (lambda: compare_approaches([linear, other], [line(), two]), "same runs"),
         (lambda: InferredLikelihood(categories, stream).maximise(), "Set each in fixed"),
     ]:

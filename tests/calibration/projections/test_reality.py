@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import emulant as em
+from emulant.calibration.algebra import matrix
 from emulant.emulation.transforms import Transform
 from tests.calibration.projections.test_project import POINT, at, close
 from tests.calibration.toy import exponential, moments, observe, toy
@@ -143,3 +144,55 @@ def test_bounds_hold_in_every_draw():
     for options in ({}, {"posterior": at([0.34]), "discrepancy": stream}):
         draws = em.project(emulator, keep_draws=True, draws=400, rng=0, **options)["draws"]
         assert 0 == draws.min() < draws.max() <= 1
+
+
+def test_a_simulator_is_projected_exactly():
+    times = np.linspace(0, 1, 5)
+
+    def decay(inputs):
+        return {"y": xr.DataArray(np.exp(-inputs["rate"] * times), {"time": times})}
+
+    model = em.Simulator(decay, {"rate": (0, 2)})
+    result = em.project(model, draws=400, rng=0)
+    close(result, "mean", np.r_[1, -np.expm1(-2 * times[1:]) / (2 * times[1:])] + 1e-12)
+
+    observed = decay({"rate": 0.7})["y"][:3] + 0.2
+    stream = em.Stream("y", observed, sd=0.05, discrepancy=em.Discrepancy(0.3, {"time": 1.0}))
+    posterior = xr.Dataset({"rate": (("chain", "draw"), [[0.7]])})
+    options = {"discrepancy": stream, "draws": DRAWS, "keep_draws": True, "rng": 0}
+    prior = np.exp(-0.7 * times), 0.3**2 * exponential(times, 1)
+    expected = given(*prior, np.arange(3), observed.values, 0.05**2 * np.eye(3))
+    same_normal(em.project(model, posterior, **options), *expected)
+
+
+def test_regimes_are_mixed_and_the_observed_one_is_kept():
+    runs, time = em.design({"a": (0, 1), "b": (0, 1)}, 60, rng=0), np.linspace(0.1, 1, 6)
+    time = xr.DataArray(time, {"time": time})
+    emulator = em.fit(runs.assign(y=runs["b"] + time * xr.where(runs["a"] > 0.7, -10, runs["a"])))
+    assert len(emulator["y"].regimes) == 2
+    options = {"operator": em.Select(time=1.0), "draws": 2000, "keep_draws": True, "rng": 0}
+    draws = em.project(emulator, **options)["draws"]
+    assert (draws < -8).mean() == pytest.approx(0.3, abs=0.06)
+    assert not ((draws > -8) & (draws < -1)).any()
+
+    stream = em.Stream("y", 0.5 - 10 * time[:2], sd=0.05, discrepancy=None)
+    near_the_edge = at([0.7, 0.5])
+    assert (em.project(emulator, near_the_edge, discrepancy=stream, **options)["draws"] < -8).all()
+
+
+def test_misplaced_detail_is_part_of_reality():
+    emulator = toy(40, 1, error=0.01)
+    observed = observe(emulator, sd=0)
+    stream = em.Stream("y", observed + 0.1 * np.cos(0.5 * observed["time"]), sd=0.02)
+    problem = em.Problem.of(emulator, stream)
+    point = problem.joint.sample(1, 0)[0]
+    point[:3], point[problem.names.index("y_detail_form")] = POINT, 3
+    point[problem.names.index("y_discrepancy_form")] = 0
+    posterior = at((), **dict(zip(problem.names, point, strict=True)))
+
+    ((group, _, state),) = problem.evaluate(point[None])
+    errors = matrix(group.errors(state.variances[0], state.nuisance[0]), 40)
+    noise, prediction = 0.02**2 * np.eye(40), moments(emulator, POINT)[0]
+    expected = given(prediction, errors - noise, np.arange(40), group.values, noise)
+    options = {"discrepancy": stream, "draws": DRAWS, "keep_draws": True, "rng": 0}
+    same_normal(em.project(emulator, posterior, **options), *expected)

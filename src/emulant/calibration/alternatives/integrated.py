@@ -12,7 +12,7 @@ from emulant.calibration.solvers.nodes import quadrature_rule
 from emulant.calibration.solvers.projected import Projected
 from emulant.calibration.solvers.quadrature import Conditioned, Summed
 
-NODES, EFFECTIVE_CANDIDATES = 48, 200  # Every node is factorised at every point.
+NODES, CANDIDATES = 48, 200  # Every node is factorised at every point.
 
 
 def integrated(problem: Problem, draws: Array) -> Problem:
@@ -35,10 +35,9 @@ class Integrated(Summed):
     def near(cls, exact: Projected, state: State) -> "Integrated":
         """Return a group's integrated likelihood, which is most precise near this state."""
         typical = np.median(state.variances, axis=0)
-        rule = quadrature_rule(
-            exact.statistics, state.weights, typical, NODES, EFFECTIVE_CANDIDATES
-        )
-        return cls(exact.statistics, rule)
+        statistics, correction = exact.statistics, exact.correction
+        rule = quadrature_rule(statistics, state.weights, typical, NODES, CANDIDATES, correction)
+        return cls(statistics, rule, correction)
 
     def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:
         shares = softmax(self.at_nodes(weights, variances), axis=1)

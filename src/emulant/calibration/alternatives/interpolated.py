@@ -9,10 +9,13 @@ import xarray as xr
 from emulant.arrays import Array, Seed
 from emulant.calibration.alternatives.inferred import PILOT
 from emulant.calibration.alternatives.modes import false_modes
+from emulant.calibration.build import shared_names
 from emulant.calibration.comparison import Comparison
+from emulant.calibration.model import Group
 from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Emulators, Problem, Streams
 from emulant.calibration.stated_priors import Priors
+from emulant.calibration.surrogate import SimulatorModel
 from emulant.emulation.emulator import Output
 from emulant.emulation.fitting import fit, fit_quietly
 from emulant.emulation.space import Parameter, Space
@@ -107,6 +110,7 @@ class Surface(Problem):
             raise unknown("scale", scale, BEARABLE)
         parameters = problem.parameters
         comparisons = [each for group in problem.groups for each in group.comparisons]
+        _check_plain(comparisons, problem.groups)
         design = _common_design(comparisons, parameters.space)
         logs = problem.run_log_likelihood(_outputs(comparisons))
         runs = xr.Dataset({"log_likelihood": ("run", logs)}, parameters.space.coordinates(design))
@@ -170,6 +174,16 @@ class Surface(Problem):
         value, *moved = (self.log_likelihood(x + step) for step in (0, *np.diag(steps)))
         with np.errstate(invalid="ignore"):
             return value, np.nan_to_num((moved - value).T / steps, posinf=0, neginf=0)
+
+
+def _check_plain(comparisons: list[Comparison], groups: list[Group]) -> None:
+    """Refuse streams for which a run's own likelihood is not the product of their normal ones."""
+    if any(isinstance(each.output.model, SimulatorModel) for each in comparisons):
+        raise InputError("Approach 1 interpolates runs, and a Simulator has none. Use calibrate.")
+    if any(group.response for group in groups) or shared_names([g.comparisons for g in groups]):
+        raise InputError(
+            "Approach 1 takes only normal errors that no two streams share. Use calibrate."
+        )
 
 
 def _common_design(comparisons: list[Comparison], space: Space) -> Array:

@@ -2,7 +2,8 @@
 
 - `projecting` is the public function, and `summary` turns its draws into quantiles.
 - `inputs` gives the emulator's inputs at each draw and each setting.
-- `values` draws the output there, with the errors of `emulated` and `discrepancy`.
+- `mixture` draws the output there, from each regime's `values`, with the errors of `emulated` and
+  `discrepancy`.
 - `conditioning` and `measurements` condition those errors on a stream's residuals.
 """
 

@@ -8,6 +8,7 @@ from scipy import sparse
 from emulant.arrays import Array
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.errors.correlated import SAMPLED_KNOTS
+from emulant.calibration.errors.detail import Detail
 from emulant.calibration.errors.fields import Field
 from emulant.calibration.errors.sites import axes_of, interpolation, knots
 from emulant.calibration.projections.conditioning import Summand
@@ -53,7 +54,8 @@ class ExtendedField:
     def __init__(
         self,
         field: Field,
-        hyperparameters: Array,
+        scales: Array,
+        shapes: Array,
         comparison: Comparison,
         inputs: Inputs,
         cells: Array,
@@ -62,8 +64,7 @@ class ExtendedField:
     ) -> None:
         joint, self._patterns = _extended(field, comparison, inputs, cells)
         self._comparison, old = comparison, field.map.shape[1]
-        scales, self._shapes = field.locate(hyperparameters)
-        self._variances, self._cross = scales**2, dict[int, Array]()
+        self._variances, self._shapes, self._cross = scales**2, shapes, dict[int, Array]()
 
         from_knots = field.map.T @ matrix.T
         self._draws = np.empty((len(scales), self._patterns[0].shape[1]))
@@ -93,6 +94,36 @@ class ExtendedField:
         latent = self._comparison.link is not None
         to_model_units = 1.0 if latent else self._comparison.match.scale
         return Departure(self._patterns, np.ascontiguousarray(to_model_units * draws.T), latent)
+
+
+class ExtendedDetail:
+    """The same for misplaced detail, which is a sum of a few patterns for each width."""
+
+    def __init__(
+        self,
+        detail: Detail,
+        scales: Array,
+        shapes: Array,
+        comparison: Comparison,
+        inputs: Inputs,
+        matrix: Array,
+        rng: np.random.Generator,
+    ) -> None:
+        widths = np.unique(shapes).tolist()
+        effects = [detail.factors[width] @ matrix.T for width in widths]
+        self._effects = np.vstack(effects)
+        self._sd = scales[:, None] * (shapes[:, None] == np.repeat(widths, list(map(len, effects))))
+        self._draws = self._sd * rng.standard_normal(self._sd.shape)
+        covariances = {width: own.T @ own for width, own in zip(widths, effects, strict=True)}
+        self.summands = [Summand(scales**2, shapes, covariances, self._draws @ self._effects)]
+
+        patterns = np.vstack([detail.cell_patterns(width) for width in widths]).T
+        self._patterns, self._latent = [patterns] * len(inputs.settings), bool(comparison.link)
+
+    def given(self, corrections: Array) -> Departure:
+        """Return the draws of the patterns' sizes, moved by the `corrections`."""
+        draws = self._draws + self._sd**2 * (corrections @ self._effects.T)
+        return Departure(self._patterns, np.ascontiguousarray(draws.T), self._latent)
 
 
 def _extended(

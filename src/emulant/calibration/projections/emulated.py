@@ -13,8 +13,10 @@ import numpy as np
 
 from emulant.arrays import Array, evenly
 from emulant.calibration.algebra import Across, Mapped, apply, mapped, multiply
+from emulant.calibration.projections.conditioning import Summand
 from emulant.calibration.projections.inputs import Inputs
 from emulant.calibration.solvers.projected import JITTER
+from emulant.calibration.sources import Source
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import Dense, LowRank
 from emulant.data.operators.linear import LinearMap, Sparse
@@ -48,18 +50,6 @@ class BlockError:
     between: Array
     observed: int = 0
     seen: Seen | None = None
-
-    def split(self, linear: LinearMap, setting: Array, matrix: Array) -> tuple[Array, Array]:
-        """Return the `combinations` for the statistics `matrix @ values`, and their effects.
-
-        The effects S (k, m) give the statistics the covariance SᵀS.
-        """
-        own = self.between[: self.observed, : self.observed]
-        parts = [Across(part, own, setting) for part in mapped(linear, self.over_cells)]
-        variances, axes = np.linalg.eigh(multiply(parts, matrix) @ matrix.T)
-        kept = variances > JITTER * variances.max(initial=0)
-        sd, axes = np.sqrt(variances[kept])[:, None], axes.T[kept]
-        return axes @ matrix / sd, sd * axes
 
     def at(self, settings: Array) -> "BlockError":
         """Return the error at some of the projected settings."""
@@ -125,6 +115,47 @@ class BlockError:
         return np.asarray(np.sqrt(np.diag(self.between)[self.observed :].clip(1e-300)))
 
 
+class ExtendedBlock:
+    """Draws from the prior of the part of a block's error that the statistics of a source see.
+
+    The statistics are `matrix @ values`. The error adds its `summand` to them at the draws at which
+    its regime was `observed`.
+    """
+
+    def __init__(
+        self,
+        error: BlockError,
+        variances: Array,
+        observed: Array,
+        source: Source,
+        matrix: Array,
+        rng: np.random.Generator,
+    ) -> None:
+        between = error.between[: error.observed, : error.observed]
+        parts = [
+            Across(each, between, source.setting) for each in mapped(source.map, error.over_cells)
+        ]
+        sizes, axes = np.linalg.eigh(multiply(parts, matrix) @ matrix.T)
+        kept = sizes > JITTER * sizes.max(initial=0)
+        sd, axes = np.sqrt(sizes[kept])[:, None], axes.T[kept]
+
+        prior = np.sqrt(variances)[:, None] * rng.standard_normal((len(variances), len(axes)))
+        self._error, self._effects = error, sd * axes
+        self._prior = Seen(source.map, source.setting, axes @ matrix / sd, prior)
+        self.summand = Summand(
+            variances * observed,
+            np.zeros(len(variances), int),
+            {0: self._effects.T @ self._effects},
+            observed[:, None] * prior @ self._effects,
+        )
+
+    def given(self, corrections: Array) -> BlockError:
+        """Return the error, with its seen part moved by the `corrections` of Matheron's rule."""
+        moves = self.summand.variances[:, None] * corrections @ self._effects.T
+        seen = replace(self._prior, coefficients=self._prior.coefficients + moves)
+        return replace(self._error, seen=seen)
+
+
 def errors_of(model: BlockModel, inputs: Inputs, forced_mean: bool) -> list[BlockError]:
     """Return the error of each block and then of any remainder, with no observations."""
     probes = inputs.all(evenly(np.arange(len(inputs.draws)), PROBES))
@@ -141,13 +172,15 @@ def errors_between(
     """
     betweens = np.zeros((len(model.covariances), len(forced), len(forced)))
     for inputs in probes:
-        same = np.unique(inputs, axis=0, return_inverse=True)[1]
-        nuggets = model.evaluate(inputs)[1] - model.evaluate(inputs, True)[1]
-        sd = np.sqrt(nuggets.T.clip(0)) * ~forced
-        betweens += np.reshape(model.input_covariances(inputs, True), betweens.shape)
-        betweens += sd[:, :, None] * sd[:, None] * (same[:, None] == same)
+        distinct, index = np.unique(inputs, axis=0, return_inverse=True)
+        same = index[:, None] == index
+        nuggets = model.evaluate(distinct)[1] - model.evaluate(distinct, True)[1]
+        covariances = model.input_covariances(distinct, True)
+        for between, covariance, nugget in zip(betweens, covariances, nuggets.T, strict=True):
+            sd = np.sqrt(nugget.clip(0))[index] * ~forced
+            between += covariance[np.ix_(index, index)] + np.outer(sd, sd) * same
 
-    last = betweens[-1] if len(betweens) else 1.0 * (same[:, None] == same)
+    last = betweens[-1] if len(betweens) else 1.0 * same
     sd = np.sqrt(np.diag(last).clip(1e-300))
     remainder = last / np.outer(sd, sd)
     np.fill_diagonal(remainder, 1)

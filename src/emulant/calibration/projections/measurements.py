@@ -9,14 +9,16 @@ import xarray as xr
 from emulant.arrays import Array, evenly
 from emulant.calibration.algebra import multiply
 from emulant.calibration.build import field_of
+from emulant.calibration.errors.detail import Detail
 from emulant.calibration.errors.fields import Field
 from emulant.calibration.model import EMULATOR, Group
 from emulant.calibration.problem import Problem, Streams
 from emulant.calibration.projections.conditioning import Summand, corrections
-from emulant.calibration.projections.discrepancy import ExtendedField
-from emulant.calibration.projections.emulated import PROBES, Seen, errors_between
+from emulant.calibration.projections.discrepancy import ExtendedDetail, ExtendedField
+from emulant.calibration.projections.emulated import PROBES, ExtendedBlock, errors_between
 from emulant.calibration.projections.inputs import Inputs
 from emulant.calibration.projections.values import Regime
+from emulant.calibration.regimes import RegimeSource
 from emulant.calibration.solvers.statistics import Statistics
 from emulant.calibration.sources import Source
 from emulant.covariance.base import Covariance
@@ -49,80 +51,103 @@ def problem_of(emulator: Emulator, name: str, streams: Streams, sample: xr.Datas
     return problem
 
 
-def measured(
-    problem: Problem,
-    name: str,
-    sample: xr.Dataset,
-    inputs: Inputs,
-    cells: Array,
-    forced_mean: bool,
-    rng: np.random.Generator,
-) -> list[Regime]:
-    """Return the output's model at each draw, with its errors given the residuals there."""
-    points = problem.points(sample)
-    ((group, solver, state),) = problem.evaluate(points)
-    own = [each for each in group.comparisons if each.stream.output == name]
-    comparison = next((each for each in own if each.stream.discrepancy), own[0])
-    source = next(each for each in group.sources if comparison.name in each.streams)
-    statistics = solver.statistics
-    if "discrepancy" in group.fixed:
-        group = _with_fixed_fields_as_terms(group)
-        statistics = Statistics.of(group)
-    matrix, summands, ones = statistics.matrix, list[Summand](), np.ones(len(points))
+class Measurements:
+    """A stream's residuals at each posterior draw, and all the errors that add up to them."""
 
-    def by_itself(variances: Array, parts: list[Covariance]) -> Summand:
-        return Summand.of_one_shape(variances, multiply(parts, matrix) @ matrix.T, rng)
+    def __init__(
+        self, problem: Problem, name: str, sample: xr.Dataset, rng: np.random.Generator
+    ) -> None:
+        points = problem.points(sample)
+        ((group, solver, self._state),) = problem.evaluate(points)
+        self._statistics = solver.statistics
+        if "discrepancy" in group.fixed:
+            group = _with_fixed_fields_as_terms(group)
+            self._statistics = Statistics.of(group)
+        own = [each for each in group.comparisons if each.stream.output == name]
+        self._comparison = next((each for each in own if each.stream.discrepancy), own[0])
+        self._source = next(s for s in group.sources if self._comparison.name in s.streams)
+        self._group, self._matrix, self._rng = group, self._statistics.matrix, rng
+        self._values = problem.parameters.values(points)
+        self._observed = Inputs(self._values[:, self._source.columns], self._source.controls)
+        self._hyperparameters = [
+            points[:, [problem.names.index(key) for key in term.priors]]
+            for term in self._statistics.terms
+        ]
 
-    # The errors that the projection does not share: the fixed ones, and those of other sources.
-    summands.append(by_itself(ones, _fixed_errors(group, source)))
-    ends = np.cumsum([len(each.blocks) for each in group.sources])
-    variances = dict(zip(group.sources, np.split(state.variances.T, ends), strict=False))
-    for other in (each for each in group.sources if each is not source):
-        summands += map(by_itself, variances[other], other.blocks)
+    def regimes(self, inputs: Inputs, cells: Array, forced_mean: bool) -> list[Regime]:
+        """Return each regime's model of some cells, with its errors given the residuals."""
+        summands, extended = self._unshared(), list[ExtendedField | ExtendedDetail]()
+        for index, term in enumerate(self._statistics.terms):
+            scales, shapes = term.locate(self._hyperparameters[index])
+            given = scales, shapes, self._comparison, inputs
+            if isinstance(term, Field) and term.name == f"{self._comparison.name}_discrepancy":
+                extended.append(ExtendedField(term, *given, cells, self._matrix, self._rng))
+            elif isinstance(term, Detail) and term.stream == self._comparison.name:
+                extended.append(ExtendedDetail(term, *given, self._matrix, self._rng))
+            else:
+                covariance = partial(self._statistics.covariance, index)
+                summands.append(Summand.drawn(scales**2, shapes, covariance, self._rng))
+        sources = self._source.regimes or (self._source,)
+        blocks = [
+            self._blocks(source, self._regime == number, inputs, forced_mean)
+            for number, source in enumerate(sources)
+        ]
+        summands += [summand for each in extended for summand in each.summands]
+        summands += [block.summand for some in blocks for block in some]
 
-    # The sampled terms, of which the projection shares the discrepancy.
-    extended = None
-    for index, term in enumerate(statistics.terms):
-        drawn = points[:, [problem.names.index(key) for key in term.priors]]
-        if isinstance(term, Field) and term.name == f"{comparison.name}_discrepancy":
-            extended = ExtendedField(term, drawn, comparison, inputs, cells, matrix, rng)
-            summands += extended.summands
-        else:
-            scales, shapes = term.locate(drawn)
-            covariance = partial(statistics.covariance, index)
-            summands.append(Summand.drawn(scales**2, shapes, covariance, rng))
+        predicted = self._group.mean @ self._matrix.T
+        predicted = predicted + self._state.weights @ (self._group.loadings @ self._matrix.T)
+        moves = corrections(self._group.values @ self._matrix.T - predicted, summands)
+        departures = [each.given(moves) for each in extended]
+        return [
+            Regime(source.output, [block.given(moves) for block in some], departures)
+            for source, some in zip(sources, blocks, strict=True)
+        ]
 
-    # The emulator's error, block by block and then the remainder.
-    probes = evenly(np.arange(len(points)), PROBES)
-    observed = Inputs(problem.parameters.values(points)[:, source.columns], source.controls)
-    settings = np.concatenate([observed.all(probes), inputs.all(probes)], axis=1)
-    counts = len(source.controls), len(inputs.settings)
-    forced = np.repeat([source.forced_mean, forced_mean], counts)
-    errors, splits = errors_between(source.model, settings, forced, counts[0]), []
-    for error, variance in zip(errors, [*variances[source], ones], strict=True):
-        combinations, effects = error.split(source.map, source.setting, matrix)
-        prior = np.sqrt(variance)[:, None] * rng.standard_normal((len(points), len(effects)))
-        shapes = np.zeros(len(points), int)
-        summands.append(Summand(variance, shapes, {0: effects.T @ effects}, prior @ effects))
-        splits.append((combinations, effects, variance, prior))
+    def known_regimes(self, inputs: Inputs) -> Array:
+        """Return the regime (settings, draws) that was observed, or -1 at any other inputs."""
+        same = (inputs.all() == self._observed.all()[:, :1]).all(-1)
+        return np.where(same.T, self._regime, -1)
 
-    moves = corrections(
-        group.values @ matrix.T - group.prediction(state.weights) @ matrix.T, summands
-    )
-    for i, (combinations, effects, variance, prior) in enumerate(splits):
-        coefficients = prior + variance[:, None] * moves @ effects.T
-        seen = Seen(source.map, source.setting, combinations, coefficients)
-        errors[i] = replace(errors[i], seen=seen)
-    departures = [extended.given(moves)] if extended else []
-    return [Regime(comparison.output, errors, departures)]
+    @property
+    def _regime(self) -> Array:
+        """The regime that explains the observations at each draw. Only it has any weights."""
+        if not isinstance(self._source, RegimeSource):
+            return np.zeros(len(self._values), int)
+        return np.asarray((np.abs(self._state.weights) @ self._source.masks[0].T).argmax(1))
 
+    def _unshared(self) -> list[Summand]:
+        """Return the fixed errors that the projection does not share, and other outputs' errors."""
+        group, source = self._group, self._source
+        others = [each for each in group.sources if each is not source]
+        fixed = group.parts()
+        if not source.forced_mean:  # Its remainder is shared, but for what a link's curvature adds.
+            linear_parts = len(source.leading.seen(source.leading.model.remainder))
+            fixed = group.parts(EMULATOR) + source.remainder[linear_parts:]
+            fixed += [part for each in others for part in each.remainder]
+        summands = [self._by_itself(np.ones(len(self._values)), fixed)]
+        for other in others:
+            summands += map(self._by_itself, other.evaluate(self._values)[1].T, other.blocks)
+        return summands
 
-def _fixed_errors(group: Group, source: Source) -> list[Covariance]:
-    """Return a group's fixed errors, but for a source's remainder where its values hold that."""
-    if source.forced_mean:
-        return group.parts()
-    others = (each for each in group.sources if each is not source)
-    return group.parts(EMULATOR) + [p for each in others for p in each.seen(each.model.remainder)]
+    def _by_itself(self, variances: Array, parts: list[Covariance]) -> Summand:
+        covariance = multiply(parts, self._matrix) @ self._matrix.T
+        return Summand.of_one_shape(variances, covariance, self._rng)
+
+    def _blocks(
+        self, source: Source, observed: Array, inputs: Inputs, forced_mean: bool
+    ) -> list[ExtendedBlock]:
+        """Return one regime's errors, block by block, given at which draws it was `observed`."""
+        probes = evenly(np.arange(len(self._values)), PROBES)
+        settings = np.concatenate([self._observed.all(probes), inputs.all(probes)], axis=1)
+        counts = len(source.controls), len(inputs.settings)
+        forced = np.repeat([source.forced_mean, forced_mean], counts)
+        errors = errors_between(source.model, settings, forced, counts[0])
+        variances = [*source.evaluate(self._values)[1].T, np.ones(len(self._values))]
+        return [
+            ExtendedBlock(error, variance, observed, source, self._matrix, self._rng)
+            for error, variance in zip(errors, variances, strict=True)
+        ]
 
 
 def _with_fixed_fields_as_terms(group: Group) -> Group:

@@ -1,6 +1,6 @@
 """Push draws of the parameters through an emulator, and label their summaries."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -11,21 +11,19 @@ from emulant.arrays import Array, Seed, evenly
 from emulant.calibration.problem import Streams
 from emulant.calibration.projections.emulated import errors_of
 from emulant.calibration.projections.inputs import Inputs, inputs_of, settings_of, thinned
-from emulant.calibration.projections.measurements import measured, problem_of
+from emulant.calibration.projections.measurements import Measurements, problem_of
+from emulant.calibration.projections.mixture import Mixture, regime_numbers
 from emulant.calibration.projections.summary import BATCHES, summarise
-from emulant.calibration.projections.values import Regime, Values
+from emulant.calibration.projections.values import Regime
 from emulant.calibration.stated_priors import Priors
 from emulant.data.layout import Layout
 from emulant.data.operators import Operator, reduce
-from emulant.data.operators.linear import LinearMap
-from emulant.emulation.emulator import Emulator, Output
+from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError, LimitError, warn
 from emulant.parallel import one_thread
 
 FEWEST_DRAWS, MAX_DRAWS = 200, 1_000_000
 MAX_KEPT = 10**8  # The values that `keep_draws` returns: 800 MB.
-PIECE = 2**21  # Otherwise the draws of about this many values are held at a time.
-MOST_ROWS = 1000  # In a piece. The variances of more sums than `algebra.DENSE` are estimates.
 OUTSIDE = 0.05  # A warning names this share of draws outside the design, or more.
 REPEATS, FEWEST_EVENTS = 4, 5  # Draws that repeat so often need so many beyond a threshold.
 LEADING = {"quantiles": ["quantile"], "exceedance": ["threshold"], "draws": ["draw"]}
@@ -123,18 +121,17 @@ def project(
     with one_thread():
         if discrepancy:
             problem = problem_of(emulator, name, discrepancy, sample)
-            cells = linear.touched
-            regimes = measured(problem, name, sample, inputs, cells, forced_mean, generator)
+            measurements = Measurements(problem, name, sample, generator)
+            regimes = measurements.regimes(inputs, linear.touched, forced_mean)
+            known = measurements.known_regimes(inputs)
         else:
-            regimes = [
-                Regime(each, errors_of(each.model, inputs, forced_mean))
-                for each in emulator[name].regimes
-            ]
+            outputs, known = emulator[name].regimes, np.array(-1)
+            regimes = [Regime(each, errors_of(each.model, inputs, forced_mean)) for each in outputs]
+        chosen = regime_numbers(emulator[name], inputs, known, generator)
+        mixture = Mixture(regimes, chosen, inputs, forced_mean, keep_draws)
+
         tables: dict[str, Array] = {}
-        pieces = _pieces(
-            emulator[name], regimes, inputs, linear, rows, forced_mean, keep_draws, generator
-        )
-        for setting, piece, values in pieces:
+        for setting, piece, values in mixture.pieces(linear, rows, generator):
             found = summarise(values, levels, limits, sample.attrs["distinct"])
             for key, table in (found | ({"draws": values.T} if keep_draws else {})).items():
                 if key not in tables:
@@ -146,6 +143,7 @@ def project(
         output=name,
         long_name=title,
         draws=len(inputs.draws),
+        source="priors" if posterior is None else "posterior",
         discrepancy=int(bool(discrepancy)),
         warnings=warn(
             [
@@ -155,41 +153,6 @@ def project(
             ]
         ),
     )
-
-
-def _pieces(
-    output: Output,
-    regimes: Sequence[Regime],
-    inputs: Inputs,
-    linear: LinearMap,
-    rows: Array,
-    forced_mean: bool,
-    joint: bool,
-    rng: np.random.Generator,
-) -> Iterator[tuple[int, Array, Array]]:
-    """Yield a setting, some of the rows of a map of the cells, and their draws (rows, draws)."""
-    count, every = len(inputs.draws), np.arange(len(inputs.settings))
-    error, share = rng.standard_normal(count), rng.random(count)
-    most_rows = max(min(PIECE // count, MOST_ROWS), 1)
-    pieces = [rows] if joint else np.array_split(rows, -(-len(rows) // most_rows))
-    for settings in [every] if joint else every[:, None]:
-        some = inputs.at(settings)
-        each = [Values(r.at(settings), some, forced_mean, joint, error, rng) for r in regimes]
-        chosen = _regime_numbers(output, some, share) if len(regimes) > 1 else 0
-        for piece in pieces:
-            weights = linear.then(LinearMap.picking(piece, linear.shape[0])).tosparse()
-            values = each[0].of(weights)
-            for number, other in enumerate(each[1:], 1):
-                values = np.where(chosen == number, other.of(weights), values)
-            for setting, own in zip(settings.tolist(), values, strict=True):
-                yield setting, piece, own
-
-
-def _regime_numbers(output: Output, inputs: Inputs, share: Array) -> Array:
-    """Return the regime (settings, 1, draws) into whose probability each draw's `share` falls."""
-    each = inputs.all().swapaxes(0, 1)
-    below = np.array([output.probabilities(at).cumsum(1)[:, :-1] for at in each])
-    return np.asarray(np.sum(below < share[:, None], axis=-1)[:, None])
 
 
 def _labelled(

@@ -11,6 +11,7 @@ from emulant.arrays import Array
 from emulant.calibration.projections.discrepancy import Departure
 from emulant.calibration.projections.emulated import BlockError
 from emulant.calibration.projections.inputs import Inputs
+from emulant.calibration.surrogate import SimulatorModel
 from emulant.data.operators.linear import Sparse
 from emulant.emulation.emulator import Output
 
@@ -76,8 +77,11 @@ class Values:
     def _seen(self, weights: Sparse, cells: Array, draws: Array) -> Array:
         """Return all of the latent sums but the unseen part of the emulator's error."""
         model = self.regime.output.model
-        latent = (weights @ model.loadings[:, cells].T) @ self._state[0][..., draws]
-        latent += (weights @ model.mean[cells])[:, None]
+        if isinstance(model, SimulatorModel):
+            latent = _summed(weights, self._state[0][:, cells][..., draws])
+        else:
+            latent = (weights @ model.loadings[:, cells].T) @ self._state[0][..., draws]
+            latent += (weights @ model.mean[cells])[:, None]
         latent += self._departure(weights, cells, draws, True)
         for error in self.regime.errors:
             latent += error.seen_part(weights, cells, draws)
@@ -99,10 +103,16 @@ class Values:
 
     @cached_property
     def _state(self) -> tuple[Array, Array]:
-        """The weights (settings, rank, draws), and the variances (errors, settings, draws)."""
-        inputs = self.inputs.all()
+        """The weights (settings, rank, draws), and the variances (errors, settings, draws).
+
+        A `Simulator` gives its cells in place of weights.
+        """
+        inputs, model = self.inputs.all(), self.regime.output.model
         flat = inputs.reshape(-1, inputs.shape[-1])
-        weights, variances = self.regime.output.model.in_batches(flat, self.forced_mean)
+        if isinstance(model, SimulatorModel):
+            weights, variances = model.cells(flat)
+        else:
+            weights, variances = model.in_batches(flat, self.forced_mean)
         variances = np.column_stack([variances, np.full(len(flat), not self.forced_mean)])
         weights = weights.reshape(*inputs.shape[:2], weights.shape[1])
         return weights.transpose(1, 2, 0), variances.reshape(*inputs.shape[:2], -1).T

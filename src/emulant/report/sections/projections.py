@@ -16,14 +16,16 @@ def projection(result: xr.Dataset) -> Section:
     name = result.attrs["output"]
     time = find_axis(result["mean"], "time")
     end = result.isel({time: [-1]}) if time in result.dims else result
+    source = result.attrs.get("source", "posterior")
     methods = (
-        f"We projected {name} by passing {result.attrs['draws']:,} draws through the emulator, "
-        f"{'with' if result.attrs['discrepancy'] else 'without'} the model's discrepancy."
+        f"We projected {name} by passing {result.attrs['draws']:,} draws from the {source} through "
+        f"the emulator, {'with' if result.attrs['discrepancy'] else 'without'} the model's "
+        "discrepancy."
     )
     return Section(
         f"Projection of {name}",
         tables=[_by_cell(end, name)] if end["mean"].size <= LONGEST_TABLE else [],
-        plots=[Plot("projection", (result,), "The posterior, carried through the emulator.")],
+        plots=[Plot("projection", (result,), f"The {source}, carried through the emulator.")],
         methods=methods,
         kind="projection",
     )
@@ -36,7 +38,15 @@ def _by_cell(result: xr.Dataset, name: str) -> pd.DataFrame:
     for exceedance in result.get("exceedance", ()):
         columns[f"P(> {exceedance['threshold'].item():.4g})"] = exceedance
 
-    places = [[f"{dim} = {at}" for at in as_text(result[dim])] for dim in result["mean"].dims]
+    places = [_places(result, str(dim)) for dim in result["mean"].dims]
     cells = [", ".join(cell) for cell in itertools.product(*places)]
     rows = pd.Index(cells, name=label(result["mean"], name))
     return pd.DataFrame({key: values.data.ravel() for key, values in columns.items()}, rows)
+
+
+def _places(result: xr.Dataset, dim: str) -> list[str]:
+    """Name each entry of a dimension by its index, or else by the coordinates along it."""
+    along = [name for name, values in result.coords.items() if values.dims == (dim,)]
+    names = [dim] if dim in along or not along else along
+    columns = [[f"{name} = {at}" for at in as_text(result[name])] for name in names]
+    return [", ".join(row) for row in zip(*columns, strict=True)]
