@@ -50,7 +50,7 @@ def haran(study):
 
 
 def trials(name, count):
-    """Return the summaries over (trial, case, parameter), with each truth and the priors' widths."""
+    """Return the summaries over (trial, case, parameter), with the truths and priors' widths."""
     rng, results = np.random.default_rng(2), []
     with tempfile.TemporaryDirectory() as folder:
         study = read_study(write_demo(name, folder))

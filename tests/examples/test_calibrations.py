@@ -44,3 +44,9 @@ def test_imbie_narrows_the_projection(data):
     before, after = projections["prior"], projections["with discrepancy"]
     assert (after["sd"] < before["sd"]).all()
     assert (after["mean"].diff("scenario") > 0).all()
+
+
+def test_spot_welds_are_predicted_as_well_as_their_replicates_allow(data):
+    table = example("spot_weld")["main"](data)
+    assert (table["reality ±"] < 0.35).all()
+    assert (abs(table["reality"] - table["diameter"]) < table["reality ±"]).all()

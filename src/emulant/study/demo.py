@@ -19,7 +19,7 @@ DEMOS = resources.files("emulant.study") / "demos"
 # In the outputs' units. The ocean's is about as large as the zonal model's internal variability.
 ERRORS = {"surface": 0.03, "ocean": 4e-4, "upper_air": 0.08, "cfc11": 0.05}
 BOTTLES = 3706  # As many as Haran had.
-BIAS, BIAS_RANGES, WAVES = 0.1, (25, 200), 50  # In pmol/kg; in degrees and metres.
+BIAS, BIAS_RANGES, WAVES = 0.06, (25, 200), 50  # In pmol/kg; in degrees and metres.
 
 
 def write_demo(name: str, folder: FilePath) -> Path:

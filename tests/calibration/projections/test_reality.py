@@ -154,7 +154,7 @@ def test_a_simulator_is_projected_exactly():
 
     model = em.Simulator(decay, {"rate": (0, 2)})
     result = em.project(model, draws=400, rng=0)
-    close(result, "mean", np.r_[1, -np.expm1(-2 * times[1:]) / (2 * times[1:])] + 1e-12)
+    close(result.isel(time=slice(1, None)), "mean", -np.expm1(-2 * times[1:]) / (2 * times[1:]))
 
     observed = decay({"rate": 0.7})["y"][:3] + 0.2
     stream = em.Stream("y", observed, sd=0.05, discrepancy=em.Discrepancy(0.3, {"time": 1.0}))

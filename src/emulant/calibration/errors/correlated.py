@@ -7,6 +7,7 @@ from emulant.arrays import Array
 from emulant.calibration.algebra import multiply, variances
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.errors.fields import Field, Form
+from emulant.calibration.errors.mixing import MixedField
 from emulant.calibration.errors.sites import Axis, axes_of, interpolation, knots
 from emulant.calibration.terms import Correlated, Discrepancy
 from emulant.covariance.base import Covariance
@@ -49,8 +50,9 @@ def correlated_field(
         from_knots = step @ from_knots
     spread = np.sqrt(np.bincount(box, spread**2) / np.bincount(box))
 
-    forms = [Form(term.kernel or "exponential")]
-    if on_model and term.kernel is None and sampled_ranges:
+    mixing_knots = term.knots if isinstance(term, Discrepancy) else None
+    forms = [Form(term.kernel or ("gaussian" if mixing_knots else "exponential"))]
+    if on_model and term.kernel is None and sampled_ranges and not mixing_knots:
         forms = EVEN_FORMS + UNEVEN_FORMS * bool(spread.std() > UNEVEN * spread.mean())
         forms = [form for form in forms if not (form.white and comparison.samples_noise)]
     # Each combination of ranges is a matrix to project, so they share a budget.
@@ -62,7 +64,7 @@ def correlated_field(
     scale, negligible = term.scale, 0.0
     if scale is None:
         scale, negligible = scale_prior(comparison, place, errors, slope)
-    return Field(
+    field = Field(
         name=f"{comparison.name}_{kind}",
         kind=kind,
         map=place @ sparse.diags_array(slope) @ from_knots,
@@ -77,6 +79,7 @@ def correlated_field(
         stated=term.scale is not None,
         negligible=negligible,
     )
+    return MixedField.of(field, mixing_knots) if mixing_knots else field
 
 
 def scale_prior(

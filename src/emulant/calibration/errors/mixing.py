@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.errors.fields import Field, Form
+from emulant.calibration.errors.fields import Field
 from emulant.calibration.errors.sites import Axis, knots
 from emulant.emulation.kriging.mixing import mixing_basis
 
@@ -21,11 +21,11 @@ class MixedField(Field):
     centres: list[Axis]
 
     @classmethod
-    def of(cls, field: Field, count: int, kernel: str | None) -> "MixedField":
+    def of(cls, field: Field, count: int) -> "MixedField":
         """Return the field with its correlation mixed from at most `count` knots."""
         centres, _ = knots(field.axes, len(field.spread), count)
         same = {each.name: getattr(field, each.name) for each in fields(field)}
-        return cls(**same | {"forms": [Form(kernel or "gaussian")]}, centres=centres)
+        return cls(**same, centres=centres)
 
     def _product(self, kernel: str, lengths: list[float]) -> Array:
         """Return ΦΦᵀ. Beyond the observed sites, the variance that it loses is independent."""

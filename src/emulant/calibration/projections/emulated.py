@@ -185,9 +185,9 @@ def errors_between(
     remainder = last / np.outer(sd, sd)
     np.fill_diagonal(remainder, 1)
     errors = []
-    for covariance, between in zip(model.covariances, betweens, strict=True):
+    for over_cells, between in zip(model.covariances, betweens, strict=True):
         typical = np.diag(between)[: observed or None].mean()
-        errors.append(BlockError(covariance, between / (typical or 1), observed))
+        errors.append(BlockError(over_cells, between / (typical or 1), observed))
     return [*errors, BlockError(model.remainder, remainder * np.outer(~forced, ~forced), observed)]
 
 

@@ -225,11 +225,11 @@ def _fit_warnings(posterior: xr.DataTree | xr.Dataset | None) -> list[str]:
 def _tail_warnings(exceedance: Array, sample: xr.Dataset) -> list[str]:
     """Say if more draws were asked for than there are, and a probability is too small for them."""
     distinct = sample.attrs["distinct"]
-    rarest = np.nanmin(np.minimum(exceedance, 1 - exceedance), initial=1)
+    rarest = np.nanmin(np.minimum(exceedance, 1 - exceedance), initial=np.inf)
     if sample.sizes["point"] < REPEATS * distinct or rarest * distinct >= FEWEST_EVENTS:
         return []
     return [
         f"The {sample.sizes['point']:,} draws repeat only {distinct:,} of the parameters, which "
-        f"cannot resolve a probability below {FEWEST_EVENTS / distinct:.1g}. Calibrate with more "
-        "precision, or for the prior give posterior=None and priors=, which draws afresh."
+        f"cannot resolve a probability below {min(FEWEST_EVENTS / distinct, 1):.1g}. "
+        "Calibrate with more precision, or for the prior give posterior=None and priors=."
     ]
