@@ -35,7 +35,7 @@ class Observed(Protocol):
     @property
     def output(self) -> str: ...
     @property
-    def observed(self) -> xr.DataArray: ...
+    def filled(self) -> xr.DataArray: ...
     @property
     def operator(self) -> object: ...
 
@@ -106,7 +106,7 @@ def validate(
         warnings += overall or regional_warnings(name, sums.by_run, regions)
         for stream in (stream for own, stream in observed if own is output):
             typical = output.natural(output.model.mean)
-            linear = match(output.layout, stream.observed, stream.operator, mean=typical).map
+            linear = match(output.layout, stream.filled, stream.operator, mean=typical).map
             of_streams[stream.name] = mapped_sums(replace(runs, client=None), parts, linear, basis)
             subject = f"what the stream {stream.name} observes"
             warnings += () if overall else overall_warnings(subject, of_streams[stream.name])
