@@ -285,3 +285,8 @@ def test_a_station_that_the_model_lacks_is_doubted():
     assert_allclose(values, [2, 3])
     assert "no station called 'Ashbi'" in found.warnings[0]
     assert "Did you mean 'Ashby'?" in found.warnings[0]
+
+
+def test_an_axis_may_be_called_value():
+    layout = Layout.of(xr.Dataset({"y": (("run", "value"), np.ones((2, 3)))}), "y")
+    assert op.match(layout, xr.DataArray(np.ones(3), dims="value")).values.size == 3

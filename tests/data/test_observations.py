@@ -10,6 +10,8 @@ from emulant.data.layout import Layout
 from emulant.data.observations import read_observations
 from emulant.data.tables import read_table
 from emulant.errors import InputError
+from emulant.study.file import read_study
+from emulant.study.inputs import streams_of
 
 
 @pytest.fixture
@@ -276,3 +278,14 @@ def test_pandas_and_xarray_objects_read_as_the_file_does(read, tmp_path):
         xr.testing.assert_equal(read_observations(source)[0], expected)
     with pytest.raises(InputError, match="ndarray is not a path"):
         read_observations(np.ones(3))
+
+
+@pytest.mark.parametrize(("stream", "expected"), [("npp", 30), ("GPP", 80)])
+def test_a_stream_takes_the_variable_with_its_name(tmp_path, stream, expected):
+    fields = {"npp": 30.0, "npp_sd": 1.0, "gpp": ("time", [80.0] * 2), "gpp_sd": ("time", [2, 2])}
+    xr.Dataset(fields).to_netcdf(tmp_path / "observed.nc")
+    (tmp_path / "study.toml").write_text(f'[streams.{stream}]\nfile = "observed.nc"\n')
+    (found,) = streams_of(read_study(tmp_path / "study.toml"))
+    assert (found.observed == expected).all()
+    with pytest.raises(InputError, match="value="):
+        read_observations(tmp_path / "observed.nc")

@@ -213,3 +213,8 @@ def test_binary_formats_are_called_by_their_names(tmp_path, name, content, messa
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_table(tmp_path / name)
+
+
+def test_a_coordinate_may_be_called_column(file):
+    observed, _ = read_observations(file("row,column,v\n1,1,5\n1,2,6\n2,1,7\n2,2,9\n"), "v")
+    assert observed.sel(row=2, column=1) == 7

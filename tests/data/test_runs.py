@@ -58,6 +58,11 @@ def test_rows_are_paired_by_echoed_parameters_or_by_several_labels():
     [
         (DESIGN.round(4).assign(y=Y).iloc[ORDER], DESIGN, "another order"),
         (pd.DataFrame({"k": ORDER * 7, "y": Y}), DESIGN.assign(k=np.arange(12) * 7), "run='k'"),
+        (
+            DESIGN.assign(y=Y).iloc[ORDER].assign(run=range(12)),
+            DESIGN.assign(id=range(12)),
+            "order",
+        ),
         (Y, pd.DataFrame({"evaluation": range(12)}).join(DESIGN), "counts the rows"),
         (pd.DataFrame(np.eye(12)).add_prefix("run_"), DESIGN, "transpose=True"),
         (pd.DataFrame({"year": range(12), "p": Y, "q": Y}), DESIGN, "transpose=True"),
@@ -67,6 +72,15 @@ def test_rows_are_paired_by_echoed_parameters_or_by_several_labels():
 def test_a_doubtful_pairing_is_refused(outputs, design, message):
     with pytest.raises(InputError, match=message):
         open_ensemble(outputs, design)
+
+
+def test_a_job_id_pairs_rows_and_shuffled_ids_need_a_partner(tmp_path):
+    jobs = {"job_id": 7000 + 3 * np.arange(12)}
+    check(open_ensemble(pd.DataFrame({"y": Y, **jobs}).iloc[ORDER], DESIGN.assign(**jobs)))
+    pd.DataFrame({"run": ORDER, "y": Y[ORDER]}).to_csv(tmp_path / "y.csv", index=False)
+    np.savetxt(tmp_path / "x.txt", DESIGN)
+    with pytest.raises(InputError, match="in that order or sorted"):
+        open_ensemble(tmp_path / "y.csv", tmp_path / "x.txt")
 
 
 @pytest.mark.parametrize("times", [[0.0, 0.5, 2], pd.date_range("2001", periods=3)])

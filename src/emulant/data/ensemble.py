@@ -13,7 +13,7 @@ from emulant.data import cf, record
 from emulant.data.netcdf import is_netcdf
 from emulant.data.runs.account import account
 from emulant.data.runs.files import collected, run_files
-from emulant.data.runs.joining import joined
+from emulant.data.runs.joining import check_sorted, joined
 from emulant.data.runs.lazy import run_first
 from emulant.data.runs.markers import without_markers
 from emulant.data.runs.parameters import (
@@ -101,6 +101,8 @@ def open_ensemble(
         archived = isinstance(outputs.content, dict)
         outputs, design = shaped(outputs, design, names)
         names = None if archived else names  # Its parameters are coordinates by now.
+        if design and from_tables and _is_table(parameters):
+            check_sorted(outputs.content, design.content)
     _check_size(outputs.content)
 
     ensemble, warnings = _assembled(outputs.content, design.content if design else None, names)
@@ -133,7 +135,9 @@ def _design_options(
 
 def _check_size(dataset: xr.Dataset) -> None:
     runs = dataset.sizes["run"]
-    cells = max((dataset[name].size // max(runs, 1) for name in output_names(dataset)), default=0)
+    cells = max(
+        (dataset.variables[name].size // max(runs, 1) for name in output_names(dataset)), default=0
+    )
     if runs > MAX_RUNS or cells > MAX_CELLS:
         raise LimitError(
             f"The ensemble has {runs:,} runs of up to {cells:,} cells. The limits for opening are "

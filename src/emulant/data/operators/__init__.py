@@ -3,7 +3,8 @@
 from emulant.data.operators.base import Operator, from_dict, reduce
 from emulant.data.operators.linear import LinearMap
 from emulant.data.operators.matching import Match, match
-from emulant.data.operators.spatial import AreaMean, Bands, Mean, Regrid, Scale, Select, Stations
+from emulant.data.operators.means import AreaMean, Bands, Mean, Regrid
+from emulant.data.operators.selections import Scale, Select, Stations
 from emulant.data.operators.temporal import AnnualMean, Anomaly, Difference, Trend
 
 __all__ = [

@@ -146,7 +146,9 @@ def reduce(layout: Layout, operator: Any = None) -> Step:
 
 def layout_of(field: xr.DataArray, valid: Any) -> Layout:
     """Describe a labelled field that has values where `valid` is true."""
-    name = str(field.name if field.name is not None and field.name not in field.coords else "value")
+    name = str("value" if field.name is None else field.name)
+    while name in field.coords or name in field.dims:
+        name += "_"
     mask = field.copy(deep=False, data=np.reshape(valid, field.shape))
     return Layout(name, mask.to_dataset(name=name))
 

@@ -14,12 +14,12 @@ from emulant.data import geometry, units
 from emulant.data.geometry import axis_kind, counterpart, find_axis, positions
 from emulant.data.layout import Layout
 from emulant.data.missing import as_missing
+from emulant.data.operators.axes import extent, has_axes
 from emulant.data.operators.base import Chain, Operator, from_dict, layout_of
 from emulant.data.operators.baseline import recentring, series
 from emulant.data.operators.interpolation import at, locate
 from emulant.data.operators.linear import LinearMap, Sparse, filled
 from emulant.data.operators.quantities import rows_of
-from emulant.data.operators.spatial import extent, has_axes
 from emulant.data.operators.temporal import Anomaly
 from emulant.data.record import listed
 from emulant.data.time import is_dated, serial_dates

@@ -6,10 +6,11 @@ from scipy import sparse
 from emulant.arrays import Array
 from emulant.data.geometry import binned
 from emulant.data.layout import Layout
+from emulant.data.operators.axes import varies_along
 from emulant.data.operators.base import Operator, Step, along, averaging, named_axis, replacing_axes
 from emulant.data.operators.cells import Cells, Window
 from emulant.data.operators.linear import LinearMap, Sparse, filled, normalised, scaled
-from emulant.data.operators.spatial import mean_weights, varies_along
+from emulant.data.operators.means import mean_weights
 from emulant.errors import InputError
 
 # CF's mark of values to which the offset between temperature scales does not apply.

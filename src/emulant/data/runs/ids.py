@@ -95,7 +95,9 @@ def paired(
         return outputs, design, ours, theirs
     content = [c for c in design.columns if c != "index" and not REMARKS.fullmatch(c)]
     shared = {c: own for c in content if (own := column_like(outputs.columns, c))}
-    shared = {c: own for c, own in shared.items() if not LOG.fullmatch(c)}
+    shared = {
+        c: own for c, own in shared.items() if not LOG.fullmatch(c) or _could_be_ids(design[c])
+    }
     for column, own in shared.items():
         if _could_be_ids(design[column]) and _is_evidently_ids(design, column, len(shared)):
             return outputs, design, own, column
@@ -115,7 +117,7 @@ def paired(
 def _is_evidently_ids(design: pd.DataFrame, column: str, shared: int) -> bool:
     """Whether a shared column of distinct labels or whole numbers is ids, and no parameter."""
     values = design[column]
-    named = names_runs(column) or IDENTIFIER.fullmatch(column)
+    named = names_runs(column) or IDENTIFIER.fullmatch(column) or LOG.fullmatch(column)
     if named or values.dtype.kind not in "iuf" or (is_count(values) and design.shape[1] > 1):
         return True
     if shared == 1 and design.shape[1] > 1:

@@ -26,7 +26,6 @@ def joined(outputs: xr.Dataset, table: xr.Dataset) -> tuple[xr.Dataset, list[str
             )
         _check_order(outputs, table)
         return outputs.drop_vars(echoed, errors="ignore").assign_coords(table.coords), []
-    outputs = outputs.drop_vars(echoed, errors="ignore")
     ours, theirs = _comparable(labels(outputs["run"]), labels(table["run"]))
     for ids, side in ((ours, "outputs"), (theirs, "parameters")):
         if ids.has_duplicates:
@@ -42,6 +41,8 @@ def joined(outputs: xr.Dataset, table: xr.Dataset) -> tuple[xr.Dataset, list[str
             f"parameters, whose ids are {listed(table['run'].to_numpy(), 5)}. Use the same ids "
             "on both sides, and leave out the outputs that have none."
         )
+    _check_order(outputs, table.isel(run=rows))
+    outputs = outputs.drop_vars(echoed, errors="ignore")
     absent = np.flatnonzero(~theirs.isin(ours))
     table = table.isel(run=np.r_[rows, absent])
     outputs = _padded(outputs.drop_vars("run"), table.sizes["run"]) if absent.size else outputs
@@ -52,8 +53,22 @@ def joined(outputs: xr.Dataset, table: xr.Dataset) -> tuple[xr.Dataset, list[str
     return outputs.assign_coords(table.coords), [warning] if absent.size else []
 
 
+def check_sorted(outputs: xr.Dataset, table: xr.Dataset) -> None:
+    """Refuse to pair two files by position if the one that numbers its runs has shuffled them."""
+    numbers = [side["run"].to_index() for side in (outputs, table) if "run" in side.coords]
+    if (
+        len(numbers) == 1
+        and numbers[0].dtype.kind in "iuf"
+        and not numbers[0].is_monotonic_increasing
+    ):
+        raise InputError(
+            f"One file lists its runs as {listed(numbers[0], 5)}, and the other has no ids, so its "
+            "rows could be in that order or sorted. Give it a column `run` too."
+        )
+
+
 def _check_order(outputs: xr.Dataset, table: xr.Dataset) -> None:
-    """Refuse to pair by position if a column on both sides has the same values in another order."""
+    """Refuse a pairing under which a column on both sides has the same values in another order."""
     scalars = [name for name, v in outputs.variables.items() if v.dims == ("run",)]
     for name in table.coords.keys() - {"run"}:
         if (own := column_like(scalars, name)) is None:
@@ -62,7 +77,7 @@ def _check_order(outputs: xr.Dataset, table: xr.Dataset) -> None:
         if _agree(np.sort(ours), np.sort(theirs)) and not _agree(ours, theirs):
             raise InputError(
                 f"The outputs and the parameters have the same values of {name!r} in another "
-                f"order. Give both a column `run` of ids, or run={name!r} if this is one."
+                f"order. Give both the same ids in a column `run`, or run={name!r} if this is ids."
             )
 
 

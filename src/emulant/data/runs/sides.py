@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from emulant.arrays import Array
 from emulant.data.runs import ids, tabular
 from emulant.data.runs.sources import from_array, from_arrays
 from emulant.data.tables.columns import column_like, find_column
@@ -28,25 +29,40 @@ def shaped(
     outputs: Side, design: Side | None, names: Sequence[str] | None
 ) -> tuple[Side, Side | None]:
     """Turn both sides into Datasets along `run`, labelled by the ids that they have in common."""
-    content, run = outputs.content, outputs.ids
+    content = outputs.content
     if isinstance(content, pd.DataFrame):
-        ids.check_last_row(content)
-        if design is None:
-            run = tabular.ids_in(content, run, names or ())
-        else:
-            ids.check_orientation(content)
-            content, run, design = _paired(content, tabular.ids_in(content, run, ()), run, design)
-        dataset = tabular.from_rows(content, run, names or ())
-        return Side(dataset, run, tabular.left_out(content, run)), design
+        return _from_table(content, outputs.ids, design, names or ())
     if isinstance(content, dict):
-        design = as_parameters(design) if design else None
-        runs = design.content.sizes.get("run") if design else None
-        dataset = from_arrays(content, names or (), runs)
-        unused = [name for name in content if name not in (*dataset.variables, *(names or ()))]
-        return Side(dataset, left_out=unused), design
+        return _from_archive(content, design, names or ())
     if isinstance(content, xr.DataArray):
         content = content.to_dataset(name=content.name or "output")
     dataset = content if isinstance(content, xr.Dataset) else from_array(content)
+    return _from_dataset(dataset, outputs.ids, design)
+
+
+def _from_table(
+    frame: pd.DataFrame, stated: str | None, design: Side | None, names: Sequence[str]
+) -> tuple[Side, Side | None]:
+    ids.check_last_row(frame)
+    run = tabular.ids_in(frame, stated, names)
+    if design is not None:
+        ids.check_orientation(frame)
+        frame, run, design = _paired(frame, run, stated, design)
+    return Side(tabular.from_rows(frame, run, names), run, tabular.left_out(frame, run)), design
+
+
+def _from_archive(
+    arrays: Mapping[str, Array], design: Side | None, names: Sequence[str]
+) -> tuple[Side, Side | None]:
+    design = as_parameters(design) if design else None
+    dataset = from_arrays(arrays, names, design.content.sizes.get("run") if design else None)
+    unused = [name for name in arrays if name not in (*dataset.variables, *names)]
+    return Side(dataset, left_out=unused), design
+
+
+def _from_dataset(
+    dataset: xr.Dataset, run: str | None, design: Side | None
+) -> tuple[Side, Side | None]:
     # `run` names a dimension, or else a variable of ids along one.
     labels = [k for k, v in dataset.variables.items() if v.ndim == 1 and k not in dataset.dims]
     stated = column_like(labels, run) if run and not column_like(dataset.dims, run) else None
@@ -87,9 +103,8 @@ def as_parameters(design: Side) -> Side:
     """Every column of a table is a parameter, but for ids, remarks and a log of the runs."""
     content = design.content
     table = tabular.parameter_table(content, design.ids, {})
-    logged = (
-        [] if isinstance(content, Mapping) else list(filter(LOG.fullmatch, map(str, table.coords)))
-    )
+    columns = () if isinstance(content, Mapping) else table.coords  # Its keys are all meant.
+    logged = [name for name in map(str, columns) if LOG.fullmatch(name)]
     if not isinstance(content, pd.DataFrame):
         return Side(table.drop_vars(logged), "run" if "run" in table.coords else None, logged)
     ids.check_last_row(content)

@@ -14,6 +14,7 @@ from emulant.data.tables.dates import monthly
 from emulant.data.tables.vocabulary import MONTHS
 from emulant.errors import InputError
 
+COLUMNS = "columns of values"  # The dimension over them, named as no coordinate is.
 _SPARSEST_GRID = 10  # Rows become a grid if it has at most this many cells for each row.
 
 
@@ -57,13 +58,13 @@ def widened(table: xr.Dataset, columns: list[str], across: str | None) -> xr.Dat
     if all(name.casefold()[:3] in MONTHS for name in names) and "time" in table.dims:
         months = np.array([MONTHS.index(name.casefold()[:3]) + 1 for name in names])
         dates = monthly(table["time"].to_numpy()[:, None], months).ravel()
-        stacked = table.drop_vars("time").stack(month=["time", "column"], create_index=False)
+        stacked = table.drop_vars("time").stack(month=["time", COLUMNS], create_index=False)
         return stacked.rename(month="time").assign_coords(time=dates).sortby("time")
     if all(spans):
         layers = is_layer(columns[0])
         dim, units = across or ("depth" if layers else "lat"), "m" if layers else "degrees_north"
         axis = binned(dim, np.array(spans), {"units": units})
-        return table.rename(column=dim).assign_coords(axis.coords).sortby(dim)
+        return table.rename({COLUMNS: dim}).assign_coords(axis.coords).sortby(dim)
     if across is None:
         raise InputError(f"Name the axis that the columns {names} lie along, with across=.")
     numbers = pd.to_numeric(pd.Series(names), errors="coerce")
@@ -73,4 +74,4 @@ def widened(table: xr.Dataset, columns: list[str], across: str | None) -> xr.Dat
             "such as 24N-44N, 0-700m or plain numbers in value=, or rename them with names=."
         )
     places = names if numbers.hasnans else numbers.to_numpy()
-    return table.rename(column=across).assign_coords({across: places})
+    return table.rename({COLUMNS: across}).assign_coords({across: places})

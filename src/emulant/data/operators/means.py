@@ -1,4 +1,4 @@
-"""Means over regions, values at points, and changes of grid or of scale."""
+"""Means over windows, regions, bands and the cells of a new grid."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,18 +9,16 @@ from scipy import sparse
 
 from emulant.arrays import Array
 from emulant.data import cf
-from emulant.data.geometry import Kind, axis_kind, binned, cell_areas, find_coordinate, is_numeric
+from emulant.data.geometry import Kind, binned, cell_areas, find_coordinate, is_numeric
 from emulant.data.layout import Layout
+from emulant.data.operators.axes import extent, has_axes, varies_along
 from emulant.data.operators.base import (
     Operator,
     Step,
     averaging,
-    layout_of,
     named_axis,
-    replacing_axes,
 )
-from emulant.data.operators.cells import Cells, Window, periods_of
-from emulant.data.operators.interpolation import locate
+from emulant.data.operators.cells import Cells, Window
 from emulant.data.operators.linear import Sparse, scaled
 from emulant.errors import InputError
 
@@ -172,98 +170,6 @@ class Regrid(Operator, kind="regrid"):
         return any(_is_finer(observed, key, edges) for key, edges in self.edges.items())
 
 
-class Select(Operator, kind="select"):
-    """The output at labels or interpolated positions.
-
-    Parameters
-    ----------
-    **positions
-        For each axis, one value, which removes the axis, or a list of values, which replaces it.
-
-    Examples
-    --------
-    >>> float(Select(depth=25)(xr.DataArray([1.0, 3.0], {"depth": [0, 100]})))
-    1.5
-    """
-
-    def __init__(self, **positions: Any) -> None:
-        super().__init__(**positions)
-
-    def step(self, layout: Layout, *, partial: bool = False) -> Step:
-        new, dims = xr.Dataset(), dict[str, None]()
-        for key, wanted in self.arguments.items():
-            name = named_axis(layout, key, numeric=False)
-            axis, values = layout.field[name], np.asarray(wanted)
-            attrs = {
-                key: text
-                for key, text in axis.attrs.items()
-                if key not in ("bounds", "climatology")
-            }
-            place = ("station",) if isinstance(self, Stations) else (name,) * values.ndim
-            if values.dtype.kind == "U" and axis_kind(axis) == "time":
-                (values, stops), attrs = periods_of(values), {}
-                new.coords[f"{name}_lower"] = (place, values)
-                new.coords[f"{name}_upper"] = (place, stops)
-            new.coords[name] = (place, values, attrs)
-            dims |= dict.fromkeys(map(str, axis.dims))
-        every = xr.DataArray(np.ones(tuple(new.sizes.values()), bool), new.coords, list(new.sizes))
-        found = locate(layout, layout_of(every, every.values), np.arange(every.size), list(dims))
-        if found.outside:
-            raise InputError(f"{self} reaches outside the data: {extent(layout, found.worst)}.")
-        return replacing_axes(layout, found.dims, found.weights, new)
-
-    def reduces(self, observed: Layout) -> bool:
-        removed = [name for name, wanted in self.arguments.items() if not np.ndim(wanted)]
-        return has_axes(observed, list(self.arguments)) and varies_along(observed, removed)
-
-
-class Stations(Select, kind="stations"):
-    """The output at scattered points, along a new axis `station`.
-
-    Parameters
-    ----------
-    **positions
-        For each axis, a list with an entry for each station.
-
-    Examples
-    --------
-    >>> field = xr.DataArray([[0.0, 1], [2, 3]], {"lat": [0, 10], "lon": [0, 10]})
-    >>> Stations(lat=[0, 5], lon=[10, 5])(field).values
-    array([1. , 1.5])
-    """
-
-    def __init__(self, **positions: Sequence[Any]) -> None:
-        super().__init__(**positions)
-        shapes = {np.shape(values) for values in self.arguments.values()}
-        if len(shapes) != 1 or len(shapes.pop()) != 1:
-            raise InputError(f"{self} needs lists of one length, with an entry for each station.")
-
-
-class Scale(Operator, kind="scale"):
-    """The output times a number, as when sea level is compared with a loss of ice mass.
-
-    Parameters
-    ----------
-    factor, units
-        The number, and the units of the result.
-
-    Examples
-    --------
-    >>> Scale(-3618, "Gt")(xr.DataArray([1.0, 2.0], {"year": [2000, 2001]})).values
-    array([-3618., -7236.])
-    """
-
-    def __init__(self, factor: float, units: str | None = None) -> None:
-        if not isinstance(factor, int | float | np.number) or not np.isfinite(factor) or not factor:
-            raise InputError(f"The factor is {factor!r}. Give a finite number other than zero.")
-        super().__init__(factor=factor, units=units)
-
-    def step(self, layout: Layout, *, partial: bool = False) -> Step:
-        matrix = scaled(sparse.eye_array(layout.size), rows=self.arguments["factor"] * layout.valid)
-        units = self.arguments["units"]
-        return replacing_axes(layout, [], matrix, **({"units": units} if units else {}))
-
-
 def mean_weights(
     layout: Layout, windows: Mapping[str, Window], partial: bool
 ) -> tuple[list[str], Sparse]:
@@ -309,47 +215,12 @@ def _spanned(layout: Layout, windows: Mapping[str, Window]) -> float:
     return share
 
 
-def has_axes(layout: Layout, names: Sequence[str]) -> bool:
-    """Whether the layout has all these axes, and no other axis is tied to them."""
-    field = layout.field
-    found = [name if name in field.dims else find_coordinate(field, name) for name in names]
-    if not found or not all(name and field[name].ndim for name in found):
-        return False
-    shared = {dim for name in found if name not in field.dims for dim in field[name].dims}
-    tied = (k for k, c in field.coords.items() if shared & set(c.dims) and axis_kind(c))
-    return set(tied) <= set(found)
-
-
-def varies_along(layout: Layout, names: Sequence[str]) -> bool:
-    """Whether there is more than one value to summarise over these axes."""
-    axes = (layout.field[find_coordinate(layout.field, name) or name] for name in names)
-    return has_axes(layout, names) and any(axis.size > 1 for axis in axes)
-
-
 def _is_finer(layout: Layout, name: str, edges: Sequence[Any]) -> bool:
     """Whether an axis has more than one cell in some of the intervals."""
     if not has_axes(layout, [name]):
         return False
     cells = Cells.of(layout.grid, named_axis(layout, name))
     return bool(cells.shares(_bounds(edges, cells.kind)).sum(axis=1).max() > 1.5)
-
-
-def extent(layout: Layout, dims: Sequence[str]) -> str:
-    """Say in words what values the coordinates along `dims` take."""
-    axes = [c for k, c in layout.field.coords.items() if k in dims] or [
-        c for c in layout.field.coords.values() if set(c.dims) & set(dims)
-    ]
-    return " and ".join(
-        f"{c.name} runs from {_text(c.min())} to {_text(c.max())}"
-        if is_numeric(c)
-        else f"{c.name} is one of {c.to_numpy().ravel()[:12].tolist()}"
-        for c in axes
-    )
-
-
-def _text(value: xr.DataArray) -> str:
-    plain = value.to_numpy()
-    return str(np.datetime_as_string(plain, "auto") if plain.dtype.kind == "M" else plain)
 
 
 def _within(layout: Layout, cells: Cells, window: Window, partial: bool) -> Array:
