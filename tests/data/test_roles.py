@@ -215,6 +215,11 @@ def test_binary_formats_are_called_by_their_names(tmp_path, name, content, messa
         read_table(tmp_path / name)
 
 
+def test_a_censored_row_may_keep_its_error(file):
+    table = file("year,y,sd\n2001,,0.5\n2002,3,0.2\n")
+    assert read_observations(table, censored=True)[1].values.tolist() == [0.5, 0.2]
+
+
 def test_a_coordinate_may_be_called_column(file):
     observed, _ = read_observations(file("row,column,v\n1,1,5\n1,2,6\n2,1,7\n2,2,9\n"), "v")
     assert observed.sel(row=2, column=1) == 7

@@ -7,9 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from emulant.data import cf, record
-from emulant.data.geometry import labels, with_bounds
-from emulant.data.layout import data_names
+from emulant.data import record
 from emulant.data.missing import as_missing
 from emulant.data.netcdf import is_netcdf
 from emulant.data.observations.periods import as_normals, in_years
@@ -17,15 +15,12 @@ from emulant.data.observations.reading import Reading
 from emulant.data.observations.tabular import from_table, labelled
 from emulant.data.observations.variables import from_variables
 from emulant.data.storage import open_netcdf
-from emulant.data.tables import axes, read_table
-from emulant.data.tables.columns import bare_name, column_like, find_column, split_units
+from emulant.data.tables import read_table
+from emulant.data.tables.columns import bare_name
 from emulant.data.tables.files import check_options
-from emulant.data.tables.frames import as_numbers, as_read, attrs_of
-from emulant.data.tables.roles import Choice, Columns, Roles, as_list, auxiliaries
-from emulant.data.tables.shaping import COLUMNS, gridded, widened
-from emulant.data.tables.uncertainties import Term, standard_errors, terms_of
-from emulant.data.tables.vocabulary import QUANTITY_COLUMNS, UNIT_COLUMNS
-from emulant.errors import AmbiguityError, InputError, LimitError, warn
+from emulant.data.tables.frames import as_read
+from emulant.data.tables.roles import Choice, Columns
+from emulant.errors import InputError
 from emulant.files import FilePath
 
 
@@ -43,6 +38,7 @@ def read_observations(
     years: Sequence[float] | None = None,
     climatology: Sequence[int] | None = None,
     units: str | Mapping[str, str] | None = None,
+    censored: bool = False,
     **table_options: Any,
 ) -> tuple[xr.DataArray, xr.DataArray | None]:
     """Read observations, and their standard errors if there are any.
@@ -74,6 +70,8 @@ def read_observations(
         Columns or variables to give no role, whatever they look like.
     units
         The values' units, such as "0.01 K" or "1e22 J", or a mapping from columns to units.
+    censored
+        Whether rows with no value keep their errors, as those below a detection limit should.
     **table_options
         Passed to `read_table`.
 
@@ -92,7 +90,12 @@ def read_observations(
     'DataFrame: 2 values; values: flow; errors: stat, sys; coordinates: year'
     """
     check_options(
-        table_options, *(each.name for each in fields(Choice)), "years", "climatology", "units"
+        table_options,
+        *(each.name for each in fields(Choice)),
+        "years",
+        "climatology",
+        "units",
+        "censored",
     )
     choice = Choice(value, sd, limits, level, coords, across, where or {}, ignore)
     if isinstance(path, pd.Series | pd.DataFrame):
@@ -110,11 +113,11 @@ def read_observations(
         reading = replace(reading, table=in_years(reading.table, years))
     if climatology is not None:
         reading = replace(reading, table=as_normals(reading.table, climatology))
-    return _finished(reading, path, sd)
+    return _finished(reading, path, sd, censored)
 
 
 def _finished(
-    reading: Reading, source: object, stated: Columns | float
+    reading: Reading, source: object, stated: Columns | float, censored: bool
 ) -> tuple[xr.DataArray, xr.DataArray | None]:
     name, table = bare_name(reading.name), reading.table
     observed = table["value"].copy(data=as_missing(table["value"].to_numpy())).rename(name)
@@ -133,6 +136,11 @@ def _finished(
         observed.attrs[record.UNUSED] = "\n".join(reading.unused)
     if "sd" not in table:
         return observed, None
-    sd = table["sd"].broadcast_like(observed).where(observed.notnull()).rename(f"{name}_sd")
+    sd = (
+        table["sd"]
+        .broadcast_like(observed)
+        .where(observed.notnull() | censored)
+        .rename(f"{name}_sd")
+    )
     sd.attrs = table["sd"].attrs
     return observed, sd

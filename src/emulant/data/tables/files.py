@@ -81,7 +81,8 @@ def read_table(
     missing
         Further cells that mean a missing value.
     keep
-        Numbers that are data, though they look like fill values or marks of a failed run.
+        Levels of a parameter that look like fill values, and results that look like marks of a
+        failed run.
     text
         Columns to keep as text.
     encoding
