@@ -196,7 +196,7 @@ def test_replicates_predict_and_are_left_out_as_all_their_runs_would_be(hyper):
     weights = np.linalg.solve(matrix[~out][:, ~out], matrix[~out][:, out]).T
     assert_allclose(fit.errors[out], NOISY[out] - weights @ NOISY[~out], atol=1e-9)
     assert_allclose(
-        fit.variances[out], np.diag(matrix[out][:, out] - weights @ matrix[~out][:, out])
+        (fit.signal + fit.noise)[out], np.diag(matrix[out][:, out] - weights @ matrix[~out][:, out])
     )
     without = process.means_without(REPEATED[None, [12]], np.array([12]))
     assert_allclose(without[0, 0], NOISY[12] - fit.errors[12], atol=1e-9)

@@ -29,7 +29,9 @@ def exact(rows):
 
 
 def noisy(rows):
-    return replace(exact(rows), run_noise=SMOOTHER.at(INPUTS[rows]), new_noise=SMOOTHER)
+    return replace(
+        exact(rows), run_noise=SMOOTHER.at(INPUTS[rows]), new_noise=SMOOTHER, signal_scale=1.7
+    )
 
 
 def local(rows):

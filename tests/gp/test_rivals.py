@@ -131,6 +131,13 @@ def test_a_curve_restores_a_threshold_that_noise_has_rounded_off():
     assert errors[0].std() < 0.9 * errors[1].std()
 
 
+@pytest.mark.parametrize(("sites", "replicates"), [(2, 100), (8, 25)])
+def test_replicates_settle_the_noise_however_few_the_distinct_inputs(sites, replicates):
+    runs = pd.concat([points(sites)] * replicates, ignore_index=True)
+    emulator = fit(runs, smooth(runs) + np.random.default_rng(1).normal(0, 0.1, 200))
+    assert_allclose(predict(emulator, runs[:sites])[1].mean(), 0.1, rtol=0.25)
+
+
 def test_even_noise_on_a_smooth_function_gets_the_plain_process():
     runs = points(150)
     choices = fit(runs, fine(runs) + np.random.default_rng(1).normal(0, 0.05, 150))["y"].choices

@@ -6,7 +6,7 @@ import numpy as np
 
 from emulant.arrays import Array, evenly
 from emulant.errors import InputError
-from emulant.gp.held_out import Fit
+from emulant.gp.held_out import Fit, widening
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.hyperpriors import RANGE_SD, TRENDS, Hyperprior, Structure, evening_warps
 from emulant.gp.kernels import KERNELS
@@ -20,14 +20,19 @@ SEARCH_SITES = 1000  # The search sees at most this many distinct inputs. Predic
 FIRST_SITES, FIRST_SITES_PER_INPUT = 100, 15  # Enough to find the inputs that matter.
 RESTART_GAIN = 3.0  # The rise in log likelihood for which a restart is kept.
 MAX_RESTARTS = 2
+SIGNAL_FACTORS = np.geomspace(1e-3, 1e3, 61)
 MAX_TILTS = 12  # Tilts also bend the mean, so many small ones act as an unpenalised regression.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExactFit(Fit):
-    """A fit of the exact process, with the part of each run's held-out variance that is `noise`."""
+    """A fit of the exact process, with the part of each run's held-out variance that is `noise`.
+
+    `signal` is the other part, as the hyperparameters give it.
+    """
 
     process: GaussianProcess = field(kw_only=False)
+    signal: Array
     noise: Array
     log_evidence: float
     prior: Hyperprior
@@ -72,20 +77,36 @@ def at_optimum(process: GaussianProcess, sites: Sites, optimum: Optimum) -> Exac
     errors, variances = (each[sites.index] for each in optimum.likelihood.leave_one_out())
     leverages = optimum.likelihood.leverages(optimum.curvature, optimum.free)[sites.index, None]
     optimism = errors * leverages / (1 - leverages)
+    errors += optimism + process.outputs - sites.means[sites.index]
+
     # A run has more noise than the mean of its replicates.
-    errors += process.outputs - sites.means[sites.index]
     nuggets = optimum.likelihood.nuggets[sites.index]
-    relative = 1.0 if process.run_noise is None else process.run_noise
-    variances += nuggets * (relative - sites.noise[sites.index])
+    signal = np.maximum(variances - nuggets * sites.noise[sites.index], 0)
+    noise = nuggets if process.run_noise is None else nuggets * process.run_noise
+    process, factor = replace(process, hyper=optimum.hyper), 1.0
+    if sites.replicated:
+        factor = _signal_factor(errors**2 / optimum.likelihood.scales, signal, noise)
+        fewer = widening(len(sites)) / widening(len(errors))
+        process = replace(process, signal_scale=max(factor, 1) * fewer)
     return ExactFit(
-        replace(process, hyper=optimum.hyper),
-        errors + optimism,
-        variances,
+        process,
+        errors,
+        factor * signal + noise,
         optimism=optimism,
-        noise=nuggets * relative,
+        signal=signal,
+        noise=noise,
         log_evidence=evidence,
         prior=optimum.prior,
     )
+
+
+def _signal_factor(squares: Array, signal: Array, noise: Array) -> float:
+    """Return the factor on the signal's variance that best explains squared held-out errors.
+
+    Replicates measure the noise directly, so held-out errors must not rescale it with the rest.
+    """
+    ratios = squares.mean(1) / (SIGNAL_FACTORS[:, None] * signal + noise)
+    return float(SIGNAL_FACTORS[np.abs(ratios.mean(1) - 1).argmin()])
 
 
 def search(

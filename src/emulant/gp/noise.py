@@ -94,7 +94,7 @@ def with_stated_noise(fit: ExactFit, stated: Array | None) -> ExactFit:
 
 def _unstated(fit: ExactFit, relative: Array, levels: Array, scales: Array) -> float:
     """Return the most likely variance beyond the stated ones, as a share of their mean."""
-    signal = np.outer(np.maximum(fit.variances - fit.noise, 0), scales)
+    signal = np.outer(fit.signal, scales)
     noise = (relative + LEAST_SHARE + UNSTATED_SHARES[:, None])[..., None] * levels
     deviances = np.sum(np.log(signal + noise) + fit.errors**2 / (signal + noise), axis=(1, 2))
     deviances[1:] += 2  # Akaike's penalty for the one more number.

@@ -34,6 +34,8 @@ class GaussianProcess:
         The factor on the nugget of each run, where their noise differs.
     new_noise : Smoother, optional
         The factor on the nugget of a new run, as a function of its inputs.
+    signal_scale : float
+        A further factor on the variance of the forced mean, but not on the noise.
     """
 
     hyper: Hyperparameters
@@ -43,6 +45,7 @@ class GaussianProcess:
     grid_variances: tuple[GridVariance, ...] = ()
     run_noise: Array | None = None
     new_noise: Smoother | None = None
+    signal_scale: float = 1.0
 
     def mean(self, inputs: Array) -> Array:
         features = self.hyper.features(inputs)
@@ -69,6 +72,7 @@ class GaussianProcess:
         white = self._whiten(self._cross(features))
         joint = KERNELS[self.hyper.kernel].value(lift_left(points) @ lift_right(points))
         joint += trend @ trend.T - white @ white.T
+        joint *= self.signal_scale
         joint[np.diag_indices_from(joint)] += self._noise(inputs, forced_mean)
         joint *= self.scale * np.outer(features.amplitude, features.amplitude)
         return sum((each.covariance(inputs) for each in self.grid_variances), joint)
@@ -82,7 +86,8 @@ class GaussianProcess:
         mean, variance, white = self._moments(features, cross, self._noise(inputs, forced_mean))
 
         def pullback(d_mean: Array, d_variance: Array) -> Array:
-            d_unit = 2 * self.scale * d_variance[:, None] * amplitude**2
+            d_noise = self.scale * d_variance[:, None] * amplitude**2
+            d_unit = 2 * self.signal_scale * d_noise
             d_cross = (amplitude * d_mean) @ self.alpha.T - d_unit * self._unwhiten(white)
             d_trend = (d_cross @ self.site_trend + d_unit * trend / amplitude) / amplitude
             d_log_amplitude = (
@@ -93,7 +98,7 @@ class GaussianProcess:
             d_warped = hyper.warped_pullback(features, d_points, d_log_amplitude, d_trend)
             d_inputs: Array = d_warped * hyper.warp_slope(inputs)
             if self.new_noise and not forced_mean:
-                d_inputs += d_unit / 2 * self._nugget * self.new_noise.linearise(inputs)[1]
+                d_inputs += d_noise * hyper.nugget * self.new_noise.linearise(inputs)[1]
             return sum(
                 (each.pullback(inputs, d_variance) for each in self.grid_variances), d_inputs
             )
@@ -134,7 +139,7 @@ class GaussianProcess:
         """Return the noise variance of new runs, before the amplitude and the scale."""
         if forced_mean:
             return 0.0
-        return self._nugget * self.new_noise.at(inputs) if self.new_noise else self._nugget
+        return self.hyper.nugget * (self.new_noise.at(inputs) if self.new_noise else 1.0)
 
     def _moments(
         self, features: Features, cross: Array, noise: Array | float
@@ -144,7 +149,7 @@ class GaussianProcess:
         mean = amplitude[:, None] * (cross @ self.alpha)
         white = self._whiten(cross)
         prior = 1 + np.vecdot(features.trend, features.trend) / amplitude**2
-        unit = np.maximum(prior - np.vecdot(white, white), 0) + noise
+        unit = self.signal_scale * np.maximum(prior - np.vecdot(white, white), 0) + noise
         return mean, self.scale * amplitude**2 * unit, white
 
     def _whiten(self, cross: Array) -> Array:
@@ -155,10 +160,6 @@ class GaussianProcess:
     def _unwhiten(self, white: Array) -> Array:
         """Return white L⁻¹."""
         return np.asarray(blas.dtrmm(1.0, self._whitener, white.T, lower=1, trans_a=1).T)
-
-    @property
-    def _nugget(self) -> float:
-        return self.hyper.nugget
 
     @cached_property
     def _features(self) -> Features:

@@ -85,6 +85,8 @@ def _best_variance(fit: ExactFit, importance: float) -> Fit:
     """Try local variances and noise that varies, if the errors are uneven enough to matter."""
     if importance * _unevenness(fit) < MIN_UNEVENNESS:
         return fit
+    if fit.process.sites.replicated:  # The spread of replicates is noise, and not roughness.
+        return _better(with_varying_noise(fit), fit)
     best = with_local_variance(fit)
     if _noise_share(fit) > MIN_NOISE_SHARE:
         best = _better(with_varying_noise(fit), best)

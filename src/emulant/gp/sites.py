@@ -61,6 +61,11 @@ class Sites:
     def __len__(self) -> int:
         return len(self.inputs)
 
+    @property
+    def replicated(self) -> bool:
+        """Whether there are enough replicates to measure the noise: one for every other site."""
+        return bool(self.degrees.sum() >= len(self) / 2)
+
     def take(self, rows: Array) -> "Sites":
         """Return some of the sites, each as one run."""
         parts = self.inputs, self.means, self.noise, self.squares, self.degrees

@@ -3,6 +3,8 @@
 Samplers use it to propose, and correct by the exact process.
 """
 
+from dataclasses import fields, replace
+
 import numpy as np
 
 from emulant.arrays import Array
@@ -23,22 +25,16 @@ class SubsetApproximation(GaussianProcess):
         order = np.lexsort(sites.inputs.T)
         self._whole, self._rows = whole, rng.permutation(order)[:RUNS]
         few = sites.take(self._rows)
-        self._few = GaussianProcess(whole.hyper, few.inputs, few.means, whole.scale, (), few.noise)
+        self._few = replace(whole, inputs=few.inputs, outputs=few.means, run_noise=few.noise)
         probes = rng.permuted(sites.inputs[order], axis=0)[:PROBES]
         exact, subset = (each.predict(probes, True)[1] + 1e-300 for each in (whole, self._few))
-        self._share = float(np.median(exact / subset))
-        runs, noise = (whole.inputs, whole.outputs), (whole.run_noise, whole.new_noise)
-        super().__init__(
-            whole.hyper, *runs, self._share * whole.scale, whole.grid_variances, *noise
-        )
+        own = {each.name: getattr(whole, each.name) for each in fields(whole)}
+        own["signal_scale"] *= float(np.median(exact / subset))
+        super().__init__(**own)
 
     @property
     def alpha(self) -> Array:
         return self._whole.alpha
-
-    @property
-    def _nugget(self) -> float:
-        return self.hyper.nugget / self._share
 
     def _whiten(self, cross: Array) -> Array:
         return self._few._whiten(cross.take(self._rows, axis=1))
