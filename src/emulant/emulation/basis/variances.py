@@ -30,7 +30,7 @@ def calibrated(
     grids = [(column, values) for column, values in gridded(sites) if continuous[column]]
     midway = [midway_errors(mean, processes[0].hyper, unit, *grid) for grid in grids]
     errors = np.hstack([group.errors for group in groups])
-    root = np.asarray(np.linalg.qr(errors / np.sqrt(len(errors)), mode="r"))
+    root = np.asarray(np.linalg.qr(errors * np.sqrt(_run_weights(groups))[:, None], mode="r"))
     ends = np.cumsum([group.errors.shape[1] for group in groups])[:-1]
     blocks, variances = [], []
     for group, whiten in zip(groups, np.split(np.linalg.inv(root), ends, axis=1), strict=True):
@@ -48,3 +48,16 @@ def calibrated(
         variances.append(scale * group.variances)
     scores = np.hstack([process.outputs for process in processes])
     return tuple(blocks), root, (scores - errors, np.column_stack(variances))
+
+
+def _run_weights(groups: Sequence[Fit]) -> Array:
+    """Return each run's weight in the errors' covariance.
+
+    Where a richer process has found that runs differ in their errors, the few with the largest
+    must not decide it alone, so each counts by its inverse variance.
+    """
+    count = len(groups[0].errors)
+    if not any(group.choices for group in groups):
+        return np.full(count, 1 / count)
+    variances = np.exp(np.mean([np.log(group.variances) for group in groups], axis=0))
+    return np.asarray(variances.mean() / variances / count)
