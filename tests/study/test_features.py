@@ -105,3 +105,81 @@ def test_a_table_of_predictions_has_a_column_for_each_regime(command, tmp_path, 
     chances = em.read_table("y.csv").filter(like="regime_probability")
     assert chances.shape == (10, 2)
     np.testing.assert_allclose(abs(chances.iloc[0] - chances.iloc[-1]), 1, atol=0.1)
+
+
+def test_a_function_is_called_directly_and_as_it_is_now(study, command):
+    (study.parent / "model.py").write_text("from gain import K\ndef run(a): return {'y': K * a}")
+    extra = "vectorised = true\n[sensitivity]\n[projections.y]\n"
+    study.write_text(SIMULATOR + extra + TYPED)
+    for gain in (2, 24):
+        (study.parent / "gain.py").write_text(f"K = {gain}")
+        results = em.run_study(study, "out", allow_code=True)
+        draws = results["posterior"]["posterior"]["a"]
+        assert draws.mean() == pytest.approx(2.4 / gain, rel=0.01)
+        assert draws.std() == pytest.approx(0.05 / gain, rel=0.2)
+    assert "--allow-code" in command("calibrate", study, "-o", "posterior.nc", fails=True)
+    command("calibrate", study, "-o", "posterior.nc", "--allow-code")
+    assert xr.load_dataset("posterior.nc", group="posterior")["a"].equals(draws)
+    command("project", study, "posterior.nc", "-o", "y.nc", "--allow-code")
+    assert xr.load_dataset("y.nc")["mean"] == pytest.approx(2.4, abs=0.01)
+
+
+def stream(study, table, keys):
+    (study.parent / "y.csv").write_text(table)
+    return streams_of(read(study, f"[streams.y]\nfile = 'y.csv'\n{keys}"))[0]
+
+
+def test_families_and_errors_take_their_values_from_columns(study):
+    table = "year,n,y,sys,below,above\n2001,20,5,0.1,1,2\n2002,30,9,-0.2,3,4\n"
+    others = "ignore = ['n', 'sys', 'below', 'above']\n"
+    found = stream(study, table, others + "family = {kind='binomial', trials={column='n'}}")
+    assert found.family.trials.to_series().to_dict() == {2001: 20, 2002: 30}
+    assert found.observed.values.tolist() == [5, 9] and found.sd is None
+    assert stream(study, table, others + "family = 'poisson'").family == em.Poisson()
+    keys = """sd = { kind = "log_uniform", lower = 0.1, upper = 1 }
+    family = { kind = "student_t", df = 3 }
+    errors = [{ kind = "systematic", shift = { column = "sys" }, name = "beam" }]"""
+    found = stream(study, table, others + keys)
+    assert (found.sd, found.family) == (em.LogUniform(0.1, 1), em.StudentT(3))
+    assert found.errors[0].shift.values.tolist() == [0.1, -0.2]
+    found = stream(study, table, others + "sd = [{column='below'}, {column='above'}]")
+    assert found.sd.values.tolist() == [1.5, 3.5]
+    np.testing.assert_allclose(found.family.asymmetry, [1 / 3, 1 / 7])
+
+
+def test_a_family_of_the_users_own_needs_no_more_than_its_class(study):
+    class DoubleExponential(em.Family):
+        def logpdf(self, observed, latent, scale):
+            return -abs(observed - latent) / scale - np.log(2 * scale)
+
+    found = stream(study, "year,y\n2001,5\n2002,9\n", "sd = 1\nfamily = 'double_exponential'")
+    assert isinstance(found.family, DoubleExponential)
+
+
+def test_bounds_are_typed_in_or_read(study):
+    [typed] = streams_of(read(study, "[streams.y]\nwithin = [0, inf]"))
+    assert [float(bound) for bound in typed.bounds] == [0, np.inf]
+    columns = "within = [{column='least'}, {column='most'}]"
+    found = stream(study, "year,least,most\n2001,1,2\n2002,3,\n2003,,6\n", columns)
+    assert [b.values.tolist() for b in found.bounds] == [[1, 3, -np.inf], [2, np.inf, 6]]
+    table = "year,y,sd,limit\n2001,5,1,\n2002,,1,0.5\n2003,7,1,\n"
+    found = stream(study, table, "within = [-inf, {column='limit'}]")
+    assert found.filled.values.tolist() == [5, 0.5, 7] and found.sd.values.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("family = 'poison'", "Did you mean 'poisson'"),
+        ("family = {kind='student_t', dof=3}", "Did you mean 'df'"),
+        ("family = {kind='binomial'}", "trials"),
+        ("family = {kind='binomial', trials={column='m'}}", "no column 'm'"),
+        ("family = {kind='normal', mean=0, sd=1}", "such as StudentT"),
+        ("errors = [{kind='stream'}]", "no kind 'stream'"),
+        ("within = 3", "within is 3"),
+        ("value = 3", "names its column"),
+    ],
+)
+def test_a_streams_mistakes_are_named(study, keys, message):
+    with pytest.raises(em.InputError, match=rf"streams\.y.*{message}"):
+        stream(study, "year,y\n2001,5\n2002,9\n", keys)

@@ -1,6 +1,7 @@
 """The arguments and options that several commands take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,6 +9,7 @@ from typer import Argument, Option
 
 import emulant as em
 from emulant import study
+from emulant.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,6 +24,10 @@ Data = Annotated[
 ]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same numbers.")]
 Emulator = Annotated[Path, Argument(help="A file written by `fit`.")]
+Model = Annotated[
+    Path,
+    Argument(metavar="emulator", help="A file written by `fit`, or a study with [simulator]."),
+]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="Any other argument of the Python function."),
@@ -51,6 +57,27 @@ def read_design(path: Path, settings: list[str] | None) -> "xr.Dataset":
     return as_design(parameter_table(path, options.pop("run", None), options) if options else path)
 
 
-def read_assumptions(file: Path | None, data: Path | None) -> "study.file.Study":
-    """Read a study for its streams and priors alone. Its simulator, if any, is not run."""
+def read_assumptions(file: Path | None, data: Path | None, model: Path) -> "study.file.Study":
+    """Read a study for its streams and priors alone: the one named, or else that of the model."""
+    file = file or (model if _is_study(model) else None)
     return study.file.read_study(file, data, allow_code=True) if file else study.file.Study()
+
+
+@contextmanager
+def model_in(path: Path, data: Path | None, allow_code: bool) -> Iterator["em.Emulator"]:
+    """Yield a saved emulator, or the function that a study names, to be called directly."""
+    if not _is_study(path):
+        yield em.load(path)
+        return
+    simulator = study.file.read_study(path, data, allow_code=allow_code).simulator
+    if simulator is None or simulator.runs:
+        raise InputError(
+            f"{path} has no [simulator] to call directly, which has no `runs`. Give a file that "
+            "`fit` or `run` wrote, such as emulator.nc."
+        )
+    with simulator.called_directly() as model:
+        yield model
+
+
+def _is_study(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"

@@ -8,8 +8,10 @@ from typer import Argument, Option
 import emulant as em
 from emulant import study
 from emulant.cli.arguments import (
+    AllowCode,
     Data,
     Emulator,
+    Model,
     OptionalOutput,
     OptionalStudy,
     Output,
@@ -17,6 +19,7 @@ from emulant.cli.arguments import (
     Seed,
     Settings,
     Table,
+    model_in,
     read_assumptions,
     read_design,
     reading_options,
@@ -64,7 +67,7 @@ def validate(
 ) -> None:
     """Score an emulator on runs that it has not seen."""
     study.results.check_output(output, "validation", emulator, ensemble)
-    plan, fitted = read_assumptions(file, data), em.load(emulator, ensemble)
+    plan, fitted = read_assumptions(file, data, emulator), em.load(emulator, ensemble)
     streams = study.inputs.spelt_like(study.inputs.streams_of(plan), fitted.outputs)
     finish(em.validate(fitted, folds, streams=streams, rng=seed), output, "validation")
 
@@ -84,22 +87,24 @@ def predict(
 
 
 def sensitivity(
-    emulator: Emulator,
+    emulator: Model,
     output: OptionalOutput = None,
     file: OptionalStudy = None,
     data: Data = None,
+    allow_code: AllowCode = False,
     settings: Settings = None,
     seed: Annotated[int | None, Option(min=0, help="[default: the study's, or 0]")] = None,
 ) -> None:
     """Find which parameters matter, and which the observations can constrain."""
-    plan = read_assumptions(file, data)
+    plan = read_assumptions(file, data, emulator)
     evidence = study.inputs.files_of(plan.evidence)
     study.results.check_output(output, "sensitivity", emulator, file, *evidence)
-    fitted = em.load(emulator)
-    streams = study.inputs.streams_for(plan, fitted)
-    seed = plan.seed if seed is None else seed
-    shared: Table = plan.assumptions | {"streams": streams, "rng": seed}
-    options = shared | (plan.sensitivity or {}) | settings_for(settings, em.sensitivity)
-    if streams:
-        show(em.screen(fitted, **{key: options[key] for key in shared}))
-    finish(em.sensitivity(fitted, **options), output, "sensitivity")
+    with model_in(emulator, data, allow_code) as model:
+        streams = study.inputs.streams_for(plan, model)
+        shared: Table = plan.assumptions | {"streams": streams}
+        shared["rng"] = plan.seed if seed is None else seed
+        options = shared | (plan.sensitivity or {}) | settings_for(settings, em.sensitivity)
+        if streams:
+            show(em.screen(model, **{key: options[key] for key in shared}))
+        indices = em.sensitivity(model, **options)
+    finish(indices, output, "sensitivity")

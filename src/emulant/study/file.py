@@ -128,10 +128,19 @@ class Study(Section):
         sources = [f"[{key}]" for key in ("ensemble", "simulator", "zonal") if getattr(self, key)]
         if len(sources) > 1:
             raise InputError(f"{' and '.join(sources)} each supply runs. Keep one of them.")
+        if self.simulator and not self.simulator.runs:
+            self._check_direct()
         adjusted = any(projection.discrepancy for projection in self.projections.values())
         if not self.streams and (adjusted or self.compare != Compare()):
             raise InputError("Comparisons and discrepancies need observations. Add [streams.NAME].")
         return self
+
+    def _check_direct(self) -> None:
+        tables = {"emulator", "validation", "summaries", "history_match"} & self.model_fields_set
+        if tables:
+            raise InputError(
+                f"[{min(tables)}] needs an emulator. Give [simulator] a number of runs, or drop it."
+            )
 
 
 def read_study(path: FilePath, data: FilePath | None = None, *, allow_code: bool = False) -> Study:

@@ -92,11 +92,10 @@ def _apart(field: xr.DataArray, others: list[xr.DataArray]) -> xr.DataArray:
     return field
 
 
-def check_names(study: Study, ensemble: xr.Dataset) -> None:
+def check_names(study: Study, outputs: Collection[str], names: list[str]) -> None:
     """Refuse a name that is misspelt or cannot be stored, before any time goes into fitting."""
-    outputs = filter(None, (each.options.get("output") for each in study.projections.values()))
-    check_known("output", outputs, output_names(ensemble))
-    names = parameter_names(ensemble)
+    projected = (each.options.get("output") for each in study.projections.values())
+    check_known("output", filter(None, projected), outputs)
     for stated in (study.priors, *study.compare.priors.values(), study.fixed, study.truth):
         check_known("parameter", parameters_in(stated, names), names)
     free = [name for name in names if name not in study.fixed]

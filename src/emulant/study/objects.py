@@ -7,7 +7,6 @@ family. They are found by their classes' names, so a new one needs no code here.
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 
 import emulant as em
 from emulant import priors
+from emulant.calibration.families import Family
 from emulant.calibration.streams import check_rows
 from emulant.data.netcdf import is_netcdf
 from emulant.errors import InputError, LimitError, unknown
@@ -22,15 +22,8 @@ from emulant.files import existing
 from emulant.study.options import check_known
 from emulant.study.results import load
 
-# Classes of the same package that take a model or a function. A study file must not name them.
-_NOT_DESCRIPTIONS = (
-    "Stream",
-    "JointStreams",
-    "Problem",
-    "Simulator",
-    "Family",
-    "InferredLikelihood",
-)
+# Public classes of the same packages that describe no prior, error term or family.
+_NOT_DESCRIPTIONS = ("Stream", "JointStreams", "Problem", "Family", "InferredLikelihood")
 
 
 def built(value: Any, column: Callable[[str], Any] | None = None) -> Any:
@@ -81,17 +74,19 @@ def _instance(kind: str, arguments: dict[str, Any]) -> Any:
         raise InputError(f"The arguments of {kind} are wrong: {error}.") from None
 
 
-@cache
 def _kinds() -> dict[str, type]:
-    """Return the public classes of priors and calibration, and every family, by name."""
+    """Return the public classes of priors and calibration, and the user's families, by name."""
     public = [getattr(em, name) for name in dir(em) if name[0].isupper()]
-    classes = [
-        cls
-        for cls in (*public, priors.SciPy)
-        if cls.__module__.startswith(("emulant.priors", "emulant.calibration"))
-        and cls.__name__ not in _NOT_DESCRIPTIONS
-    ]
+    ours = [c for c in public if c.__module__.startswith(("emulant.priors", "emulant.calibration"))]
+    users = [c for c in _descendants(Family) if not c.__module__.startswith("emulant.")]
+    classes = [c for c in (*users, *ours, priors.SciPy) if c.__name__ not in _NOT_DESCRIPTIONS]
     return {cls.__name__.casefold(): cls for cls in classes}
+
+
+def _descendants(cls: type) -> Iterator[type]:
+    for child in cls.__subclasses__():
+        yield child
+        yield from _descendants(child)
 
 
 def read_matrix(path: Path) -> Any:

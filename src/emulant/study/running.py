@@ -1,6 +1,6 @@
 """A whole study: which steps it takes, in what order, and what each depends on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import xarray as xr
 
 import emulant as em
-from emulant.data.ensemble import output_names
+from emulant.data.ensemble import output_names, parameter_names
+from emulant.errors import InputError
 from emulant.files import FilePath
 from emulant.sampling import Progress
 from emulant.study.file import Alternative, Study, read_study
@@ -110,8 +111,23 @@ class _Run:
     streams: list[em.Stream]
 
     def everything(self) -> None:
-        study, emulator = self.study, self.emulate()
-        self.validate(emulator)
+        simulator = self.study.simulator
+        if simulator and not simulator.runs:
+            self.steps.keys["emulator"] = self.steps.key(simulator.key)
+            with simulator.called_directly() as model:
+                self.match_names(model.outputs, model.space.names)
+                self.infer(model)
+        else:
+            emulator = self.emulate()
+            self.validate(emulator)
+            self.infer(emulator)
+
+    def match_names(self, outputs: Collection[str], parameters: list[str]) -> None:
+        self.streams = spelt_like(self.streams, outputs)
+        check_names(self.study, outputs, parameters)
+
+    def infer(self, emulator: em.Emulator) -> None:
+        study = self.study
         if study.sensitivity is not None:
             self.analyse(emulator, study.sensitivity)
         if self.streams:
@@ -134,7 +150,8 @@ class _Run:
 
     def simulate(self, simulator: Simulator) -> xr.Dataset:
         """The campaign itself keeps the finished runs, and tries the failed ones again."""
-        assert simulator.runs
+        if not simulator.runs:
+            raise InputError("Waves need runs to emulate. Give their number in [simulator].")
         title, folder = "Running the simulator", self.steps.folder.subfolder("campaign")
         design = simulator.design(simulator.runs, self.study.seed)
         ensemble = simulator.run(design, folder, self.steps.reporter(title))
@@ -145,18 +162,15 @@ class _Run:
     def all_runs(self, *, waves: bool) -> tuple[xr.Dataset, Any]:
         """Return the checked runs with those of any later waves, and what they depend on."""
         ensemble, inputs = self.runs()
-        self.streams = spelt_like(self.streams, output_names(ensemble))
-        check_names(self.study, ensemble)
+        self.match_names(output_names(ensemble), parameter_names(ensemble))
         if not waves:
             return ensemble, inputs
         return Waves(self.study, self.steps, self.streams).take(ensemble, inputs)
 
     def emulate(self) -> em.Emulator:
         ensemble, inputs = self.all_runs(waves=self.study.history_match is not None)
-        fit, inputs = (
-            partial(em.fit, ensemble, **self.study.emulator),
-            [inputs, self.study.emulator],
-        )
+        options = self.study.emulator
+        fit, inputs = partial(em.fit, ensemble, **options), [inputs, options]
         emulator: em.Emulator = self.steps.take("emulator", "Fitting the emulator", inputs, fit)
         return replace(emulator, ensemble=ensemble)  # A large one is not saved with its emulator.
 

@@ -33,6 +33,7 @@ class Stream(Section):
     discrepancy: Described = "auto"
     errors: Annotated[list[Table], AfterValidator(with_files_located)] = []
     control: File | None = None
+    family: Described = None
     passes = (em.Stream, *READERS)  # Where both have an argument, it is the readers'.
     withholds = "observed", "name", "emulator"
 
@@ -48,15 +49,8 @@ class Stream(Section):
 
     def read(self, name: str, *, joined: bool = False) -> em.Stream:
         """Return the stream. If it is `joined` to others, their covariance holds its errors."""
-        output, reading = self.output or name, self.options_for(*READERS)
-        described = {key: value for key, value in self.options.items() if key not in reading}
-        described |= {"discrepancy": self.discrepancy, "errors": self.errors}
-        if self.sd is not None and not (self.file and self._sd_is_in_file):
-            described["sd"], reading["sd"] = self.sd, []
-        elif self.sd is not None:
-            reading["sd"] = self.sd
-        if columns := list(columns_in(described)):
-            reading["ignore"] = [*reading.get("ignore", ()), *columns]
+        output = self.output or name
+        reading, described = self._divided()
         observed, sd = self._observations(output, reading)
         arguments = {
             key: built(value, partial(self._column, observed, reading, key != "family"))
@@ -71,11 +65,30 @@ class Stream(Section):
             arguments["errors"].append(em.Variability(self._control_runs(output)))
         return em.Stream(output, observed, operator=self.operator, name=name, **arguments)
 
-    @property
-    def _sd_is_in_file(self) -> bool:
-        """Whether `sd` is for the reader: columns by name, or one number in the file's units."""
-        names = self.sd if isinstance(self.sd, list) else [self.sd]
-        return isinstance(self.sd, int | float) or all(isinstance(name, str) for name in names)
+    def _divided(self) -> tuple[Table, Table]:
+        """Return the options for the reader, and the descriptions of the stream's arguments."""
+        reading = self.options_for(*READERS)
+        described = {key: value for key, value in self.options.items() if key not in reading}
+        described |= {"discrepancy": self.discrepancy, "errors": self.errors}
+        described["family"] = {"kind": self.family} if isinstance(self.family, str) else self.family
+        # The reader gives errors only beside values, and bounds need them too.
+        is_read = self.file and "within" not in described
+        match self.sd:
+            case None:
+                pass
+            case int() | float() | str() if is_read:
+                reading["sd"] = self.sd
+            case list() if all(isinstance(column, str) for column in self.sd):
+                reading["sd"] = self.sd
+            case str() if self.file:
+                reading["sd"], described["sd"] = [], {"column": self.sd}
+            case list():  # Asymmetric errors: minus and plus.
+                reading["sd"], described["sd"] = [], tuple(self.sd)
+            case _:
+                reading["sd"], described["sd"] = [], self.sd
+        if columns := list(columns_in(described)):
+            reading["ignore"] = [*reading.get("ignore", ()), *columns]
+        return reading, described
 
     def _observations(self, output: str, reading: Table) -> tuple[Any, xr.DataArray | None]:
         """Take the column or variable with the output's name, unless the study chooses another."""
