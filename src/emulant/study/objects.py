@@ -84,7 +84,7 @@ def _kinds() -> dict[str, type]:
 
 
 def _descendants(cls: type) -> Iterator[type]:
-    for child in cls.__subclasses__():
+    for child in type.__subclasses__(cls):
         yield child
         yield from _descendants(child)
 

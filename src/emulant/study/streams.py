@@ -63,7 +63,8 @@ class Stream(Section):
             arguments["covariance"] = read_matrix(self.covariance)
         if self.control:
             arguments["errors"].append(em.Variability(self._control_runs(output)))
-        return em.Stream(output, observed, operator=self.operator, name=name, **arguments)
+        arguments |= {"operator": self.operator, "name": name}
+        return em.Stream(output, observed, **arguments)
 
     def _divided(self) -> tuple[Table, Table]:
         """Return the options for the reader, and the descriptions of the stream's arguments."""
@@ -71,8 +72,9 @@ class Stream(Section):
         described = {key: value for key, value in self.options.items() if key not in reading}
         described |= {"discrepancy": self.discrepancy, "errors": self.errors}
         described["family"] = {"kind": self.family} if isinstance(self.family, str) else self.family
-        # The reader gives errors only beside values, and bounds need them too.
-        is_read = self.file and "within" not in described
+        if "within" in described:
+            reading["censored"] = True
+        is_read = self.file and "within" not in described  # A file of bounds may have no values.
         match self.sd:
             case None:
                 pass
@@ -106,7 +108,7 @@ class Stream(Section):
         assert self.file
         taken = [*as_list(reading.get("sd")), *reading.get("limits", ())]
         taken += [] if observed is None else [observed.name]
-        options = dict(reading, sd=[], limits=None, ignore=[*reading["ignore"], *taken])
+        options: Table = dict(reading, sd=[], limits=None, ignore=[*reading["ignore"], *taken])
         if not in_units and isinstance(reading.get("units"), str):
             del options["units"]
         return em.read_observations(self.file, name, **options)[0]
