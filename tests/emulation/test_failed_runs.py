@@ -126,3 +126,9 @@ def test_the_chance_of_failure_follows_the_inputs():
     chance = emulator.predict({"a": [0.2, 0.55, 0.85], "b": 0.5})["failure_probability"]
     np.testing.assert_allclose(chance, [0, 0, 1], atol=0.05)
     assert not em.fit(ensemble).failure_probability(emulator.design).any()
+
+
+def test_counts_that_agree_by_chance_are_all_kept():
+    runs = toy(40).isel(run=np.repeat(np.arange(40), 3)).drop_vars(["y", "time"])
+    counts = np.random.default_rng(0).poisson(2 * runs.a)
+    assert em.fit(runs.assign(y=("run", counts)))["y"].used.all()

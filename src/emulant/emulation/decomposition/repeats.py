@@ -4,12 +4,21 @@ import numpy as np
 
 from emulant.arrays import Array
 
+STOCHASTIC = (
+    0.05  # The share of runs at repeated inputs whose outputs differ, if chance is at work.
+)
+
 
 def repeats(inputs: Array, outputs: Array) -> Array:
     """Mark the runs that add nothing, given `outputs` (runs, k) of about unit size.
 
     Those are copies, and all but one of the runs that differ only in a parameter with no effect.
+    A stochastic simulator has none: its replicates may agree by chance, as small counts do.
     """
+    first = firsts(inputs)
+    replicates = first != np.arange(len(inputs))
+    if replicates.any() and np.mean(~_same(outputs, first)[replicates]) > STOCHASTIC:
+        return np.zeros(len(inputs), bool)
     active = np.ones(inputs.shape[1], bool)
     for column in np.flatnonzero(_has_ties(inputs)):
         others = active & (np.arange(len(active)) != column)

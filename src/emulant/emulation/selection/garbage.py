@@ -24,6 +24,7 @@ MOST_SUSPECTS = 0.1  # Of the runs. More large errors than that are the emulator
 # Garbage misses the fit to the rest by so many sds, and so many times any other run's miss.
 SURPRISE, ISOLATION = 7.0, 3.0
 MOST_TWINS = 3  # More runs with one output are a plateau of the simulator.
+DIGITS = 5  # Below the spread. A single number with fewer may recur by chance.
 ALIKE = 0.3  # Two outputs or misses are alike if they differ by less than this share of a miss.
 NEIGHBOURS = 0.2  # The quantile of the distances between inputs, below which two are neighbours.
 
@@ -36,7 +37,7 @@ def faulty_runs(fitter: Fitter, found: Decomposition, plain: Output) -> dict[str
     errors = _held_out_errors(fitter, plain, values, cells)
     twin = firsts(np.nan_to_num(found.probe))
     saturated = sides(found.probe, fitter.bounds, found.highest - found.lowest).all(1)
-    twins = _suspect_twins(_size(errors), twin) & ~saturated
+    twins = _suspect_twins(_size(errors), twin) & ~saturated & _has_many_digits(found.probe)
     aside = twins | _suspects(fitter, found, plain, values, errors)
     if not aside.any():
         return {}
@@ -97,6 +98,13 @@ def _suspect_twins(errors: Array, twin: Array) -> Array:
     if paired.mean() > 0.5:  # The values are rounded, or a parameter often has no effect.
         return np.zeros_like(paired)
     return np.isin(twin, twin[paired & (errors > OVER_MEDIAN / 2 * np.median(errors))])
+
+
+def _has_many_digits(values: Array) -> bool:
+    """Whether runs cannot be equal by chance, as counts and single rounded numbers can."""
+    steps = np.nanstd(values) * 10.0**-DIGITS if values.shape[1] == 1 else np.inf
+    decimals = max(0, int(-np.log10(min(steps, 1))))
+    return not np.allclose(values, values.round(decimals), rtol=1e-12, atol=0, equal_nan=True)
 
 
 def _extends_a_trend(run: int, expected: Array, errors: Array) -> bool:
