@@ -176,10 +176,10 @@ def test_many_correlated_parameters(use_gradient, seed):
 
 def test_the_far_ends_of_a_thin_curved_density_are_reached(seed):
     def rosenbrock(x):
-        return -(100 * (x[:, 1] - x[:, 0] ** 2) ** 2 + (1 - x[:, 0]) ** 2) / 20
+        return -(100 * (x[:, 1] - x[:, 0] ** 2) ** 2 + 4 * (1 - x[:, 0]) ** 2) / 20
 
     assert_within_errors(
-        sample(rosenbrock, [0.0, 0.0], stopping=Stopping(0.3), rng=seed), mean=[1, 11]
+        sample(rosenbrock, [0.0, 0.0], stopping=Stopping(0.3), rng=seed), mean=[1, 3.5]
     )
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping
+from numbers import Integral
 from os import PathLike
 
 import numpy as np
@@ -39,13 +40,14 @@ def sample(
     log_density
         Maps points (n, p) to their log densities (n,), up to a constant; -inf outside the support.
     start
-        A point of positive density, with shape (p,), or several with shape (n, p).
+        A point of positive density, with shape (p,), or several with shape (n, p). The mode of
+        each is kept in the run, with its right weight.
     gradient
         Maps points to `(log densities, gradients)`. It is used where it saves work.
     spread
         How far from `start` to look for other modes: a number, or one for each axis.
     proposal
-        Your own Metropolis-Hastings proposal, in place of tempering and the adaptive sampler.
+        Your own Metropolis-Hastings proposal, in place of the adaptive sampler and its search.
         Several starts then give one chain each.
     stopping
         The precision and the budget.
@@ -53,6 +55,8 @@ def sample(
         A file in which to save the run every ten seconds. If it exists, the run resumes from it.
     progress
         Called with the name of the stage and the fraction of it that is done.
+    rng
+        A seed or a generator.
 
     Returns
     -------
@@ -60,6 +64,12 @@ def sample(
         `posterior["x"]` over (chain, draw, parameter), `sample_stats["lp"]`, and a `summary` of
         the estimates and their errors. The attributes say whether the run `converged`, and hold
         the `log_evidence` (the log of the density's integral) and its error.
+
+    Examples
+    --------
+    >>> result = sample(lambda x: -0.5 * (x[:, 0] - 3) ** 2, start=[0.0], rng=0)
+    >>> round(result["summary"]["mean"].item(), 1), result.attrs["converged"]
+    (3.0, 1)
     """
     began, stopping = time.monotonic(), stopping or Stopping()
     with np.errstate(all="ignore"):
@@ -94,31 +104,44 @@ def sample_posterior(
     progress: Progress | None = None,
     rng: Seed = None,
 ) -> xr.DataTree:
-    """Draw from a posterior, by tempering from its priors and then as `sample` does.
+    """Draw from a posterior, as `sample` does, with a search of the whole prior for modes.
 
     Parameters
     ----------
     log_likelihood
         Maps parameter values (n, p), in the order of `priors`, to log likelihoods (n,).
     priors
-        An independent prior for each named parameter.
+        A prior for each name. A tuple of names takes a `MultivariateNormal` or an earlier result.
     gradient
         Maps values to `(log likelihoods, gradients)`. An approximate one leaves the draws exact.
     nuisance
         Parameters whose interval ends need not reach the precision. They also move separately, so
         the likelihood may step in them, and its gradient along them is not used.
     near
-        Values (p,) around which to start, in place of the priors. It may be the only mode found.
+        Values (p,) or (n, p) near which modes may lie. Those modes join the ones that the search
+        finds, each with its right weight.
     approximation
         A much cheaper log likelihood and its gradient (or None), as a pair. If it proves close, it
         proposes the moves, and the exact one accepts or rejects them. A narrow mode that it lacks
-        is lost.
+        is lost, unless it has a point of `near`.
+    threads
+        How many threads may call the functions at once. Any number gives the same draws. By
+        default they are called from this thread alone.
+    stopping, checkpoint, progress, rng
+        As in `sample`.
 
     Returns
     -------
     xarray.DataTree
         As from `sample`, with one variable over (chain, draw) for each parameter, and the
         `log_likelihood` of each draw in `sample_stats`.
+
+    Examples
+    --------
+    >>> from emulant import Normal
+    >>> result = sample_posterior(lambda x: -0.5 * (x[:, 0] - 2) ** 2, {"a": Normal(0, 1)}, rng=0)
+    >>> round(result["posterior"]["a"].mean().item(), 1)
+    1.0
     """
     began, stopping = time.monotonic(), stopping or Stopping()
     if not priors:
@@ -137,6 +160,8 @@ def sample_posterior(
     for name in set(nuisance) - set(names):
         raise unknown("parameter", name, names)
     columns = [i for i, name in enumerate(names) if name in nuisance]
+    if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+        raise InputError(f"threads is {threads!r}. Give a whole number, 1 or more.")
     starts = None if near is None else _near(near, names)
     with Workers(threads) as workers:
         target = Target.posterior(

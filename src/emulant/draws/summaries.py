@@ -20,7 +20,23 @@ class _Unabridged(pd.DataFrame):
 def summary(result: xr.DataTree) -> pd.DataFrame:
     """Return a table of text, with each estimate to the digits that its Monte Carlo error supports.
 
-    A row holds a parameter's mean, standard deviation, interval ends, median and effective draws.
+    Parameters
+    ----------
+    result
+        From `calibrate`, `sample` or `sample_posterior`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each parameter: its mean, interval ends and median, each ± its Monte Carlo
+        error, and then its standard deviation and effective sample size.
+
+    Examples
+    --------
+    >>> from emulant import sample
+    >>> result = sample(lambda x: -0.5 * x[:, 0] ** 2, start=[0.0], rng=0)
+    >>> list(summary(result).columns)
+    ['mean', '2.5%', 'median', '97.5%', 'sd', 'ess']
     """
     table = result["summary"].to_dataset()
     tail = 50 * (1 - table.attrs["probability"])
@@ -40,6 +56,23 @@ def diagnose(result: xr.DataTree) -> xr.Dataset:
 
     The tails are those beyond the reported interval. Sampling does not wait for these, since
     importing ArviZ and ranking the draws take longer than most runs.
+
+    Parameters
+    ----------
+    result
+        From `calibrate`, `sample` or `sample_posterior`.
+
+    Returns
+    -------
+    xarray.Dataset
+        `r_hat`, `ess_bulk` and `ess_tail`. They are NaN where a chain never moves.
+
+    Examples
+    --------
+    >>> from emulant import sample
+    >>> result = sample(lambda x: -0.5 * x[:, 0] ** 2, start=[0.0], rng=0)
+    >>> diagnose(result)["r_hat"].item() < 1.01
+    True
     """
     array_stats = import_module("arviz_stats.base").array_stats
     posterior, table = result["posterior"].to_dataset(), result["summary"].to_dataset()

@@ -13,6 +13,7 @@ from emulant.arrays import Array, Seed
 from emulant.emulation.constraints import Constraint, meets, recorded
 from emulant.errors import InputError, unknown
 from emulant.experiments.tables import as_design, check_count, new_ids, stacked
+from emulant.files import FilePath
 from emulant.priors import LogUniform, Prior, Uniform, as_prior
 from emulant.priors.designs import record
 
@@ -22,12 +23,12 @@ SWEEPS, EFFORT = 4, 3 * 10**8  # Kernel terms spent on choosing among candidates
 
 
 def design(
-    parameters: Mapping[str, Any],
+    parameters: Mapping[str, object],
     runs: int,
     *,
     method: str = "latin",
     constraint: Constraint = None,
-    extend: Any = None,
+    extend: xr.Dataset | pd.DataFrame | FilePath | None = None,
     rng: Seed = None,
 ) -> xr.Dataset:
     """Choose inputs that fill the parameter space evenly.
@@ -45,11 +46,14 @@ def design(
         What every run must meet, such as "a + b < 1". A function maps a DataFrame to booleans.
     extend : Dataset, DataFrame or path, optional
         An earlier design or ensemble. Its runs come first, and the new ones fill its gaps.
+    rng : int or Generator, optional
+        The seed.
 
     Returns
     -------
     Dataset
         Each parameter as a coordinate along `run`. `to_dataframe()` gives a table with run ids.
+        Its attributes record the prior and any constraint in text, which become the defaults.
 
     Examples
     --------

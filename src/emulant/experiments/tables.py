@@ -11,9 +11,10 @@ import xarray as xr
 
 from emulant.arrays import Array
 from emulant.data.ensemble import parameter_names
+from emulant.data.netcdf import is_netcdf
 from emulant.data.record import listed
 from emulant.data.runs.tabular import parameter_table
-from emulant.data.storage import is_netcdf, open_netcdf
+from emulant.data.storage import open_netcdf
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError, LimitError
 from emulant.priors.designs import RECORDED

@@ -109,7 +109,18 @@ class Prior(ABC):
 
 @dataclass(frozen=True, repr=False)
 class Uniform(Prior):
-    """Equal density from `lower` to `upper`."""
+    """Equal density from `lower` to `upper`.
+
+    Parameters
+    ----------
+    lower, upper : float
+        The bounds.
+
+    Examples
+    --------
+    >>> float(Uniform(0, 15).quantile(0.2))
+    3.0
+    """
 
     lower: float
     upper: float
@@ -133,7 +144,18 @@ class Uniform(Prior):
 
 @dataclass(frozen=True, repr=False)
 class LogUniform(Prior):
-    """Equal probability for each factor of ten from `lower` to `upper`."""
+    """Equal probability for each factor of ten from `lower` to `upper`.
+
+    Parameters
+    ----------
+    lower, upper : float
+        The bounds, which are positive.
+
+    Examples
+    --------
+    >>> float(LogUniform(1, 100).quantile(0.5))
+    10.0
+    """
 
     lower: float
     upper: float
@@ -161,7 +183,18 @@ class LogUniform(Prior):
 
 @dataclass(frozen=True, repr=False)
 class Normal(Prior):
-    """The normal distribution with this `mean` and standard deviation `sd`."""
+    """The normal distribution with this `mean` and standard deviation `sd`.
+
+    Parameters
+    ----------
+    mean, sd : float
+        In the parameter's units.
+
+    Examples
+    --------
+    >>> Normal(3, 2).truncated(lower=0).support
+    (0, inf)
+    """
 
     mean: float
     sd: float
@@ -185,7 +218,20 @@ class Normal(Prior):
 
 @dataclass(frozen=True, repr=False)
 class LogNormal(Prior):
-    """A value whose natural logarithm is normal, with mean `log_mean` and deviation `log_sd`."""
+    """A value whose natural logarithm is normal, with mean `log_mean` and deviation `log_sd`.
+
+    Parameters
+    ----------
+    log_mean : float
+        The logarithm of the median.
+    log_sd : float
+        The standard deviation of the logarithm.
+
+    Examples
+    --------
+    >>> float(LogNormal(0, 0.5).quantile(0.5))
+    1.0
+    """
 
     log_mean: float
     log_sd: float
@@ -217,7 +263,20 @@ class LogNormal(Prior):
 
 @dataclass(frozen=True, repr=False)
 class Beta(Prior):
-    """The beta distribution with shapes `a` and `b`, stretched to run from `lower` to `upper`."""
+    """The beta distribution with shapes `a` and `b`, stretched to run from `lower` to `upper`.
+
+    Parameters
+    ----------
+    a, b : float
+        The shapes. The mean lies a share a / (a + b) of the way from `lower` to `upper`.
+    lower, upper : float
+        The bounds.
+
+    Examples
+    --------
+    >>> round(float(Beta(2, 2, upper=10).cdf(5)), 3)
+    0.5
+    """
 
     a: float
     b: float
@@ -246,7 +305,18 @@ class Beta(Prior):
 
 @dataclass(frozen=True, repr=False)
 class Gamma(Prior):
-    """The gamma distribution, whose mean is `shape / rate`."""
+    """The gamma distribution, whose mean is `shape / rate`.
+
+    Parameters
+    ----------
+    shape, rate : float
+        The density is proportional to x^(shape - 1) exp(-rate x).
+
+    Examples
+    --------
+    >>> round(float(Gamma(2, rate=9).quantile(0.5)), 3)
+    0.186
+    """
 
     shape: float
     rate: float

@@ -8,7 +8,7 @@ from emulant.sampling.target import Target
 FIRST_RADIUS = 0.02  # Of the prior's spread. A longer first step may leave a narrow basin.
 LENGTHS = np.array([0.2, 1.0, 3.0])  # The multiples of a step that each line search tries.
 SETTLED = 0.02  # A gain of log density that is not worth another step.
-CATCHING_UP = 0.02  # Nor is a gain below this share of the way to the highest climb.
+CATCHING_UP = 0.01  # Nor is a gain below this share of the way to the highest climb.
 PATIENCE = 6  # Steps without a worthwhile gain, after which a climb ends.
 DIFFERENCE = 1e-6  # The step of a forward difference, where no gradient is given.
 

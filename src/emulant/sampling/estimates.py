@@ -64,6 +64,11 @@ def mcse(draws: ArrayLike, *, lugsail: bool = True, batch: int | None = None) ->
     float
         The error, or NaN if no draw differs from another. Batches are centred on the mean of all
         chains, so chains that disagree give a large error.
+
+    Examples
+    --------
+    >>> round(mcse(np.random.default_rng(0).normal(size=(4, 2500))), 2)
+    0.01
     """
     return mean(draws, lugsail=lugsail, batch=batch).error
 

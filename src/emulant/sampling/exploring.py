@@ -17,7 +17,8 @@ from emulant.sampling.searching import Optima, search, trial_points
 from emulant.sampling.target import Target
 from emulant.sampling.tempering import Population, Proceed, temper
 
-MOST_SEARCHES = 16
+FIRST_SEARCHES, MOST_SEARCHES = 2, 16
+SEARCH_SHARE = 0.2  # Of the evaluations. Where tempering is costly, more searches add little cost.
 BASE_SHARE = 0.1  # Of the first points are drawn from the base, to weigh what has no peak.
 NOTABLE = 0.02  # A share of the population that must be accounted for.
 EASY_STAGES = 2  # If tempering takes no more, the first points already covered the target.
@@ -38,28 +39,57 @@ class Exploration(NamedTuple):
 
 def explore(target: Target, proceed: Proceed, rng: np.random.Generator) -> Exploration:
     """Search for modes until independent searches agree, and temper from them to the target."""
-    numbers, starts = range(2), target.starts
-    optima = Optima(starts[:0], np.empty(0), np.empty(0, int))
-    broad: Population | None = None
-    while True:
-        trials = trial_points(target, numbers, rng)
-        optima = optima.joined(search(target, trials, starts, rng))
-        modes = Modes.of(target, optima)
-        if (surprising := modes.surprising(target, trials)).any():
-            optima = optima.joined(search(target, trials.rows(surprising), starts[:0], rng))
-            modes = Modes.of(target, optima)
+
+    def from_modes(modes: Modes) -> Population:
         base = modes.mixture.blended(target.base, BASE_SHARE)
-        local = temper(target, base, modes.mixture, proceed, rng)
-        strayed = 1 - modes.holds(local.z, STRETCH).any(0).mean()
-        far_from_normal = strayed > NOTABLE and local.stages > EASY_STAGES
-        if broad is None and (far_from_normal or _unconfirmed(modes, local, None)):
-            broad = temper(target, target.base, None, proceed, rng)
+        return temper(target, base, modes.mixture, proceed, rng)
+
+    began, searches = target.tally.evaluations, _Searches(target, rng)
+    modes = searches.doubled()
+    local, broad = from_modes(modes), None
+    while True:
         unconfirmed = _unconfirmed(modes, local, broad)
-        if not unconfirmed or numbers.stop >= MOST_SEARCHES or not proceed("tempering", 1.0):
+        strayed = 1 - modes.holds(local.z, STRETCH).any(0).mean() > NOTABLE
+        near_normal, repeated = local.stages <= EASY_STAGES, searches.count > FIRST_SEARCHES
+        if broad is None and ((strayed and not near_normal) or (unconfirmed and repeated)):
+            broad = temper(target, target.base, None, proceed, rng)
+            continue
+        # Far from a normal shape no trial point stands out, so only more climbs find small basins.
+        spent = target.tally.evaluations - began
+        thorough = (near_normal or repeated) and searches.cost >= SEARCH_SHARE * spent
+        exhausted = searches.count >= MOST_SEARCHES or not proceed("tempering", 1.0)
+        if exhausted or (thorough and not unconfirmed):
             break
-        numbers, starts = range(numbers.stop, 2 * numbers.stop), starts[:0]
+        known, modes = modes, searches.doubled()
+        is_known = known.holds(modes.mixture.means).any(0) | modes.holds(local.z).any(1)
+        if not is_known.all():
+            local = from_modes(modes)
     population = local if broad is None else _pooled(local, broad)
     return Exploration(population, modes.mixture, unconfirmed)
+
+
+class _Searches:
+    """The `count` of independent searches so far, their optima, and their `cost` in evaluations."""
+
+    def __init__(self, target: Target, rng: np.random.Generator) -> None:
+        self.target, self.rng, self.count, self.cost = target, rng, 0, 0
+        self.optima = Optima(np.empty((0, target.p)), np.empty(0), np.empty(0, int))
+
+    def doubled(self) -> Modes:
+        """Make the first searches, or as many again. Return the modes that all have found."""
+        target, began = self.target, self.target.tally.evaluations
+        numbers = range(self.count, max(2 * self.count, FIRST_SEARCHES))
+        trials = trial_points(target, numbers, self.rng)
+        modes = self._climbed(trials, target.starts[:0] if self.count else target.starts)
+        if (surprising := modes.surprising(target, trials)).any():
+            modes = self._climbed(trials.rows(surprising), target.starts[:0])
+        self.count = numbers.stop
+        self.cost += target.tally.evaluations - began
+        return modes
+
+    def _climbed(self, trials: Optima, starts: Array) -> Modes:
+        self.optima = self.optima.joined(search(self.target, trials, starts, self.rng))
+        return Modes.of(self.target, self.optima)
 
 
 def _unconfirmed(modes: Modes, local: Population, broad: Population | None) -> float:

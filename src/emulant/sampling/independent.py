@@ -39,6 +39,18 @@ def expectation(
     stopping
         The precision and budget. Sampling also goes on until there are 25 times as many draws as
         the squared skewness, so a rare event is seen about 25 times before its error is trusted.
+    rng
+        A seed or a generator.
+
+    Returns
+    -------
+    Expectation
+        The mean's `value` and `error`, the number of `draws`, and whether it `converged`.
+
+    Examples
+    --------
+    >>> round(expectation(lambda rng, n: rng.random(n) < 0.3, rng=0).value, 1)
+    0.3
     """
     stopping, generator = stopping or Stopping(precision=0.01), np.random.default_rng(rng)
     deadline, budget = time.monotonic() + stopping.max_seconds, int(stopping.max_draws)

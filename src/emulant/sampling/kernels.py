@@ -232,6 +232,10 @@ class Proposal:
     log_density
         `log_density(new, old)` returns log q(new | old), with shape (n,). Leave it out only if the
         proposal is symmetric.
+
+    Examples
+    --------
+    >>> random_walk = Proposal(lambda rng, x: x + rng.normal(0, 0.5, x.shape))
     """
 
     draw: Callable[[np.random.Generator, Array], Array]

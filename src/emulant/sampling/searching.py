@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulant.arrays import Array
+from emulant.arrays import Array, evenly
 from emulant.sampling.climbing import climb
 from emulant.sampling.target import Target
 
 GIVEN = -1  # In place of a search's number, for a start that the caller gave.
-TRIALS_PER_PARAMETER, FEWEST_TRIALS, MOST_TRIALS = 128, 512, 1024  # Each costs 1% of a climb.
+TRIALS = 1024  # Points that a search draws. Each costs about a hundredth of a climb.
+CLUSTERED = 512  # Starts are chosen among this many, since that takes the distance of every pair.
 NEIGHBOUR = 5  # The distance to this neighbour is a point's local unit of length.
 
 
@@ -29,9 +30,8 @@ class Optima(NamedTuple):
 
 def trial_points(target: Target, numbers: range, rng: np.random.Generator) -> Optima:
     """Draw points from the base, for an independent search of each number."""
-    size = int(np.clip(TRIALS_PER_PARAMETER * target.free.sum(), FEWEST_TRIALS, MOST_TRIALS))
-    z, height, _ = target.populate(target.base, size * len(numbers), rng)
-    return Optima(z, height, np.repeat(numbers, size))
+    z, height, _ = target.populate(target.base, TRIALS * len(numbers), rng)
+    return Optima(z, height, np.repeat(numbers, TRIALS))
 
 
 def search(target: Target, trials: Optima, starts: Array, rng: np.random.Generator) -> Optima:
@@ -40,7 +40,7 @@ def search(target: Target, trials: Optima, starts: Array, rng: np.random.Generat
     chosen = Optima(starts, np.zeros(len(starts)), np.full(len(starts), GIVEN))
     ranked = trials.rows(np.argsort(-trials.height))
     for number in np.unique(ranked.search):
-        own = ranked.rows(ranked.search == number)
+        own = ranked.rows(evenly(np.flatnonzero(ranked.search == number), CLUSTERED))
         chosen = chosen.joined(own.rows(_isolated(own.z[:, target.free], count)))
     return Optima(*climb(target, chosen.z, rng), chosen.search)
 

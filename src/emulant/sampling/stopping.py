@@ -59,6 +59,11 @@ class Stopping:
         The budget of draws over all chains, counted before thinning and with discarded rounds.
     max_seconds
         The budget of time. A run that it ends cannot be repeated exactly.
+
+    Examples
+    --------
+    >>> Stopping(precision=0.05, max_seconds=60).probability
+    0.95
     """
 
     precision: float = 0.1
