@@ -14,7 +14,7 @@ from benchmarks.common import table
 from benchmarks.problems import SPILLS, ZONAL
 from emulant.calibration import Problem
 from emulant.experiments import design, history_match
-from emulant.experiments.history import implausibility, one_wave
+from emulant.experiments.history.matching import waves_of
 from emulant.experiments.tables import stacked
 
 
@@ -33,12 +33,15 @@ def trial(case, runs, waves, flawed, seed):
     streams = [with_discrepancy(stream, rng) for stream in streams] if flawed else streams
     ensemble = case.run(design(case.bounds, runs, rng=rng))
     if waves == 1 and seed >= 20:
-        problem = one_wave(Problem.of(em.fit(ensemble), streams), rng)
-        return [[implausibility((problem,), truth[None])[0] <= 3, np.nan]]
+        wave = waves_of(Problem.of(em.fit(ensemble), streams), "joint", (), rng)[0]
+        return [[wave.implausibility(truth[None])[0] <= 3, np.nan]]
     for wave in range(waves):
-        if wave and match.share_left:
+        if not wave:
+            match = history_match(em.fit(ensemble), streams, rng=rng)
+        elif match.share_left:
             ensemble = stacked(ensemble, case.run(match.design(runs)))
-        match = history_match(em.fit(ensemble), streams, previous=match, rng=rng)
+            emulator = em.fit(match.plausible(ensemble))
+            match = history_match(emulator, streams, previous=match, rng=rng)
         score = match.implausibility(dict(zip(case.bounds, truth, strict=True))).item()
         results.append([score <= match.cutoff, match.share_left])
     return results

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import xarray as xr
-from scipy.stats import chi2, norm
+from scipy.stats import chi2, norm, t
 
 import emulant as em
+from emulant.calibration.families import Poisson, StudentT
 from emulant.experiments import design, history_match
+from emulant.experiments.simulator import Simulator
 from emulant.experiments.tables import stacked
 
 BOX = {"a": (-1, 1), "b": (-1, 1)}
@@ -145,14 +147,14 @@ def test_streams_that_conflict_are_named_and_others_are_not(emulator):
 def test_a_region_that_cannot_be_matched_is_named(emulator, discrepancy, shift, cause):
     observed = line() + shift * ((TIME > 0.4) & (TIME < 0.6))
     seen = stream("line", observed, sd=0.02, discrepancy=discrepancy)
-    with pytest.warns(em.EmulantWarning, match=f"'line' at time 0.413793 to 0.586207 .*{cause}"):
+    with pytest.warns(em.EmulantWarning, match=f"'line' at time 0.414 to 0.586 .*{cause}"):
         match = history_match(emulator, seen, rng=0)
     assert not em.describe(match).checks[0].passed
 
 
 def test_an_estimated_discrepancy_that_decides_the_answer_is_reported(emulator):
     with pytest.warns(em.EmulantWarning, match="estimated from the misfit itself, for 'level'"):
-        history_match(emulator, em.Stream("level", 0.2, sd=0.01), rng=0)
+        history_match(emulator, em.Stream("level", 0.2), rng=0)
     stated = em.Stream("level", 0.2, sd=0.03, discrepancy=em.Discrepancy(scale=0.04))
     match = history_match(emulator, stated, rng=0)
     assert not match.result.attrs["warnings"]
@@ -176,3 +178,35 @@ def test_a_later_emulator_gets_the_runs_that_are_left_and_ids_never_repeat(emula
     kept = match.plausible(runs)
     assert kept["run"].equals(runs["run"][abs(runs["a"] - 0.5) < 0.3])
     assert match.plausible(emulator.runs()).sizes["run"] == 20
+
+
+@pytest.mark.parametrize(
+    ("given", "lower", "upper"),
+    [
+        ({"within": (0.1, 0.3)}, 0.1, 0.3),
+        ({"within": (0.4, None), "sd": 0.1}, 0.1, 1),
+        ({"observed": 0.0, "sd": 0.1, "family": StudentT(4)}, *0.1 * t.ppf(norm.cdf([-3, 3]), 4)),
+    ],
+)
+def test_bounds_and_heavy_tails_keep_their_own_intervals(emulator, given, lower, upper):
+    match = history_match(emulator, em.Stream("level", discrepancy=None, **given), rng=0)
+    assert np.allclose(np.quantile(match.result["a"], [0, 1]), [lower, upper], atol=0.01)
+
+
+def test_a_simulator_is_matched_to_a_count_of_zero():
+    """A mean of 4.5 makes no case as unlikely, by the likelihood ratio, as three deviations."""
+    model = Simulator(lambda a: {"mean": np.exp(a)}, {"a": (-5, 5)}, vectorised=True)
+    match = history_match(model, em.Stream("mean", 0, family=Poisson(), discrepancy=None), rng=0)
+    assert np.allclose(np.quantile(match.design(50)["a"], [0, 1]), [-5, np.log(4.5)], atol=0.2)
+
+
+def test_a_regime_matches_and_gets_runs_only_where_it_occurs():
+    table = design({"a": (0, 1), "b": (0, 1)}, 80, rng=0)
+    a, b = table["a"], table["b"]
+    y = xr.where(a + 0.3 * b > 0.7, 1 - 0.9 * TIME - 0.1 * b, 1 + b * TIME + a * TIME**2)
+    emulator = em.fit(table.assign(y=y.transpose("run", ...)).assign_coords(time=TIME))
+    seen = stream("y", (1 + 0.5 * TIME + 0.3 * TIME**2).assign_coords(time=TIME), sd=0.1)
+    match = history_match(emulator, seen, rng=0)
+    assert len(emulator["y"].regimes) == 2 and match.implausibility({"a": 0.3, "b": 0.5}) < 1
+    for batch in (match.result, em.next_runs(emulator, 5, seen, rng=0)):
+        assert (batch["a"] + 0.3 * batch["b"]).max() < 0.85

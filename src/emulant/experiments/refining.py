@@ -19,13 +19,14 @@ from emulant.experiments.extending import extended
 from emulant.experiments.running.campaign import NoRunFinished, simulate
 from emulant.experiments.sequential import MAX_BATCH, next_runs
 from emulant.experiments.tables import as_design, check_count
+from emulant.files import FilePath
 
 
 def refine(
     emulator: Emulator,
     simulator: Any,
     streams: Any,
-    folder: storage.FilePath,
+    folder: FilePath,
     *,
     max_runs: int,
     batch: int = 8,

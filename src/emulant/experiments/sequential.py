@@ -16,6 +16,7 @@ from emulant.emulation.constraints import Constraint, meets
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
 from emulant.experiments.problems import errors_at, inputs_of, likely_to_finish, rough_posterior
+from emulant.experiments.simulator import Simulator
 from emulant.experiments.tables import batch, check_count
 from emulant.gp.base import Process
 from emulant.parallel import one_thread
@@ -80,6 +81,8 @@ def next_runs(
     >>> em.next_runs(emulator, 2, rng=0)["run"].values
     array([6, 7])
     """
+    if isinstance(emulator, Simulator):
+        raise InputError("A Simulator has no error that runs would reduce. Calibrate it as it is.")
     if not isinstance(emulator, Emulator):
         raise InputError(f"Got a {type(emulator).__name__}. Give one emulator, from fit or load.")
     check_count("runs", runs, MAX_BATCH)
@@ -169,8 +172,10 @@ def _worth_in_likelihood(problem: Problem, points: Array) -> Iterator[Block]:
     for group, solver, state in problem.evaluate(points):
         k, blocks = solver.statistics.moved, solver.statistics.blocks
         inverses = [np.linalg.inv(some.covariance)[:, :k, :k] for some in solver.normals(*state)]
-        worths = np.sum(blocks * np.vstack(inverses).mean(0), axis=(1, 2))
-        processes = (block.process for source in group.sources for block in source.model.blocks)
+        traces = np.tensordot(np.vstack(inverses), blocks, ((1, 2), (1, 2)))
+        worths = np.mean(traces * (state.variances > 0), axis=0)  # A block counts in its regime.
+        regimes = (regime for source in group.sources for regime in source.regimes or (source,))
+        processes = (block.process for regime in regimes for block in regime.model.blocks)
         yield from (Block(*pair) for pair in zip(processes, worths, strict=True))
 
 
@@ -179,21 +184,23 @@ def _choose(
 ) -> list[int]:
     """Pick candidates one at a time, each for the variance that it would remove at the targets.
 
-    That is weighed by its chance of finishing. Failed runs count as picked already, so that no run
-    is proposed again where one failed.
+    Failed runs count as picked already, so that no run is proposed again where one failed.
     """
-    own = [block.process for out in emulator.outputs.values() for block in out.model.blocks]
     failed = emulator.design[np.all([out.failed for out in emulator.outputs.values()], axis=0)]
     failed = failed[:MAX_BATCH]
     choices = np.vstack([failed, candidates])
-    chance = 1 - emulator.failure_probability(choices)
     unit = emulator.space.scale(np.vstack([choices, targets]))
-    variances = [_Variance(*block, unit, len(choices)) for block in blocks if block[0] in own]
+    chances = _chances(emulator, choices)
+    variances = [
+        _Variance(process, worth * chances[process], unit)
+        for process, worth in blocks
+        if process in chances
+    ]
 
     chosen = list(range(len(failed)))
     for step in range(len(failed) + count):
         if step >= len(failed):
-            gains = chance * sum(variance.gains() for variance in variances)
+            gains = sum((variance.gains() for variance in variances), np.zeros(len(choices)))
             gains[chosen] = -np.inf
             chosen.append(int(np.argmax(gains)))
         for variance in variances:
@@ -201,14 +208,25 @@ def _choose(
     return [row - len(failed) for row in chosen[len(failed) :]]
 
 
-class _Variance:
-    """A process's covariance between the first `count` points and the targets, as runs are added.
+def _chances(emulator: Emulator, inputs: Array) -> dict[Process, Array]:
+    """Return, for each process, the chance that a run finishes and falls in its regime."""
+    finishes, chances = 1 - emulator.failure_probability(inputs), {}
+    for output in emulator.outputs.values():
+        chances |= {block.process: finishes for block in output.model.blocks}
+        for regime, share in zip(output.branches, output.probabilities(inputs).T, strict=False):
+            chances |= {block.process: finishes * share for block in regime.model.blocks}
+    return chances
 
-    Each run conditions it by one step of a Cholesky factorisation, which needs no output.
+
+class _Variance:
+    """A process's covariance between the choices and the targets, as runs are added.
+
+    `unit` has the choices, each with its `worth`, and then the targets. Each run conditions the
+    covariance by one step of a Cholesky factorisation, which needs no output.
     """
 
-    def __init__(self, process: Process, worth: float, unit: Array, count: int) -> None:
-        joint = process.covariance(unit, forced_mean=True)
+    def __init__(self, process: Process, worth: Array, unit: Array) -> None:
+        joint, count = process.covariance(unit, forced_mean=True), len(worth)
         self.worth = worth
         self.among = joint[:count, :count]
         self.cross = joint[:count, count:].copy()

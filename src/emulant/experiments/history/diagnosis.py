@@ -11,6 +11,7 @@ from emulant.arrays import Array
 from emulant.calibration.comparison import Comparison
 from emulant.data.geometry import is_numeric, positions
 from emulant.data.runs.joining import listed
+from emulant.experiments.history.targets import Targets
 from emulant.experiments.history.wave import Wave, implausibility, unmoved, z_score
 
 REMEDY = "Check the units and the baseline, widen the priors, or state a discrepancy."
@@ -18,6 +19,8 @@ USUAL_CUTOFF = 3.0  # A stricter cutoff rules out more inputs, but finds no more
 POPULATION, GENERATIONS = 64, 150  # Of differential evolution.
 EFFORT = 10**8  # The most misses, points times observations, that one search computes.
 BARRIER = 1e6  # Keeps a search among the inputs that the earlier waves left.
+REWEIGHTINGS = 20  # Of a robust regression.
+DIGITS = 3  # A place is given to this many digits of its axis's span.
 MOST_NAMED = 3  # Streams in a message, and regions in a stream.
 SCATTERED = 0.5  # Regions are named only if they hold this share of the misses.
 
@@ -87,9 +90,8 @@ def mismatches(search: Search, least: Array, empty: bool) -> list[str]:
 
 
 def _by_observation(search: Search, least: Array) -> Iterator[str]:
-    wave = search.wave
-    tail = special.log_ndtr(-max(search.cutoff, USUAL_CUTOFF))
-    limit = -float(special.ndtri_exp(tail - np.log(wave.size)))  # Bonferroni's bound.
+    """Find observations that no input reaches, and then any that no input matches together."""
+    wave, limit = search.wave, _limit(search.cutoff, search.wave.size)
 
     def largest(chosen: Array) -> Callable[[Array], Array]:
         return lambda x: wave.summarised(x, lambda sizes: sizes[:, chosen].max(1))
@@ -123,13 +125,41 @@ def _by_observation(search: Search, least: Array) -> Iterator[str]:
 
 
 def _by_pattern(wave: Wave, cutoff: float) -> Iterator[str]:
+    """Test the misfit that is left when each of the emulator's patterns takes any size."""
     for targets, solver in zip(wave.targets, wave.problem.solvers, strict=True):
         distance, expected = unmoved(solver.statistics)
         if targets.normal and expected and z_score(distance, expected) > max(cutoff, USUAL_CUTOFF):
+            own, sizes = wave.only([targets.group.name]), abs(_unexplained(targets))
+            sizes *= sizes > _limit(cutoff, own.size)
+            name = _named(own, sizes) if sizes.any() else repr(targets.group.name)
             yield (
-                f"No input can match {targets.group.name!r}: the part of the misfit that no "
-                f"parameter moves is {distance:.4g}, where {expected} is expected."
+                f"No input can match {name}: the part of the misfit that no parameter moves is "
+                f"{distance:.4g}, where {expected} is expected."
             )
+
+
+def _unexplained(targets: Targets) -> Array:
+    """Return the standardised residuals of a regression on the patterns, with a Cauchy loss.
+
+    Least squares would smear a local misfit over the whole stream.
+    """
+    group = targets.group
+    sd = np.sqrt(targets.reported.below + targets.others + targets.remainder)
+    levels = [] if group.levels is None else [group.levels.toarray().T]
+    patterns = (np.vstack([group.loadings, *levels]) / sd).T
+    misfit, weights = (group.values - group.mean) / sd, np.ones(group.size)
+    for _ in range(REWEIGHTINGS):
+        weighted = patterns.T * weights
+        fitted = np.linalg.lstsq(weighted @ patterns, weighted @ misfit)[0]
+        residuals = misfit - patterns @ fitted
+        weights = 1 / (1 + residuals**2)
+    return np.asarray(residuals)
+
+
+def _limit(cutoff: float, count: int) -> float:
+    """Return what the largest of `count` misses exceeds as rarely as one exceeds the cutoff."""
+    log_tail = special.log_ndtr(-max(cutoff, USUAL_CUTOFF))
+    return -float(special.ndtri_exp(log_tail - np.log(count)))  # Bonferroni's bound.
 
 
 def _by_stream(search: Search) -> Iterator[str]:
@@ -176,16 +206,18 @@ def _where(comparison: Comparison, sizes: Array) -> str:
 
 
 def _extent(comparison: Comparison, chosen: Array) -> str:
-    """Return the range, or the labels, of each coordinate of some observations."""
+    """Return the range, or the labels, of each coordinate that tells where some observations are."""
     parts = []
     for name, coordinate in comparison.match.coords.items():
-        values = positions(coordinate) if is_numeric(coordinate) else coordinate.to_numpy()
-        if name.endswith(("_lower", "_upper")) or (values == values[0]).all():
+        if name.endswith(("_lower", "_upper")):
             continue
         if is_numeric(coordinate):
-            ends = dict.fromkeys(f"{end:.6g}" for end in np.sort(values[chosen])[[0, -1]])
-            parts.append(f"{name} {' to '.join(ends)}")
-        else:
-            parts.append(f"{name} {listed(dict.fromkeys(values[chosen]), MOST_NAMED)}")
+            values = positions(coordinate)
+            if np.ptp(values[chosen]) < np.ptp(values):
+                decimals = max(DIGITS - int(np.ceil(np.log10(np.ptp(values)))), 0)
+                ends = np.sort(values[chosen])[[0, -1]].round(decimals)
+                parts.append(f"{name} {' to '.join(dict.fromkeys(f'{end:.12g}' for end in ends))}")
+        elif len(labels := dict.fromkeys(coordinate.data[chosen])) < len(set(coordinate.data)):
+            parts.append(f"{name} {listed(labels, MOST_NAMED)}")
     first, last = comparison.match.kept[chosen][[0, -1]]
     return ", ".join(parts) or f"index {first}" + f" to {last}" * (last > first)

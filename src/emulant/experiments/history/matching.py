@@ -215,7 +215,7 @@ def history_match(
     problem = Problem.of(emulator, streams, priors, fixed)
 
     earlier = previous.waves if previous else ()
-    wave, as_stated = _waves_of(problem, measure or "joint", earlier, generator)
+    wave, as_stated = waves_of(problem, measure or "joint", earlier, generator)
     waves = (*earlier, wave)
     regions = previous.regions if previous else (whole(problem.parameters, generator),)
     entering, left = regions[-1], left_by(waves, cutoff, generator)
@@ -240,7 +240,7 @@ def history_match(
     return HistoryMatch(waves, (*regions, left), cutoff, priors, fixed, result, by_observation)
 
 
-def _waves_of(
+def waves_of(
     problem: Problem, measure: Measure, earlier: tuple[Wave, ...], rng: np.random.Generator
 ) -> tuple[Wave, Wave]:
     """Return a problem's wave, and the same without the error terms of estimated size."""
@@ -321,7 +321,7 @@ def _warnings(
             yield _rests_on_estimates(wave, as_stated, f"{kept:.0%} of what is left would remain.")
     if wave.measure in RANKS:
         tail = 2 * special.ndtr(-max(cutoff, USUAL_CUTOFF))
-        values = sum(np.sum(each.lower == each.upper) for each in wave.targets)
+        values = sum(np.sum(np.equal(*each.ends)) for each in wave.targets)
         if (chance := special.bdtrc(RANKS[wave.measure] - 1, values, tail)) > NOTABLE:
             yield (
                 f"With {values:,} observations, measure={wave.measure!r} rules out the truth with "
@@ -341,7 +341,7 @@ def _warnings(
 
 def _rests_on_estimates(wave: Wave, as_stated: Wave, without: str) -> str:
     """Say how large the estimated errors are, and what the answer would be without them."""
-    variance, stated = (np.hstack([t.stated for t in each.targets]) for each in (wave, as_stated))
+    variance, stated = (np.hstack([t.others for t in each.targets]) for each in (wave, as_stated))
     sizes = []
     for comparison, own in wave.comparisons.items():
         added = np.mean((variance - stated)[own] / comparison.slope**2)

@@ -1,6 +1,6 @@
 """One wave's measure of implausibility."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
@@ -11,6 +11,7 @@ from scipy import special
 from emulant.arrays import Array
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.problem import Problem
+from emulant.calibration.regimes import RegimeSource
 from emulant.calibration.solvers.statistics import Statistics
 from emulant.experiments.history.targets import Targets
 
@@ -63,15 +64,17 @@ class Wave:
 
     def implausibility(self, x: Array) -> Array:
         """Return the implausibility of each point, on the scale of one observation's z-score."""
+        if not len(x):
+            return np.empty(0)
+        scores = list(self._of_regimes(x))
         if self.measure in RANKS:
-            return self._nth_largest(x, RANKS[self.measure])
+            return np.asarray(np.max([*scores, self._nth_largest(x, RANKS[self.measure])], axis=0))
         normal, others = self._parts
-        scores = np.zeros(len(x))
-        if normal.targets and len(x):
-            scores = normal._mahalanobis(x)
+        if normal.targets:
+            scores.append(normal._mahalanobis(x))
         if others.targets:
-            scores = np.maximum(scores, as_one_of(others.size, others._nth_largest(x, 1)))
-        return scores
+            scores.append(as_one_of(others.size, others._nth_largest(x, 1)))
+        return np.asarray(np.max(scores, axis=0))
 
     def misses(self, x: Array) -> Array:
         """Return the signed implausibility (points, observations) by each observation."""
@@ -106,6 +109,22 @@ class Wave:
         constant = sum(unmoved(each)[0] for each in statistics)
         distance = self.problem.joint_distance(self.own(x)) - constant
         return z_score(distance, sum(each.moved for each in statistics))
+
+    def _of_regimes(self, x: Array) -> Iterator[Array]:
+        """Yield, for each output with regimes, the z-score that is as rare as the one that fits.
+
+        A regime's emulator may well match where a run would never be in that regime.
+        """
+        if not any(source.regimes for group in self.problem.groups for source in group.sources):
+            return
+        values = self.problem.parameters.values(self.own(x))
+        for group, _, state in self.problem.evaluate(self.own(x)):
+            ends = np.cumsum([len(source.loadings) for source in group.sources])
+            for source, weights in zip(group.sources, np.hsplit(state.weights, ends), strict=False):
+                if isinstance(source, RegimeSource):
+                    fitting = (abs(weights) @ source.masks[0].T).argmax(1)
+                    log_probability = source.log_probabilities(values)[np.arange(len(x)), fitting]
+                    yield abs(special.ndtri_exp(log_probability - np.log(2)))
 
     @cached_property
     def _parts(self) -> tuple[Self, Self]:
