@@ -145,3 +145,18 @@ def test_the_headline_weighs_a_failure_by_its_influence(emulator, tmp_path, monk
 
     assert "moves the answer by little" in headline(2000, 0.15)  # Where the parameters do nothing.
     assert "Do not rely" in headline(2039, 0.3)
+
+
+def test_a_heavy_tailed_family_cannot_hide_half_a_stream(emulator):
+    values = observed(model(0.5, 0.4) + np.resize([0, 0, 0, 0.5, -0.5], 40))
+    stream = em.Stream("y", values, sd=0.02, family=em.StudentT(4), discrepancy=None)
+    assert "16 of the 40 values of 'y'" in calibrated(emulator, stream).attrs["warnings"]
+
+
+def test_recovery_draws_counts_from_the_family():
+    design = em.design({"rate": (20, 80)}, 20, rng=0)
+    counted = em.fit(design.assign(y=design["rate"]))
+    stream = em.Stream("y", 50, family=em.Poisson(), discrepancy=None)
+    found = em.recover(counted, stream, runs=3, folds=1, rng=0)
+    half_widths = (found["upper"] - found["lower"]) / 2
+    assert (half_widths < 1.3 * 1.645 * np.sqrt(found["median"])).all() and (half_widths > 3).all()

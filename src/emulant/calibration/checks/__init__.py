@@ -5,5 +5,6 @@
 - `linearised` and `residuals` are the linear normal model in which those tests are exact, and
   `error_scales` allows for an emulator that errs more at some inputs than at others.
 - `design` and `raw_runs` compare the posterior with the runs and the priors.
+- `outliers` notices a heavy-tailed family that hides a misfit.
 - `recovery` calibrates against held-out runs.
 """

@@ -7,6 +7,7 @@ import numpy as np
 from emulant.arrays import Array
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.problem import Problem
+from emulant.calibration.surrogate import SimulatorModel
 from emulant.emulation.space import Parameter
 from emulant.priors import Prior
 
@@ -23,11 +24,12 @@ def design_warnings(problem: Problem, points: Array) -> list[str]:
     values = parameters.values(points)
     outside = parameters.space.outside(values)
     comparisons = [comparison for group in problem.groups for comparison in group.comparisons]
-    runs = {
-        name: column
-        for emulator in (comparison.emulator for comparison in comparisons)
-        for name, column in zip(emulator.space.names, emulator.design.T, strict=True)
-    }
+    emulated = [each for each in comparisons if not isinstance(each.output.model, SimulatorModel)]
+    runs = {}  # Each parameter's values in the runs. A Simulator has none to stay near.
+    for each in emulated:
+        columns = parameters.columns(each.emulator, each.name)
+        for column, in_runs in zip(columns, each.emulator.design.T, strict=True):
+            runs[parameters.space.names[column]] = in_runs
 
     warnings = []
     for i, parameter in enumerate(parameters.space.parameters):
@@ -42,8 +44,9 @@ def design_warnings(problem: Problem, points: Array) -> list[str]:
 
     for comparison in comparisons:
         warnings += comparison.match.warnings
+    for comparison in emulated:
         warnings += _controls(comparison)
-    for comparison in {(c.emulator, *c.controls): c for c in comparisons}.values():
+    for comparison in {(each.emulator, *each.controls): each for each in emulated}.values():
         warnings += _unsupported(comparison, _inputs(problem, comparison, values))
     return list(dict.fromkeys(warnings))
 
@@ -51,7 +54,7 @@ def design_warnings(problem: Problem, points: Array) -> list[str]:
 def _inputs(problem: Problem, comparison: Comparison, values: Array) -> Array:
     """Return draws as the inputs of a stream's emulator, at its control settings in turn."""
     names = comparison.emulator.space.names
-    inputs = values[:, [problem.parameters.space.names.index(name) for name in names]]
+    inputs = values[:, problem.parameters.columns(comparison.emulator, comparison.name)]
     for name, settings in comparison.controls.items():
         inputs[:, names.index(name)] = np.resize(settings, len(inputs))
     return np.asarray(inputs)

@@ -21,7 +21,7 @@ PROBABILITIES = -np.diff(UPPER_TAILS)
 
 def variance_factors(source: Source) -> Array:
     """Return a factor on the emulator's variance for each of the `PROBABILITIES`, rising from 1."""
-    if not source.blocks:
+    if not source.model.blocks:
         return np.ones(len(PROBABILITIES))
     means, variances = source.output.held_out
     errors = (source.model.run_weights - means) / np.sqrt(source.model.by_weight(variances))

@@ -138,8 +138,7 @@ def _alone(hypothesis: Hypothesis, best: Linearised, index: int, n_groups: int) 
     usual = _regression(errors, best, index)
     moved = Solution.of([usual]).mean - best.scores
     misfit = best.misfits[index] - moved @ best.slopes[index]
-    if group.levels is not None:
-        misfit = misfit - group.levels @ (misfit @ group.levels / group.levels.sum(axis=0))
+    misfit -= group.free_offsets(group.values - misfit)
     sd = np.sqrt(variances(errors.parts, group.size))
     searches = Suspects.among_regions(group, misfit, sd), Suspects.among_values(group, misfit, sd)
 

@@ -1,7 +1,7 @@
 """Calibrate against runs that the emulator has not seen, whose true parameters are known."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +11,10 @@ from scipy.special import ndtri
 
 from emulant.arrays import Array, Seed
 from emulant.calibration.adjustments.inflation import inside_first
-from emulant.calibration.model import EMULATOR
+from emulant.calibration.errors.noise import Noise
+from emulant.calibration.model import EMULATOR, REPORTED
 from emulant.calibration.posterior import sample_problem
-from emulant.calibration.problem import Problem
+from emulant.calibration.problem import Problem, Streams
 from emulant.calibration.streams import JointStreams, Stream
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.fitting import fit_quietly
@@ -26,8 +27,8 @@ NOISE = 0.1  # With no streams, the observations' error as a share of the runs' 
 
 def recover(
     emulator: Emulator,
-    streams: Stream | JointStreams | Sequence[Stream | JointStreams] | None = None,
-    priors: Mapping[str, Any] | None = None,
+    streams: Streams | None = None,
+    priors: Mapping[str, object] | None = None,
     *,
     runs: int = 30,
     folds: int = 5,
@@ -42,9 +43,13 @@ def recover(
 
     Parameters
     ----------
+    emulator : Emulator
+        From `fit`, with its ensemble still at hand.
     streams : Stream or list of Stream, optional
         They give the coordinates, gaps, operators and errors; their values are not used. The
         default observes every output in full, with errors of a tenth of the runs' spread.
+    priors : dict, optional
+        As for `calibrate`.
     runs, folds : int
         How many runs to hold out, and over how many fits to share them.
     probability : float
@@ -56,7 +61,17 @@ def recover(
         `truth`, `lower`, `median`, `upper` and `rank` (the posterior probability below the truth)
         over (run, parameter). Over `parameter`, the `coverage` and the mean `width` as a share of
         the prior's. The attributes hold their averages, and the `coverage_error`.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"a": (0, 1)}, 20, rng=0)
+    >>> emulator = em.fit(runs.assign(y=2 * runs["a"]))
+    >>> stream = em.Stream("y", 1.0, sd=0.1, discrepancy=None)
+    >>> em.recover(emulator, stream, runs=2, folds=1, rng=0)["truth"].shape
+    (2, 1)
     """
+    emulator.runs()  # Refuse at once if there are none.
     generator = np.random.default_rng(rng)
     stopping = Stopping(0.3, probability=probability, max_draws=DRAWS)
     streams = _everything(emulator) if streams is None else streams
@@ -115,8 +130,8 @@ def _inside(
 def _problems(
     emulator: Emulator,
     template: Problem,
-    streams: Any,
-    priors: Mapping[str, Any] | None,
+    streams: Streams,
+    priors: Mapping[str, object] | None,
     chosen: Array,
     folds: int,
     rng: np.random.Generator,
@@ -146,15 +161,31 @@ def _freed(streams: Any) -> Any:
 
 
 def _observed(template: Problem, run: xr.Dataset, rng: np.random.Generator) -> dict[str, Array]:
-    """Return each stream's view of a run, plus a draw of the fixed errors that the run lacks."""
+    """Return each stream's view of a run, with a draw of the stated errors that the run lacks."""
     values = {}
     for group in template.groups:
-        held = any(source.forced_mean for source in group.sources)
-        keys = [k for k in group.fixed if k != EMULATOR and not (held and k.startswith("variab"))]
-        error = sum(part.draw(1, rng)[0] for key in keys for part in group.fixed[key])
-        for item, rows in zip(group.comparisons, group.rows, strict=True):
-            own = np.asarray(error)[rows] / item.slope * item.match.scale
-            values[item.name] = item.output.natural(item.view(run[item.stream.output])[0]) + own
+        held = group.holding(np.array([prior.quantile(0.5) for prior in group.priors.values()]))
+        kinds = set(group.fixed) - {EMULATOR}
+        if any(each.samples_noise for each in group.comparisons):
+            kinds.add(Noise.kind)
+        if group.response:  # The family draws the errors of measurement.
+            kinds -= {REPORTED, Noise.kind}
+        if any(source.forced_mean for source in group.sources):
+            kinds = {kind for kind in kinds if not kind.startswith("variability")}
+        parts = [part for kind, parts in held.fixed.items() if kind in kinds for part in parts]
+        errors = sum((part.draw(1, rng)[0] for part in parts), np.zeros(group.size))
+
+        for comparison, rows in zip(group.comparisons, group.rows, strict=True):
+            if comparison.bounds:
+                raise InputError(
+                    f"Stream {comparison.name!r} has bounds, which a run cannot stand in for. "
+                    "Leave it out, or give values with an sd."
+                )
+            truth = comparison.natural(comparison.view(run[comparison.stream.output])[0])
+            observed = truth + errors[rows] / comparison.slope * comparison.match.scale
+            if response := comparison.response:
+                observed = response.family.draw(observed, response.scale, rng)
+            values[comparison.name] = observed
     return values
 
 
@@ -179,7 +210,7 @@ def _scored(table: xr.Dataset, truths: Array, widths: Array, probability: float)
     coverage, count = float(held.mean()), max(int(held.count()), 1)
     spread = float(held.mean("parameter").std()) / np.sqrt(table.sizes["run"])
     error = max(spread, np.sqrt(probability * (1 - probability) / count))
-    doubt = (
+    warning = (
         f"The {probability:.0%} intervals held the truth in {coverage:.0%} of {count} cases, so "
         "they are too narrow. Add runs, or check the emulator with validate and the priors."
     )
@@ -188,5 +219,5 @@ def _scored(table: xr.Dataset, truths: Array, widths: Array, probability: float)
         coverage=coverage,
         coverage_error=error,
         width=float(table["width"].mean()),
-        warnings=warn([doubt] * bool(coverage < probability - ndtri(0.99) * error)),
+        warnings=warn([warning] * bool(coverage < probability - ndtri(0.99) * error)),
     )

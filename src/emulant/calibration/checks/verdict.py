@@ -8,6 +8,7 @@ import xarray as xr
 from emulant.arrays import Array
 from emulant.calibration.checks.design import design_warnings
 from emulant.calibration.checks.findings import MODEL_ERRORS, Finding, findings
+from emulant.calibration.checks.outliers import many_outliers
 from emulant.calibration.checks.raw_runs import worse_than_runs
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.fits import Fit
@@ -52,6 +53,7 @@ def judge(problem: Problem, points: Array) -> Verdict:
             sentences.append(sentence)
             if not matches:
                 warnings.append(sentence)
+        warnings += many_outliers(fit)
 
     warnings += worse_than_runs(problem, points, fits) + design_warnings(problem, points)
     return Verdict(streams, "\n".join(dict.fromkeys(sentences)), list(dict.fromkeys(warnings)))

@@ -1,6 +1,7 @@
 """Plots of the calibrated model: against each stream, and beyond the observations."""
 
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from emulant.report.plot.fields import banded
@@ -41,8 +42,20 @@ def fit(result: xr.DataTree, streams: Names = None) -> Figure:
             narrow = band(axes, part["fitted_lower"], part["fitted_upper"], MID_BLUE)
             grid.key |= {"95% of observations": wide, "95% of the model": narrow}
             grid.key["model"] = line(axes, fitted)
-            grid.key["observed"] = points(axes, *in_order(axes, observed), "black")
+            _mark_observed(grid, axes, part)
     return grid.finish()
+
+
+def _mark_observed(grid: PanelGrid, axes: Axes, stream: xr.Dataset) -> None:
+    """Draw values as dots, and bounds as triangles that point to the side that is allowed."""
+    values = stream["observed"]
+    for end, marker in (("lower", "^"), ("upper", "v")):
+        bounds = stream.get(f"observed_{end}")
+        if bounds is not None and bounds.count():
+            grid.key[f"{end} bound"] = points(axes, *in_order(axes, bounds), "black", marker)
+            values = values.where(bounds.isnull())
+    if values.count():
+        grid.key["observed"] = points(axes, *in_order(axes, values), "black")
 
 
 def residuals(result: xr.DataTree, streams: Names = None) -> Figure:

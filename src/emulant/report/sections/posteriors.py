@@ -17,10 +17,18 @@ from emulant.report.results import (
 )
 from emulant.report.sections.section import MOST_PANELS, Check, Plot, Section
 from emulant.report.sections.tables import median_and_interval, table
+from emulant.sampling import Estimate
 
 CORNER_PARAMETERS = 4  # A larger triangle cannot be read on a phone.
 TRACE_PARAMETERS = 3  # One row.
 DECISIVE_SHIFT = 1.0  # A failure that moves a parameter by more posterior sd spoils the answer.
+ADJUSTMENTS = {
+    "likelihood": "likelihood",
+    "inflation": "inflation",
+    "shrinkage": "shrinkage of loadings",
+    "regional_scales": "ratio of regional scales",
+    "solver": "solver",
+}
 
 
 def posterior(result: xr.DataTree, truth: Truth) -> Section:
@@ -28,7 +36,7 @@ def posterior(result: xr.DataTree, truth: Truth) -> Section:
     estimates = summary(result).drop(categories, errors="ignore")
     return Section(
         "The posterior",
-        tables=[_answer(result, truth), estimates],
+        tables=[_answer(result, truth), estimates, *_adjustments(result)],
         plots=_plots(result, truth),
         methods=_methods(result),
         checks=_checks(result),
@@ -104,25 +112,44 @@ def _methods(result: xr.DataTree) -> str:
     priors = {name: getattr(prior(result, name), "attrs", {}) for name in draws(result)}
     stated = [f"{name} ~ {attrs['prior']}" for name, attrs in priors.items() if "prior" in attrs]
     if stated:
-        sentences.append(f"The priors were independent: {'; '.join(stated)}.")
+        sentences.append(f"The priors were: {'; '.join(stated)}.")
     sentences += [_likelihood(name, stream) for name, stream in streams_of(result).items()]
     sizes = result["posterior"].sizes
     sentences.append(
         f"We ran {sizes['chain']} Metropolis-Hastings chains and kept {sizes['draw']:,} draws from "
         "each. Monte Carlo errors (±) are standard errors by batch means."
     )
-    return " ".join(sentences)
+    return " ".join(sentences + _evidence(result))
 
 
 def _likelihood(name: str, stream: xr.Dataset) -> str:
     attrs = stream.attrs
     left_out = f"; left out: {attrs['left_out']}" if attrs["left_out"] else ""
     through = "" if attrs["operator"] in ("", "None") else f" through {attrs['operator']}"
-    terms = ", ".join(as_text(stream["term"]))
+    likelihood = attrs.get("likelihood") or f"normal, with {', '.join(as_text(stream['term']))}"
     return (
-        f"Stream {name!r} (n = {attrs['observations']:,}{left_out}) was taken as normal about the "
-        f"emulated {attrs['output']}{through}, with these errors: {terms}."
+        f"Stream {name!r} (n = {attrs['observations']:,}{left_out}) was compared with the model's "
+        f"{attrs['output']}{through}. Its likelihood was {likelihood}."
     )
+
+
+def _adjustments(result: xr.DataTree) -> list[pd.DataFrame]:
+    """Return a table of what was chosen for each stream, if the result records that."""
+    rows = {
+        name: {title: stream.attrs.get(key, np.nan) for key, title in ADJUSTMENTS.items()}
+        for name, stream in streams_of(result).items()
+        if "solver" in stream.attrs
+    }
+    return [table(rows, "stream")] if rows else []
+
+
+def _evidence(result: xr.DataTree) -> list[str]:
+    if reason := result.attrs.get("evidence_withheld"):
+        return [f"No evidence (marginal likelihood) is given. {reason}"]
+    if "evidence_withheld" not in result.attrs:
+        return []
+    evidence = Estimate(result.attrs["log_evidence"], result.attrs["log_evidence_error"])
+    return [f"The log evidence (marginal likelihood) is {evidence}."]
 
 
 def recovery(result: xr.Dataset) -> Section:
