@@ -115,7 +115,9 @@ def test_noisy_scalars_five_sd_apart_conflict():
     design = em.design({"a": (0, 1), "b": (0, 1)}, 30, rng=0)
     scatter = np.random.default_rng(0).normal(0, 0.03, (2, 30))
     noisy = em.fit(design.assign(u=design["a"] + scatter[0], v=design["a"] + scatter[1]))
-    streams = [em.Stream(k, z, sd=0.01, discrepancy=None) for k, z in {"u": 0.39, "v": 0.61}.items()]
+    streams = [
+        em.Stream(k, z, sd=0.01, discrepancy=None) for k, z in {"u": 0.39, "v": 0.61}.items()
+    ]
     assert "they conflict" in calibrated(noisy, streams).attrs["warnings"]
 
 

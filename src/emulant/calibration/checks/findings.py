@@ -61,7 +61,9 @@ class Hypothesis:
 
     @cached_property
     def _factors(self) -> Array:
-        return np.max([variance_factors(source.leading) for source in self.fit.group.sources], axis=0)
+        return np.max(
+            [variance_factors(source.leading) for source in self.fit.group.sources], axis=0
+        )
 
     @cached_property
     def _known(self) -> dict[float, Errors]:

@@ -76,6 +76,11 @@ def recover(
     stopping = Stopping(0.3, probability=probability, max_draws=DRAWS)
     streams = _everything(emulator) if streams is None else streams
     template = Problem.of(emulator, streams, priors)
+    if template.parameters.per_stream:
+        raise InputError(
+            "A held-out run has one value of each parameter, so recover cannot test PerExperiment. "
+            "Give each parameter one prior."
+        )
     space, names = emulator.space, template.parameters.numbers
     truths = emulator.design[:, [space.names.index(name) for name in names]]
     chosen = _inside(template, truths, runs, folds, generator)
