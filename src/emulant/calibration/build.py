@@ -195,7 +195,7 @@ def _sources(
     linear: dict[object, tuple[Source, Comparison]] = {}
     for comparison, place in zip(comparisons, places, strict=True):
         source = _source(comparison, place if len(comparisons) > 1 else None, parameters)
-        key = comparison if comparison.controls else source.key
+        key = comparison if comparison.controls else (source.output, source.key)
         if key in linear:
             first = linear[key][0]
             both = LinearMap((first.map.tosparse() + source.map.tosparse(),))

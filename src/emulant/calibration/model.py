@@ -108,15 +108,24 @@ def _propagated(group: "Group", mean: Array, latent: Array, nuisance: Array) -> 
     return sites, float(group.response.correction(sites, cavities, distance, factor)[0])
 
 
+def shared_roots(groups: Sequence["Group"]) -> list[Array]:
+    """Return each group's shared errors as columns of weights on one standard normal vector."""
+    sizes = {errors.key: len(errors.root) for group in groups for errors in group.shared}
+    starts, roots = dict(zip(sizes, np.cumsum([0, *sizes.values()]), strict=False)), []
+    for group in groups:
+        columns = [np.zeros((sum(sizes.values()), 0))]
+        for key, root, *_ in group.shared:
+            after = len(columns[0]) - starts[key] - len(root)
+            columns.append(np.pad(root, ((starts[key], after), (0, 0))))
+        roots.append(np.hstack(columns))
+    return roots
+
+
 def shared_correlation(groups: Sequence["Group"]) -> Array:
     """Return the correlation between different groups' shared errors, and zero within a group."""
-    owned = [(i, errors) for i, group in enumerate(groups) for errors in group.shared]
-    ends = np.cumsum([0, *(len(errors.patterns) for _, errors in owned)])
-    rows, correlation = list(map(slice, ends[:-1], ends[1:])), np.zeros((ends[-1], ends[-1]))
-    for ((i, one), own), ((j, other), theirs) in product(zip(owned, rows, strict=True), repeat=2):
-        if i != j and one.key == other.key:
-            correlation[own, theirs] = one.root.T @ other.root
-    return correlation
+    roots = shared_roots(groups)
+    within = linalg.block_diag(*(root.T @ root for root in roots))
+    return np.asarray(np.hstack(roots).T @ np.hstack(roots) - within)
 
 
 class SharedErrors(NamedTuple):

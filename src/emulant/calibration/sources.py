@@ -59,7 +59,8 @@ class Source:
     def key(self) -> object:
         """What sources with the same weights and variances have in common."""
         inputs = self.columns.tobytes(), self.controls.tobytes()
-        return self.model, self.forced_mean, self.stated_inflation, self.inflation, inputs
+        model = self.model.blocks or self.model, self.model.mixing.tobytes()  # Outputs may share.
+        return model, self.forced_mean, self.stated_inflation, self.inflation, inputs
 
     def near(self, values: Array) -> Self:
         """Return the same source in weights that are accurate near these values, the best first."""

@@ -6,7 +6,8 @@ information. Both show in a linearised calibration against each run in turn.
 
 An inflation τ turns each variance v(θ) into v(θ) + (τ - 1) v̄, where v̄ is its mean at the left-out
 runs. A factor τ would have the same size on average, but the determinant would then pull the
-parameters to wherever the emulator is surest.
+parameters to wherever the emulator is surest. Where the runs crowd about the observations, v̄ is the
+mean at the closest of them.
 """
 
 from collections.abc import Sequence
@@ -14,21 +15,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from emulant.arrays import Array, evenly
-from emulant.calibration.model import Group, shared_correlation
+from emulant.calibration.model import Group
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.solvers.projected import Diagonalised, bordered_root
 from emulant.calibration.solvers.statistics import Statistics
-from emulant.calibration.solvers.together import joined
+from emulant.calibration.solvers.together import Joiner
 from emulant.calibration.sources import Source
 from emulant.emulation.emulator import Emulator
 
 RUNS, FEWEST_RUNS = 160, 10  # How many are left out.
-LARGEST = 10.0  # The largest inflation, for each stream.
+LARGEST = 10.0  # The largest inflation, for each stream whose errors are taken as its own.
 STEP = 0.02  # For slopes, in standard deviations of the design.
 WIDER = 1.01  # The step of a difference in the variances.
+MOST_FITTED = 0.4  # The largest share of the runs that fitting is taken to have used up.
+CROWDED = 0.1  # Runs crowd where their held-out variance is below this share of the mean.
 OUTLIER = 4.0  # A left-out run's miss counts up to this many standard deviations.
 
 
@@ -110,20 +112,21 @@ def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters
     sd = unit.std(0)
     offsets = ((unit[runs] - unit.mean(0))[:, moving] / sd[moving])[:, :, None]
     steps = STEP * np.diag(sd)[moving]
-    left_out = [_left_out(view.source, view.solver.statistics, runs, steps) for view in views]
+    optimism = _optimism(views, n_free)
+    left_out = [_left_out(view.source, runs, steps, optimism) for view in views]
 
     def information(inflation: float, factor: float) -> Array:
         """Return each run's products of its slopes and its error, weighted by the precision."""
         total, coupled = np.zeros((len(runs), n_free + 1, n_free + 1)), []
         for view, (vectors, variances) in zip(views, left_out, strict=True):
             variances = factor * view.source.with_inflation(inflation).inflated(variances)
-            if view.group.shared and len(view.group.sources) == 1:
+            if _shares(view):
                 coupled.append((view, vectors, variances))
             else:
                 total += view.solver.gram(vectors, variances)
         return total + _joint_gram(coupled) if coupled else total
 
-    inflation = 1.0
+    inflation, alone = 1.0, sum(not _shares(view) for view in views)
     for _ in range(4):
         gram = information(inflation, 1.0)
         covariance = np.linalg.inv(gram[:, :-1, :-1] + np.eye(n_free))
@@ -134,46 +137,77 @@ def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters
         miss = (gain @ gram[:, :-1, -1:]).clip(-OUTLIER, OUTLIER)
         found = np.mean(miss * (miss - 2 * gain @ offsets))
         change = (found - claimed) / (claimed + 0.02)  # It is damped where neither matters.
-        inflation = float(np.clip(inflation * (1 + change), 1, LARGEST * len(views)))
-    return inflation
+        inflation = float(np.clip(inflation * (1 + change), 1, LARGEST * max(alone, 1)))
+    return 1 + (inflation - 1) * _crowding(views, usable, parameters)
+
+
+def _crowding(views: Sequence[View], runs: Array, parameters: Parameters) -> float:
+    """Return the share of v̄ to add: all of it, unless the runs crowd about the observations.
+
+    After `refine`, the emulator may be a million times surer there than elsewhere, and a share of
+    the variance elsewhere would undo all that the new runs gained.
+    """
+    values, misfits = parameters.values(parameters.joint.sample(len(runs), 0)), np.zeros(len(runs))
+    for source, _, group in views:
+        values[:, source.columns] = source.emulator.design[runs]
+        residuals = source.mean + source.evaluate(values)[0] @ source.loadings - group.values
+        misfits += (residuals**2 / np.where(group.spread > 0, group.spread, np.inf)).sum(1)
+    closest, near, overall = runs[np.argsort(misfits)[:FEWEST_RUNS]], 0.0, 0.0
+    for source, solver, _ in views:
+        sizes = source.output.held_out[1] @ np.einsum("bii->b", solver.statistics.blocks)
+        near += sizes[(np.cumsum(source.used) - 1)[closest]].mean()
+        overall += sizes.mean()
+    return float(near / overall if near < CROWDED * overall else 1)
 
 
 def _joint_gram(members: Sequence[tuple[View, Array, Array]]) -> Array:
     """`Diagonalised.gram` for views whose groups share errors, with their vectors and variances."""
-    covariances, seen, sds, patterns = [], [], [], []
-    for (_, solver, group), vectors, variances in members:
-        own = solver.statistics
+    covariances, seen, matrices = [], [], []
+    for view, vectors, variances in members:
+        own = view.solver.statistics
         covariances.append(np.eye(own.moved) + np.tensordot(variances, own.blocks, 1))
         seen.append(vectors @ own.loadings)
-        sds.append(group.shared_sds(variances))
-        patterns.append(group.shared_patterns @ own.matrix[: own.moved].T)
-    correlation = shared_correlation([view.group for view, *_ in members])
-    covariance = joined(covariances, np.hstack(sds), block_diag(*patterns), correlation)
+        matrices.append(own.matrix[: own.moved])
+    joiner = Joiner([view.group for view, _, _ in members], matrices)
+    covariance = joiner(covariances, [variances for _, _, variances in members])
     white = bordered_root(covariance, np.concatenate(seen, axis=-1))[1]
     return np.asarray(white @ white.mT)
 
 
-def _left_out(source: Source, seen: Statistics, runs: Array, steps: Array) -> tuple[Array, Array]:
+def _left_out(source: Source, runs: Array, steps: Array, optimism: float) -> tuple[Array, Array]:
     """Return the weights' slopes and errors (runs, p + 1, rank) without each run, and variances."""
     model, variances = source.model, source.output.held_out[1]
     rows = (np.cumsum(source.used) - 1)[runs]
     unit = model.space.scale(source.emulator.design[runs])
     unit = unit + np.vstack([steps, 0 * steps[0]])[:, None]
-    means = np.concatenate(
-        [block.process.means_without(unit, rows) for block in model.blocks], axis=-1
-    )
-    truth = np.hstack([block.process.outputs[rows] for block in model.blocks])
-    optimism = _optimism(seen, variances, len(steps)) if source.within_loadings else 1
-    vectors = np.vstack([(means[:-1] - means[-1]) / STEP, optimism * (truth - means[-1:])])
-    return vectors.swapaxes(0, 1) @ model.mixing, variances[rows]
+    means = [block.process.means_without(unit, rows) for block in model.blocks]
+    weights = np.concatenate(means, axis=-1) @ model.mixing
+    errors = (model.run_weights[rows] - weights[-1:]) * (optimism if source.within_loadings else 1)
+    return np.vstack([(weights[:-1] - weights[-1]) / STEP, errors]).swapaxes(0, 1), variances[rows]
 
 
-def _optimism(seen: Statistics, variances: Array, parameters: int) -> float:
+def _optimism(views: Sequence[View], n_free: int) -> float:
     """Return how much larger a new run's errors are than those of the runs left out in turn.
 
     The ranges and the errors' covariance were fitted to those runs. Each direction of that
-    covariance counts as far as it outweighs the other errors, as in a ridge regression.
+    covariance counts as far as it outweighs the other errors, as in a ridge regression. Views that
+    share errors have one covariance, and the others count by their mean.
     """
-    sizes = np.linalg.eigvalsh(np.tensordot(variances.mean(0), seen.blocks, 1)).clip(0)
-    fitted = parameters + float(np.sum(sizes / (1 + sizes)))
-    return 1 / (1 - min(fitted / len(variances), 0.4))
+    shared, alone = [], []
+    for view in views:
+        typical, own = view.source.output.held_out[1].mean(0), view.solver.statistics
+        covariance = np.tensordot(typical, own.blocks, 1)
+        if _shares(view):
+            shared.append((view.group, own.matrix[: own.moved], covariance[None], typical[None]))
+        else:
+            alone.append(covariance)
+    if shared:
+        groups, matrices, covariances, variances = zip(*shared, strict=True)
+        alone.append(Joiner(groups, matrices)(covariances, variances)[0])
+    sizes = [np.linalg.eigvalsh(covariance).clip(0) for covariance in alone]
+    fitted = n_free + np.mean([np.sum(each / (1 + each)) for each in sizes])
+    return float(1 / (1 - min(fitted / views[0].source.used.sum(), MOST_FITTED)))
+
+
+def _shares(view: View) -> bool:
+    return bool(view.group.shared) and len(view.group.sources) == 1

@@ -27,7 +27,8 @@ from emulant.data.operators.linear import normalised
 REGIONS = 12  # The most.
 FEWEST_VALUES = 4  # For each region, on average.
 EVIDENT = 2.0  # The log Bayes factor that regional scales need.
-UNEVEN = 3.0  # The ratio of two regions' mean squared residuals, below which they are not tried.
+BROAD = 24  # The patterns that are taken out of the residuals first.
+UNEVEN = 4.0  # The ratio of two regions' mean squared residuals, below which they are not tried.
 BORDER = 0.4  # The width over which one region blends into the next, in their spacings.
 STEPS = 12
 
@@ -60,7 +61,7 @@ def regional(
 
     The result records `regional_scales`: the largest factor over the smallest.
     """
-    for comparison, rows in zip(group.comparisons, group.rows, strict=True):
+    for comparison in group.comparisons:
         for i, term in enumerate(group.terms):
             wanted = getattr(comparison.stream.discrepancy, "regional", False)
             if not (
@@ -68,7 +69,7 @@ def regional(
             ):
                 continue
             regions = _regions(term, len(comparison.values))
-            if regions is None or not _looks_uneven(group, rows, _at_values(term, regions)):
+            if regions is None or not _looks_uneven(group, term, regions):
                 continue
             if (factors := _factors(group, statistics, i, regions, parameters)) is not None:
                 terms = [*group.terms[:i], _scaled(term, regions, factors), *group.terms[i + 1 :]]
@@ -97,16 +98,20 @@ def _at_values(field: Field, regions: Regions) -> Array:
     return np.asarray(normalised(abs(field.map)) @ regions.shares(field.axes))
 
 
-def _looks_uneven(group: Group, rows: slice, shares: Array) -> bool:
-    """Return whether a least-squares fit leaves more than the fixed errors, and unevenly."""
-    fixed = variances(group.parts(), group.size)[rows]
-    loadings, residual = group.loadings[:, rows], (group.values - group.mean)[rows]
+def _looks_uneven(group: Group, field: Field, regions: Regions) -> bool:
+    """Return whether the residuals are larger than the fixed errors, and uneven.
+
+    They are those of a least-squares fit by the loadings and the field's broadest patterns, which
+    differ between regions by chance. This spares most streams the search for factors.
+    """
+    own, shares = field.white > 0, _at_values(field, regions)
+    fixed, residual = variances(group.parts(), group.size)[own], (group.values - group.mean)[own]
+    patterns = np.vstack([group.loadings, field.patterns()[: min(BROAD, own.sum() // 8)]])[:, own]
     sd = np.sqrt(fixed + np.mean(residual**2) / 100)
-    fitted = np.linalg.lstsq((loadings / sd).T, residual / sd)[0] @ loadings
-    counts = shares[rows].sum(0) + 1e-9
-    squares, floor = (residual - fitted) ** 2 @ shares[rows] / counts, fixed @ shares[rows] / counts
-    misfit = (squares > 2 * floor).any()
-    return bool(misfit and squares.max() > UNEVEN * squares.min())
+    fitted = np.linalg.lstsq((patterns / sd).T, residual / sd)[0] @ patterns
+    means = shares[own] / (shares[own].sum(0) + 1e-9)
+    squares = (residual - fitted) ** 2 @ means
+    return bool((squares > 1.5 * fixed @ means).any() and squares.max() > UNEVEN * squares.min())
 
 
 def _scaled(field: Field, regions: Regions, factors: Array) -> Field:

@@ -24,9 +24,11 @@ from emulant.calibration.terms import Discrepancy
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 from emulant.data.operators.linear import LinearMap, Sparse
-from emulant.priors import Prior, Uniform
+from emulant.priors import Gamma, Prior
 
 WIDTHS = ("none", "fine", "medium", "coarse")
+# Rounded down, this gives the widths the probabilities 0.50, 0.27, 0.15 and 0.08.
+PRIOR = Gamma(1, 0.6).truncated(0, len(WIDTHS))
 FINEST = 1.5  # The finest width along an axis, in its spacings.
 COARSEST = 1 / 6  # The coarsest, as a share of its extent.
 FEWEST_VALUES = 12  # Fewer cannot tell detail from a broad pattern.
@@ -52,7 +54,7 @@ class Detail:
 
     @property
     def priors(self) -> dict[str, Prior]:
-        return {storable(f"{self.name}_form"): Uniform(0, len(WIDTHS))}
+        return {storable(f"{self.name}_form"): PRIOR}
 
     @property
     def attrs(self) -> dict[str, dict[str, str]]:

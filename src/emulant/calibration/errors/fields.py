@@ -150,6 +150,10 @@ class Field:
 
     def patterns(self) -> Array:
         """Return patterns over the observations: the broadest, and a spread of the finer ones."""
+        return self._patterns
+
+    @cached_property
+    def _patterns(self) -> Array:
         covariance = self._product("exponential", [axis.extent / 4 for axis in self.axes])
         vectors = np.linalg.eigh(covariance)[1][:, ::-1]
         count = self.pattern_count

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from emulant.arrays import Array
 from emulant.calibration.algebra import log_sum
-from emulant.calibration.model import Group, State, shared_correlation
+from emulant.calibration.model import Group, State, shared_roots
 from emulant.calibration.regimes import RegimeSource
 from emulant.calibration.solvers.projected import (
     BATCH,
@@ -112,9 +111,8 @@ class Coupled(Independent):
     def _normals(self, states: list[State]) -> tuple[list[Normals], Normals]:
         """Return each member's distribution alone, and that of all together."""
         own = [solver.normal(*state) for solver, state in zip(self.solvers, states, strict=True)]
-        pairs = zip(self.groups, states, strict=True)
-        sds = np.hstack([group.shared_sds(state.variances) for group, state in pairs])
-        covariance = joined([each.covariance for each in own], sds, *self._shared)
+        variances = [state.variances for state in states]
+        covariance = self._joiner([each.covariance for each in own], variances)
         residual = np.hstack([each.residual for each in own])
         return own, Normals(residual, covariance, np.sum([each.rest for each in own], axis=0))
 
@@ -129,20 +127,30 @@ class Coupled(Independent):
         return list(map(slice, ends[:-1], ends[1:]))
 
     @cached_property
-    def _shared(self) -> tuple[Array, Array]:
-        pairs = zip(self.groups, self.solvers, strict=True)
-        seen = [group.shared_patterns @ s.statistics.matrix[: s.size].T for group, s in pairs]
-        return linalg.block_diag(*seen), shared_correlation(self.groups)
+    def _joiner(self) -> "Joiner":
+        return Joiner(self.groups, [s.statistics.matrix[: s.size] for s in self.solvers])
 
 
-def joined(covariances: list[Array], sds: Array, patterns: Array, correlation: Array) -> Array:
-    """Return stacks of the groups' own `covariances` as one, with their shared errors between."""
-    scaled = sds[:, :, None] * patterns
-    total, start = scaled.mT @ (correlation @ scaled), 0
-    for own in covariances:
-        rows = slice(start, start := start + own.shape[1])
-        total[:, rows, rows] = own
-    return np.asarray(total)
+class Joiner:
+    """Joins the covariances of several groups' statistics, `matrices @ values`, into one."""
+
+    def __init__(self, groups: Sequence[Group], matrices: Sequence[Array]) -> None:
+        self._groups = groups
+        self._effects = [  # Of each shared error, by way of each common normal, on each statistic.
+            root.T[:, :, None] * (group.shared_patterns @ matrix.T)[:, None]
+            for group, root, matrix in zip(groups, shared_roots(groups), matrices, strict=True)
+        ]
+
+    def __call__(self, covariances: Sequence[Array], variances: Sequence[Array]) -> Array:
+        """Return a stack of joint covariances, from each group's own and its blocks' variances."""
+        each = zip(self._groups, variances, self._effects, strict=True)
+        factors = [np.tensordot(group.shared_sds(v), effects, 1) for group, v, effects in each]
+        factor, start = np.concatenate(factors, axis=2), 0
+        total = factor.mT @ factor
+        for own in covariances:
+            rows = slice(start, start := start + own.shape[1])
+            total[:, rows, rows] = own
+        return np.asarray(total)
 
 
 def clusters(groups: Sequence[Group], solvers: Sequence[Projected]) -> list[Independent]:

@@ -1,0 +1,132 @@
+"""Coverage of 90% intervals under errors as real experiments have them.
+
+    python -m benchmarks.errors [TRIALS [STUDY ...]]
+
+Each trial draws the truth from the prior, and new errors. The studies are:
+
+- `replicates`, `single`: noise that nobody stated and a smooth bias, at 10 settings measured three
+  times each, or at 30 measured once.
+- `map`, `series`: a model whose fine detail is unlike the world's, half shared, or right. There is
+  a smooth bias throughout. Where the detail is right, the width is given over that with
+  `Discrepancy(detail=False)`.
+- `regions`: six bands, of which one has five times the others' discrepancy.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+import xarray as xr
+from scipy.ndimage import gaussian_filter
+
+import emulant as em
+from benchmarks import common
+from emulant.calibration.posterior import sample_problem
+
+STOPPING = em.Stopping(0.4, probability=0.9, max_draws=100_000)
+SHARED = {"unlike": 0.0, "half shared": 0.5, "right": 1.0}
+NEW_MODEL = 10  # The trials after which the model's own patterns are drawn again.
+
+
+def interval(emulator, stream, name, rng):
+    problem = em.Problem.of(emulator, stream)
+    return np.quantile(sample_problem(problem, STOPPING, rng=rng)["posterior"][name], [0.05, 0.95])
+
+
+def row(study, truths, intervals, ratios=()):
+    lower, upper = np.transpose(intervals)
+    held = np.mean((lower < truths) & (truths < upper))
+    cost = f"{np.median(ratios):.2f} (mean {np.mean(ratios):.2f})" if len(ratios) else ""
+    return study, len(truths), f"{held:.0%}", float(np.median(upper - lower)), cost
+
+
+def unstated_noise(trials, rng, sites, replicates):
+    design = em.design({"x": (0, 3.1), "v": (0.5, 2)}, 60, rng=0)
+    emulator = em.fit(design.assign(y=5 * np.exp(-design["x"] * design["v"])))
+    settings = np.linspace(0.11, 3.01, sites)
+    r, x = 5**0.5 * abs(settings[:, None] - settings) / 2, settings.repeat(replicates)
+    truths, intervals = rng.uniform(0.5, 2, trials), []
+    for truth in truths:
+        bias = rng.multivariate_normal(0 * settings, (1 + r + r * r / 3) * np.exp(-r))
+        values = rng.normal(5 * np.exp(-truth * x) + bias.repeat(replicates), 0.1)
+        stream = em.Stream("y", xr.DataArray(values, {"x": ("obs", x)}, "obs"))
+        intervals.append(interval(emulator, stream, "v", rng))
+    yield row(f"Unstated noise, {sites} settings x {replicates}", truths, intervals)
+
+
+def pattern(shape, width, rng):
+    field = gaussian_filter(rng.standard_normal(shape), width)
+    return (field - field.mean()) / field.std()
+
+
+def misplaced_detail(trials, rng, shape, broad_width, axes):
+    grid = {axis: np.arange(size, dtype=float) for axis, size in zip(axes, shape, strict=True)}
+    design = em.design({"amount": (0.1, 2), "other": (-1, 1)}, 40, rng=0)
+    truths, intervals, ratios = rng.uniform(0.1, 2, trials), {key: [] for key in SHARED}, []
+    for trial, truth in enumerate(truths):
+        if trial % NEW_MODEL == 0:
+            broad, second, own = (pattern(shape, w, rng) for w in (broad_width, broad_width, 0.8))
+            runs = np.multiply.outer(design["amount"].values, 1 + 0.5 * broad + 0.35 * own)
+            runs += 0.2 * np.multiply.outer(design["other"].values, second)
+            emulator = em.fit(design.assign(y=(("run", *grid), runs)).assign_coords(grid))
+        for key, share in SHARED.items():
+            detail = share * own + np.sqrt(1 - share**2) * pattern(shape, 0.8, rng)
+            world = truth * (1 + 0.5 * broad + 0.35 * detail) + 0.2 * rng.uniform(-1, 1) * second
+            world += 0.1 * (pattern(shape, broad_width, rng) + rng.normal())
+            observed = xr.DataArray(rng.normal(world, 0.02), grid)
+            intervals[key].append(
+                interval(emulator, em.Stream("y", observed, sd=0.02), "amount", rng)
+            )
+        if trial % 2 == 0:
+            plain = em.Stream("y", observed, sd=0.02, discrepancy=em.Discrepancy(detail=False))
+            ratios.append(
+                np.ptp(intervals["right"][-1]) / np.ptp(interval(emulator, plain, "amount", rng))
+            )
+    kind = "Map" if len(shape) > 1 else "Series"
+    for key, found in intervals.items():
+        yield row(f"{kind}, detail {key}", truths, found, ratios if key == "right" else ())
+
+
+def regions(trials, rng):
+    time, bands = np.linspace(0, 1, 25), np.linspace(-75, 75, 6)
+    grid, sizes = {"time": 2000.5 + 24 * time, "lat": bands}, np.array([0.5, *[0.1] * 5])
+    shapes = np.outer(time**2, 1 + (bands / 75) ** 2), np.outer(np.sin(7 * time), bands / 75)
+    design = em.design({"a": (0, 3), "b": (0, 1)}, 30, rng=0)
+    runs = np.tensordot(np.column_stack([design["a"], design["b"]]), shapes, 1)
+    emulator = em.fit(design.assign(y=(("run", *grid), runs)).assign_coords(grid))
+    correlation = np.exp(-abs(time[:, None] - time) / 0.15)
+    truths, intervals, ratios = rng.uniform(0, 3, trials), [], []
+    for truth in truths:
+        bias = rng.multivariate_normal(0 * time, correlation, len(bands)).T * sizes
+        observed = xr.DataArray(
+            rng.normal(truth * shapes[0] + rng.random() * shapes[1] + bias, 0.03), grid
+        )
+        streams = (
+            em.Stream("y", observed, sd=0.03, discrepancy=em.Discrepancy(regional=on))
+            for on in (True, False)
+        )
+        found = [interval(emulator, stream, "a", rng) for stream in streams]
+        intervals.append(found[0])
+        ratios.append(np.ptp(found[0]) / np.ptp(found[1]))
+    yield row("One band of six far off (width over one scale's)", truths, intervals, ratios)
+
+
+STUDIES = {
+    "replicates": lambda *a: unstated_noise(*a, sites=10, replicates=3),
+    "single": lambda *a: unstated_noise(*a, sites=30, replicates=1),
+    "map": lambda *a: misplaced_detail(*a, (18, 20), 4, ("north", "east")),
+    "series": lambda *a: misplaced_detail(*a, (100,), 10, ("time",)),
+    "regions": regions,
+}
+
+
+def main(trials="100", *names):
+    warnings.simplefilter("ignore", em.EmulantWarning)
+    rows = (
+        r for name in names or STUDIES for r in STUDIES[name](int(trials), np.random.default_rng(0))
+    )
+    common.table(["Study", "Trials", "Coverage", "Median width", "Width ratio"], rows)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
