@@ -24,7 +24,7 @@ MIN_CENSORED = 0.02  # The share of values at a bound, before a completion is wo
 MAX_GAP = 0.3  # From a bound to the nearest other values, over the distance to their median.
 MAX_COMPLETED_RUNS = 3000  # The completion's cost grows with the cube of their number.
 OFFSETS = (1e-4, 1e-3, 1e-2, 0.1, 0.3)  # From the origin to the least value, in median excesses.
-ROOTS = (1 / 2, 1 / 4)
+ROOTS = (1 / 2, 1 / 4)  # With the identity and the log, they span the ladder of powers.
 NEAR = 3.0  # Held-out standard deviations. A bound further from all predictions is not in the link.
 
 
@@ -60,9 +60,11 @@ def best_link(
     if censored:
         likeliest = [min(links, key=score).transform] if links else []
         links += [Link(each, completes=True) for each in (plain.link, *likeliest)]
-    baseline, best = fitter.score(plain, found), min(links, key=score) if links[1:] else links[0]
-    if links[1:] and score(best) > baseline:
-        return plain
+    baseline, best = fitter.score(plain, found), links[0]
+    if len(links) > 1:  # Quick fits choose which one gets a full fit.
+        best = min(links, key=score)
+        if score(best) > baseline:
+            return plain
     rival = _fit(fitter, found, plain, best, quick=False)
     ratio = fitter.score(rival, found) / baseline
     if not ratio < (MARGIN_IF_LINKED if censored else MARGIN):
@@ -96,14 +98,11 @@ def _promising(fitter: Fitter, found: Decomposition, plain: Output, side: Array)
 def _fit(fitter: Fitter, found: Decomposition, plain: Output, link: Link, quick: bool) -> Output:
     if not link.completes:
         return fitter.fit(_transformed(found, link.transform), link.transform, quick)
-    side = sides(
-        replace(found.runs, transform=None).columns(), fitter.bounds, found.highest - found.lowest
-    )
-    runs = replace(found.runs, transform=link.transform)
+    natural, runs = (replace(found.runs, transform=each) for each in (None, link.transform))
+    side = sides(natural.columns(), fitter.bounds, found.highest - found.lowest)
     latent = complete(runs.columns(), side, fitter.scaled_inputs(plain, plain.used))
-    output = fitter.fit(
-        filled(decompose(runs.holding(latent), found.weights)), link.transform, quick
-    )
+    decomposed = filled(decompose(runs.holding(latent), found.weights))
+    output = fitter.fit(decomposed, link.transform, quick)
     note = f"{np.mean(side[:, found.valid] != 0):.0%}, completed as latent values beyond it"
     return replace(output, choices=output.choices | {CENSORED: note})
 
