@@ -134,6 +134,7 @@ def test_families_and_errors_take_their_values_from_columns(study):
     others = "ignore = ['n', 'sys', 'below', 'above']\n"
     found = stream(study, table, others + "family = {kind='binomial', trials={column='n'}}")
     assert found.family.trials.to_series().to_dict() == {2001: 20, 2002: 30}
+    assert found.observed.attrs["read"].endswith("family: n; left out: sys, below, above")
     assert found.observed.values.tolist() == [5, 9] and found.sd is None
     assert stream(study, table, others + "family = 'poisson'").family == em.Poisson()
     keys = """sd = { kind = "log_uniform", lower = 0.1, upper = 1 }

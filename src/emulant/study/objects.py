@@ -84,7 +84,8 @@ def _kinds() -> dict[str, type]:
 
 
 def _descendants(cls: type) -> Iterator[type]:
-    for child in type.__subclasses__(cls):
+    children: list[type] = cls.__subclasses__()
+    for child in children:
         yield child
         yield from _descendants(child)
 

@@ -8,7 +8,7 @@ import xarray as xr
 from pydantic import AfterValidator, model_validator
 
 import emulant as em
-from emulant.data import cf
+from emulant.data import cf, record
 from emulant.data.storage import open_netcdf
 from emulant.data.tables.columns import NoSuchColumn, find_column
 from emulant.data.tables.roles import as_list
@@ -56,6 +56,8 @@ class Stream(Section):
             key: built(value, partial(self._column, observed, reading, key != "family"))
             for key, value in described.items()
         }
+        if isinstance(observed, xr.DataArray):
+            observed.attrs[record.READ] = _with_columns_used(observed.attrs[record.READ], described)
         is_stated = self.sd is not None or "limits" in reading
         if is_stated or not (self.covariance or joined):
             arguments.setdefault("sd", sd)
@@ -74,7 +76,7 @@ class Stream(Section):
         described["family"] = {"kind": self.family} if isinstance(self.family, str) else self.family
         if "within" in described:
             reading["censored"] = True
-        is_read = self.file and "within" not in described  # A file of bounds may have no values.
+        is_read = self.file and not self._may_have_only_bounds
         match self.sd:
             case None:
                 pass
@@ -92,6 +94,10 @@ class Stream(Section):
             reading["ignore"] = [*reading.get("ignore", ()), *columns]
         return reading, described
 
+    @property
+    def _may_have_only_bounds(self) -> bool:
+        return self.value is None and any(columns_in(self.options.get("within")))
+
     def _observations(self, output: str, reading: Table) -> tuple[Any, xr.DataArray | None]:
         """Take the column or variable with the output's name, unless the study chooses another."""
         if not self.file:
@@ -99,7 +105,7 @@ class Stream(Section):
         if self.value is None and "across" not in reading:
             with suppress(NoSuchColumn):
                 return em.read_observations(self.file, output, **reading)
-            if any(columns_in(self.options.get("within"))):  # The file holds only bounds.
+            if self._may_have_only_bounds:
                 return None, None
         return em.read_observations(self.file, self.value, **reading)  # type: ignore[arg-type]
 
@@ -118,6 +124,22 @@ class Stream(Section):
         with open_netcdf(self.control) as runs:
             found = find_column(runs.data_vars, output, f"variable in {self.control} called")
             return cf.decoded(runs)[found].load()
+
+
+def _with_columns_used(line: str, described: Table) -> str:
+    """Amend the line on what was read: the reader left out the columns that the stream uses."""
+    used = {key: names for key, value in described.items() if (names := [*columns_in(value)])}
+    taken = {name.casefold() for names in used.values() for name in names}
+    read, _, left_out = line.partition("; left out: ")
+    others = [name for name in left_out.split(", ") if name and name.casefold() not in taken]
+    roles = [
+        f"{key}: {', '.join(names)}"
+        for key, names in (used | {"left out": others}).items()
+        if names
+    ]
+    if "sd" in described or "errors" in used:
+        read = read.replace("; errors: none", "")
+    return "; ".join([read, *roles])
 
 
 class Joint(Section):
