@@ -163,6 +163,8 @@ def test_bounds_are_typed_in_or_read(study):
     columns = "within = [{column='least'}, {column='most'}]"
     found = stream(study, "year,least,most\n2001,1,2\n2002,3,\n2003,,6\n", columns)
     assert [b.values.tolist() for b in found.bounds] == [[1, 3, -np.inf], [2, np.inf, 6]]
+    with pytest.raises(em.InputError, match=r"has \['level'\]"):
+        stream(study, "year,level,least,most\n2001,,1,2\n2002,3.3,,\n", columns)
     table = "year,y,sd,limit\n2001,5,1,\n2002,,1,0.5\n2003,7,1,\n"
     found = stream(study, table, "within = [-inf, {column='limit'}]")
     assert found.filled.values.tolist() == [5, 0.5, 7] and found.sd.values.tolist() == [1, 1, 1]

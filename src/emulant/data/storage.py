@@ -7,13 +7,10 @@ import xarray as xr
 
 from emulant.data import netcdf
 from emulant.data.encoding import decoded, encoded, escape, unescape
-from emulant.data.netcdf import is_netcdf as is_netcdf
 from emulant.data.overwriting import KIND, check_output
 from emulant.data.time import decode_times
 from emulant.errors import InputError
-from emulant.files import FilePath as FilePath
-from emulant.files import existing as existing
-from emulant.files import replacing as replacing
+from emulant.files import FilePath, replacing
 
 FORMAT = 2
 _FORMAT, _TYPE = "emulant_format", "emulant_type"

@@ -51,9 +51,8 @@ def _check(description: Any) -> None:
 
 def _check_texts(table: dict[str, Any]) -> None:
     for key, value in table.items():
-        if not isinstance(value, dict) and not (
-            key == CONSTRAINT and isinstance(value, str | list)
-        ):
+        is_constraint = key == CONSTRAINT and isinstance(value, str | list)
+        if not (is_constraint or isinstance(value, dict)):
             raise InputError(f"{key} is {value!r}. Give a table with a kind, or use [fixed].")
 
 

@@ -24,7 +24,7 @@ from emulant.study.inputs import (
 from emulant.study.objects import built
 from emulant.study.priors import priors_of
 from emulant.study.sections import Table
-from emulant.study.simulators import Simulator
+from emulant.study.simulators import Simulator, stored_in
 from emulant.study.steps import Steps, steps_of
 from emulant.study.waves import Waves
 
@@ -155,7 +155,7 @@ class _Run:
         title, folder = "Running the simulator", self.steps.folder.subfolder("campaign")
         design = simulator.design(simulator.runs, self.study.seed)
         ensemble = simulator.run(design, folder, self.steps.reporter(title))
-        inputs = [simulator.key, self.study.seed, ensemble["run_status"].values.tolist()]
+        inputs = [simulator.key, self.study.seed, stored_in(folder)]
         self.steps.take("ensemble", title, inputs, lambda: ensemble)
         return ensemble
 
@@ -240,11 +240,8 @@ class _Run:
             given |= {"operator": section.operator, "rng": study.seed}
             given["discrepancy"] = grouped(study, self.streams) if section.discrepancy else None
             compute = partial(em.project, emulator, posterior, **given)
-            inputs = [
-                self.key("posterior" if self.streams else "emulator"),
-                study.evidence,
-                section,
-            ]
+            source = self.key("posterior" if self.streams else "emulator")
+            inputs = [source, study.evidence, section]
             self.steps.take(f"projection_{name}", f"Projecting ({name})", inputs, compute)
 
     def key(self, step: str) -> str:

@@ -16,7 +16,7 @@ from emulant.experiments.running.commands import Command
 from emulant.experiments.running.functions import Function
 from emulant.experiments.running.importing import imported
 from emulant.experiments.simulator import Simulator as Direct
-from emulant.files import FilePath
+from emulant.files import FilePath, file_hash
 from emulant.sampling import Progress
 from emulant.study.sections import Section, Table
 
@@ -78,3 +78,8 @@ class Simulator(Section):
         with chdir(self._home):
             code = self.function or self.command
             return em.simulate(code, design, campaign, progress=progress, **options)
+
+
+def stored_in(campaign: Path) -> list[str]:
+    """Return the hash of each finished run, for a key. Made again, a run may come out otherwise."""
+    return [file_hash(file) for file in sorted((campaign / "results").glob("[!.]*.nc"))]

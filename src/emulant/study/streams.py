@@ -12,7 +12,7 @@ from emulant.data import cf, record
 from emulant.data.storage import open_netcdf
 from emulant.data.tables.columns import NoSuchColumn, find_column
 from emulant.data.tables.roles import as_list
-from emulant.errors import InputError
+from emulant.errors import AmbiguityError, InputError
 from emulant.study.objects import built, columns_in, read_matrix
 from emulant.study.sections import File, Operator, Section, Table, with_files_located
 
@@ -106,8 +106,22 @@ class Stream(Section):
             with suppress(NoSuchColumn):
                 return em.read_observations(self.file, output, **reading)
             if self._may_have_only_bounds:
+                self._check_no_values(reading)
                 return None, None
         return em.read_observations(self.file, self.value, **reading)  # type: ignore[arg-type]
+
+    def _check_no_values(self, reading: Table) -> None:
+        """Refuse to take a file for bounds alone if another of its columns could hold values."""
+        assert self.file
+        try:
+            candidates = [str(em.read_observations(self.file, **reading)[0].name)]
+        except AmbiguityError as error:
+            candidates = error.choices
+        if candidates:
+            raise InputError(
+                f"Beside its bounds, {self.file.name} has {candidates}. Name the measured values "
+                "with value=, or list the columns in coords= or ignore=."
+            )
 
     def _column(self, observed: Any, reading: Table, in_units: bool, name: str) -> xr.DataArray:
         """Read another column at the observations' coordinates. A count has none of their units."""
@@ -132,14 +146,10 @@ def _with_columns_used(line: str, described: Table) -> str:
     taken = {name.casefold() for names in used.values() for name in names}
     read, _, left_out = line.partition("; left out: ")
     others = [name for name in left_out.split(", ") if name and name.casefold() not in taken]
-    roles = [
-        f"{key}: {', '.join(names)}"
-        for key, names in (used | {"left out": others}).items()
-        if names
-    ]
+    roles = used | ({"left out": others} if others else {})
     if "sd" in described or "errors" in used:
         read = read.replace("; errors: none", "")
-    return "; ".join([read, *roles])
+    return "; ".join([read, *(f"{key}: {', '.join(names)}" for key, names in roles.items())])
 
 
 class Joint(Section):
