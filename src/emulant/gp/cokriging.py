@@ -25,6 +25,7 @@ MAX_RESOLUTIONS = 4
 MIN_SITES = 3  # At each resolution.
 MIN_IMBALANCE = 2.5  # The ratio of the most sites at one resolution to the fewest.
 FREE_CONSTANT = 1e4  # So large a variance leaves the constant of a difference to the runs.
+START_NUGGET = 1e-4  # A difference holds the coarser emulator's error too.
 RATIO_ROUNDS = 3
 
 
@@ -89,14 +90,10 @@ def fit_resolutions(
         else:
             start = GaussianProcess(hyper, others[rows], outputs[rows])
             fit, ratio, offset = _fit_difference(start, mean[rows], structure, known)
-        scale = np.mean(fit.errors**2 / fit.variances[:, None]) * widening(
-            len(distinct(others[rows])[0])
-        )
-        scale = max(float(scale), 1e-300)
-        errors[rows], variances[rows] = (
-            fit.errors,
-            scale * fit.variances + ratio**2 * variance[rows],
-        )
+        mean_square = max(float(np.mean(fit.errors**2 / fit.variances[:, None])), 1e-300)
+        scale = mean_square * widening(len(distinct(others[rows])[0]))
+        errors[rows] = fit.errors
+        variances[rows] = scale * fit.variances + ratio**2 * variance[rows]
         parts.append(fit.process.scaled(scale))
         offsets.append(offset)
         ratios.append(ratio)
@@ -126,9 +123,13 @@ def _fit_difference(
     """
     hyper, outputs = start.hyper, start.outputs
     held = replace(structure, warp=False, tilt=False)
-    prior = Hyperprior.default(held, start.inputs, hyper.warp, hyper.tilt * 0).centred_on(hyper)
+    prior = Hyperprior.default(
+        held, start.inputs, hyper.warp, np.zeros_like(hyper.tilt)
+    ).centred_on(hyper)
     trend = np.where(hyper.trend > 0, [FREE_CONSTANT, 1, 1], 0)
-    process = replace(start, hyper=replace(hyper, trend=trend, nugget=max(hyper.nugget, 1e-4)))
+    process = replace(
+        start, hyper=replace(hyper, trend=trend, nugget=max(hyper.nugget, START_NUGGET))
+    )
     for _ in range(RATIO_ROUNDS):
         ratio, leverage = _ratio(replace(process, outputs=outputs), coarser)
         difference = outputs - ratio * coarser

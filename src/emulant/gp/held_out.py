@@ -8,6 +8,8 @@ from scipy.special import erf, ndtri, stdtrit
 from emulant.arrays import Array
 from emulant.gp.base import Process
 
+NO_COLUMNS = np.arange(0)  # For a choice that concerns no input in particular.
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:

@@ -13,6 +13,7 @@ from emulant.gp.sites import Sites
 
 # Beyond this the linear step overstates what leaving a run out would change.
 MAX_LEVERAGE = 0.6
+BLOCK_ROWS = 256  # Taken at a time, so that no temporary is as large as the matrix.
 
 
 def factorise(correlation: Array, noise: Array, trend: Array) -> Array:
@@ -123,14 +124,17 @@ class Likelihood:
 
         Also return a matrix whose row i holds what they would be if site i had not been run.
         """
-        products = self.alpha @ self.alpha.T / len(self.scales)
-        own, diagonal = products.diagonal().copy(), self.precision.diagonal()
-        precision = self.precision + self.precision.T
-        np.fill_diagonal(precision, 0)
-        slopes = precision / diagonal[:, None]
-        without = own + slopes * (slopes * own[:, None] - 2 * products)
-        without /= np.maximum(diagonal - slopes * precision, 1e-9 * diagonal)
-        return own / diagonal, without.clip(0)
+        alpha, diagonal = self.alpha / np.sqrt(len(self.scales)), self.precision.diagonal()
+        own, without = np.vecdot(alpha, alpha), self.precision + self.precision.T
+        np.fill_diagonal(without, 0)
+        for start in range(0, len(own), BLOCK_ROWS):
+            # Without site i, α_j falls by slope_ij α_i, and the precision P_jj by slope_ij P_ij.
+            rows = slice(start, start + BLOCK_ROWS)
+            slopes = without[rows] / diagonal[rows, None]
+            squares = own + slopes * (slopes * own[rows, None] - 2 * alpha[rows] @ alpha.T)
+            precision = np.maximum(diagonal - slopes * without[rows], 1e-9 * diagonal)
+            without[rows] = squares.clip(0) / precision
+        return own / diagonal, without
 
     @property
     def replicate_squares(self) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.gp.fitting import ExactFit, at_optimum, fit_exact, search
+from emulant.gp.held_out import NO_COLUMNS
 from emulant.gp.hyperpriors import LEAST_NUGGET, RANGE_SD
 from emulant.gp.likelihood import Likelihood
 from emulant.gp.smoother import Smoother, smooth
@@ -89,7 +90,7 @@ def with_stated_noise(fit: ExactFit, stated: Array | None) -> ExactFit:
         if unstated == previous:
             break
     process = replace(fit.process, new_noise=_typical_noise(fit))
-    return replace(fit, process=process, choices={"stated errors": np.arange(0)})
+    return replace(fit, process=process, choices={"stated errors": NO_COLUMNS})
 
 
 def _unstated(fit: ExactFit, relative: Array, levels: Array, scales: Array) -> float:

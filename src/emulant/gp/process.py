@@ -7,8 +7,7 @@ import numpy as np
 from scipy.linalg import blas, cho_solve, lapack
 
 from emulant.arrays import Array
-from emulant.gp.base import Process
-from emulant.gp.base import Pullback as Pullback
+from emulant.gp.base import Process, Pullback
 from emulant.gp.distances import lift_left, lift_right
 from emulant.gp.grids import GridVariance
 from emulant.gp.hyperparameters import Features, Hyperparameters

@@ -39,12 +39,8 @@ class Resolutions:
 
     def shares(self, inputs: Array) -> tuple[Array, Array]:
         """Return the weights (n, resolutions) that interpolate linearly, and their slopes."""
-        order = np.argsort(self.values)
-        values, units, position = (
-            self.values[order],
-            np.eye(len(order))[order],
-            inputs @ self.direction,
-        )
+        order, position = np.argsort(self.values), inputs @ self.direction
+        values, units = self.values[order], np.eye(len(order))[order]
         gap = (np.searchsorted(values, position) - 1).clip(0, len(values) - 2)
         width, step = np.diff(values)[gap, None], units[gap + 1] - units[gap]
         along = (position - values[gap])[:, None] / width
@@ -93,9 +89,8 @@ class MultiResolution:
     def covariance(self, inputs: Array, forced_mean: bool = False) -> Array:
         others, shares = self.resolutions.without(inputs), self.resolutions.shares(inputs)[0]
         joint = np.zeros((len(inputs), len(inputs)))
-        for part, share, multiple in zip(
-            self.parts, shares.T, self._products.T @ shares.T, strict=True
-        ):
+        multiples = shares @ self._products
+        for part, share, multiple in zip(self.parts, shares.T, multiples.T, strict=True):
             forced = part.covariance(others, forced_mean=True)
             joint += forced * np.outer(multiple, multiple)
             if not forced_mean:
@@ -104,35 +99,34 @@ class MultiResolution:
 
     def linearise(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array, Pullback]:
         others = self.resolutions.without(inputs)
-        shares, slopes = self.resolutions.shares(inputs)
-        multiples, rises = shares @ self._products, slopes @ self._products
-        noisy, noisy_slopes = shares * (not forced_mean), slopes * (not forced_mean)
-        # Part j adds c² × its forced variance, and its share of its noise. That is (c² - share) ×
-        # the forced variance + share × the whole one, so each part is linearised both ways.
-        both = (True, forced_mean)
-        terms = [
-            {forced: part.linearise(others, forced) for forced in set(both)} for part in self.parts
-        ]
-        means = np.array([term[True][0] for term in terms]) + self.offsets[:, None]
-        forced, whole = (np.column_stack([term[key][1] for term in terms]) for key in both)
-        weights = multiples**2 - noisy
+        shares, share_slopes = self.resolutions.shares(inputs)
+        multiples, multiple_slopes = shares @ self._products, share_slopes @ self._products
+
+        # Part j adds c² × its forced variance, and its share of its noise. The noise is the
+        # difference from a second prediction, which is made only where it has a share.
+        forced = [part.linearise(others, forced_mean=True) for part in self.parts]
+        noisy = np.flatnonzero(shares.any(0) & (not forced_mean)).tolist()
+        whole = {j: self.parts[j].linearise(others) for j in noisy}
+        means = np.array([each[0] for each in forced]) + self.offsets[:, None]
+        signals = np.column_stack([each[1] for each in forced])
+        noises = np.column_stack([whole.get(j, each)[1] for j, each in enumerate(forced)]) - signals
         mean = np.einsum("nj,jnk->nk", multiples, means)
-        variance = np.sum(weights * forced + noisy * whole, axis=1)
+        variance = np.sum(multiples**2 * signals + shares * noises, axis=1)
 
         def pullback(d_mean: Array, d_variance: Array) -> Array:
-            d_inputs = np.zeros(inputs.shape)
-            for j, term in enumerate(terms):
-                d_inputs += term[True][2](d_mean * multiples[:, [j]], d_variance * weights[:, j])
-                d_inputs += term[forced_mean][2](0 * d_mean, d_variance * noisy[:, j])
-            growth = 2 * multiples * rises * forced + noisy_slopes * (whole - forced)
-            d_position = np.einsum("nj,jnk,nk->n", rises, means, d_mean) + d_variance * growth.sum(
-                1
-            )
-            d_inputs = self.resolutions.without(d_inputs)
+            d_others = np.zeros(inputs.shape)
+            for j, multiple in enumerate(multiples.T):
+                weight = multiple**2 - shares[:, j] * (j in whole)
+                d_others += forced[j][2](d_mean * multiple[:, None], d_variance * weight)
+            for j in whole:
+                d_others += whole[j][2](0 * d_mean, d_variance * shares[:, j])
+            growth = 2 * multiples * multiple_slopes * signals + share_slopes * noises
+            d_position = np.einsum("nj,jnk,nk->n", multiple_slopes, means, d_mean)
+            d_position += d_variance * growth.sum(1)
+            d_inputs = self.resolutions.without(d_others)
             d_inputs += np.outer(d_position, self.resolutions.direction)
-            return sum(
-                (each.pullback(inputs, d_variance) for each in self.grid_variances), d_inputs
-            )
+            grids = (each.pullback(inputs, d_variance) for each in self.grid_variances)
+            return sum(grids, d_inputs)
 
         return mean, sum((each.at(inputs) for each in self.grid_variances), variance), pullback
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.gp.base import Pullback
-from emulant.gp.held_out import Fit
+from emulant.gp.held_out import NO_COLUMNS, Fit
 from emulant.gp.sites import Sites
 from emulant.gp.wrapped import Wrapped
 
@@ -84,7 +84,7 @@ def with_single_index(fit: Fit) -> Fit:
     settings = itertools.product(float(means.std()) * np.array(WIDTHS), PRIOR_VARIANCES)
     curves = (regress(float(width), variance) for width, variance in settings)
     best, shifts = min(curves, key=lambda curve: np.sum((residuals - curve[1]) ** 2 / sites.noise))
-    choices = fit.choices | {"single-index curve": np.arange(0)}
+    choices = fit.choices | {"single-index curve": NO_COLUMNS}
     return Fit(best, fit.errors - shifts[sites.index, None], fit.variances, choices)
 
 

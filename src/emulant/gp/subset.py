@@ -32,6 +32,9 @@ class SubsetApproximation(GaussianProcess):
         own["signal_scale"] *= float(np.median(exact / subset))
         super().__init__(**own)
 
+    def approximation(self) -> "SubsetApproximation":
+        return self
+
     @property
     def alpha(self) -> Array:
         return self._whole.alpha

@@ -21,6 +21,9 @@ from emulant.gp.smoother import Smoother
 MIN_SKILL = 0.02  # The fall in held-out absolute error that makes a group worth predicting.
 NEGLIGIBLE = 0.01  # Variance below this share of the error is left to the remainder.
 
+# The components that choose the kernel together: most of the variance, and nothing that is faint.
+LEADING_SHARE, LEADING_COUNTS, LEAST_LEADING = 0.99, (3, 7), 1e-4
+
 
 @dataclass(frozen=True)
 class Settings(Structure):
@@ -52,8 +55,8 @@ def fit_groups(
     scores = scores[:, : count or most]
     if not scores.size:
         return []
-    leading = np.clip(1 + np.searchsorted(shares.cumsum(), 0.99), 3, 7)
-    shared = scores[:, : np.sum(shares[:leading] > 1e-4)]
+    leading = np.clip(1 + np.searchsorted(shares.cumsum(), LEADING_SHARE), *LEADING_COUNTS)
+    shared = scores[:, : np.sum(shares[:leading] > LEAST_LEADING)]
     hyper, prior = fit_shared(Sites.of(inputs, shared), settings)
     centred = prior.centred_on(hyper)
     groups: list[ExactFit] = []

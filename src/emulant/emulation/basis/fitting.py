@@ -9,12 +9,7 @@ from scipy.linalg import solve_triangular
 from emulant import parallel
 from emulant.arrays import Array
 from emulant.covariance.simple import LowRank
-from emulant.emulation.basis.components import (
-    NEGLIGIBLE,
-    Settings,
-    fit_groups,
-    improved,
-)
+from emulant.emulation.basis.components import NEGLIGIBLE, Settings, fit_groups, improved
 from emulant.emulation.basis.variances import calibrated
 from emulant.emulation.blocks import BlockModel
 from emulant.emulation.decomposition.gaps import Filler
@@ -38,6 +33,7 @@ class Fitted(NamedTuple):
 
 
 def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Settings) -> Fitted:
+    """Fit the emulator of one output to its principal components, at the used runs' `inputs`."""
     count, cells = found.runs.shape
     most = min(max(15, LOADING_VALUES // cells), max(1, count // 2))
     unit, names = space.scale(inputs), np.array(space.unit_names)

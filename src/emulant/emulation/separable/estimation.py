@@ -24,12 +24,10 @@ from emulant.gp.sites import Sites
 
 MAX_SWEEPS = 100
 TOLERANCE, TOLERANCE_PER_VALUE = 0.01, 1e-7  # In log likelihood.
-PILOT_RUNS, PILOT_FRACTION = (
-    150,
-    3,
-)  # A third of the runs gives a start, at under a tenth of the cost.
-# The other factors will move, so a sweep's search may leave this share of the last sweep's gain.
-SLACK, FIRST_GAIN = 0.1, 1e-3
+PILOT_RUNS = 150  # The fewest runs from which a larger fit takes its start.
+PILOT_FRACTION = 3  # A third of the runs costs under a tenth as much.
+SLACK = 0.1  # The other factors will move, so a search may leave this share of the last gain.
+FIRST_GAIN = 1e-3  # For each value. It stands for the last gain, until there is one.
 FLAT_SD = 1e4  # A prior this wide leaves the maximum of the likelihood where it is.
 RANGES = (0.01, 1e3)
 NUGGETS = (1e-10, 1e3)
