@@ -157,14 +157,14 @@ def test_the_scale_of_a_family_may_be_unknown():
     assert abs(logs.mean() - mass.sum(1) @ np.log(scales)) < 0.2 * logs.std()
 
 
-@pytest.mark.parametrize("relative", [0.01, 0.3])
-def test_errors_of_any_size_see_a_transformed_emulator(relative):
+@pytest.mark.parametrize("relative", [0.01, 0.1])
+def test_modest_errors_move_to_the_scale_of_a_transform(relative):
     emulator, points = toy(3, 1, error=0.2, transform=Transform()), np.array([[0.4, 0.6, 0.5]])
     observed = observe(emulator, sd=0)
     stream = em.Stream("y", observed, sd=relative * observed, discrepancy=None, inflation=1)
     mean, covariance = moments(emulator, points[0])
     logs, rng = np.log(observed.values.ravel()), np.random.default_rng(0)
-    proposal = stats.multivariate_t(logs, min(relative, 0.1) ** 2 * np.eye(3), df=6)
+    proposal = stats.multivariate_t(logs, relative**2 * np.eye(3), df=6)
     latent = proposal.rvs(100_000, rng)
     weights = stats.multivariate_normal(mean, covariance).logpdf(latent) - proposal.logpdf(latent)
     weights += stats.norm.logpdf(np.exp(logs), np.exp(latent), relative * np.exp(logs)).sum(1)
@@ -203,7 +203,7 @@ def test_a_transform_is_kept_when_errors_are_large():
     coords = {"a": ("run", a), "b": ("run", b), "d": ("run", d), "t": t}
     emulator = em.fit(xr.Dataset({"y": (("run", "t"), model(a, b, d))}, coords), transform="log")
     observed = xr.DataArray(model(0.4, 0.6, 0.2) * rng.normal(1, 0.036, 30), {"t": t})
-    result = em.calibrate(emulator, em.Stream("y", observed, sd=0.1 * observed), **QUICK)
+    result = em.calibrate(emulator, em.Stream("y", observed, sd=0.15 * observed), **QUICK)
     assert float((result["posterior"]["d"] < 0.39).mean()) == pytest.approx(0.5, abs=0.12)
 
 

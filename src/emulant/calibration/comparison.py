@@ -27,6 +27,7 @@ from emulant.priors import Prior
 
 MAX_SETTINGS = 300
 RUNS = 48  # So many runs stand for the spread of an output that is not linear.
+STRAIGHT = 0.12  # Normal errors move to a link's scale if its slope changes less across each.
 SHARP = 1e-6  # The error of a bound that has none, as a share of the runs' spread.
 
 
@@ -40,7 +41,8 @@ class Comparison:
         The observations, and the map to them from the output's cells.
     link
         The emulator's transform, if the values are on its scale. That needs an operator that only
-        picks cells, and independent errors. Otherwise the values are in the output's own units.
+        picks cells, and independent errors, which if normal must be small enough to stay so.
+        Otherwise the values are in the output's own units.
     values, sd
         The n values that are compared with the model, and their reported errors or zero.
     slope
@@ -129,8 +131,16 @@ class Comparison:
             return None
         if stream.family or stream.within:
             return None if self.samples_noise else link
-        inside = link.bounds[0] < self.values.min() and self.values.max() < link.bounds[1]
-        return link if not link.censored and (inside or self.sd.all()) else None
+        if (
+            link.censored
+            or self.values.min() <= link.bounds[0]
+            or self.values.max() >= link.bounds[1]
+        ):
+            return None
+        with np.errstate(all="ignore"):
+            nearby = link.inverse(link.forward(self.values) + link.slope(self.values) * self.sd)
+            bend = np.log(link.slope(self.values) / link.slope(nearby))
+        return link if np.abs(bend).max() < STRAIGHT else None
 
     def _with_response(self, link: Transform | None) -> "Comparison":
         """Move the values to the scale of any link, and describe how the observations arise."""

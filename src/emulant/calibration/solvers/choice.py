@@ -13,7 +13,7 @@ from emulant.calibration.solvers.projected import Projected, projected
 from emulant.calibration.solvers.quadrature import KEPT, indexed, summed
 
 TOLERANCE = 0.3  # The largest standard deviation of a solver's error in the log likelihood.
-LINEARISED = 0.1  # And of the error of sites alone, which lies more in the tails.
+LINEARISED = 0.15  # And of the error of sites alone, which lies more in the tails.
 MOST_INDEXED = 4  # With more groups that have sampled terms, their nodes are summed over.
 MOVED, MOVED_AT_MOST = 64, 200  # Moved statistics that are tabulated quickly, and at all.
 
