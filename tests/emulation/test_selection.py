@@ -120,7 +120,11 @@ def test_a_moving_peak_gets_a_power_or_a_log():
         return (1 + c) * np.exp(-(((TIME - 0.2 - 0.6 * a) / (0.03 + 0.02 * b)) ** 2))
 
     runs = ensemble(peak)
-    assert crps(em.fit(runs), peak) < 0.5 * crps(em.fit(runs, method="basis"), peak)
+    emulator = em.fit(runs)
+    low, _, high = emulator.quantiles(PROBES)["y"].values
+    truth = peak(*columns(PROBES))
+    assert np.mean((low - 1e-9 <= truth) & (truth <= high + 1e-9)) > 0.92
+    assert crps(emulator, peak) < 0.5 * crps(em.fit(runs, method="basis"), peak)
 
 
 def test_a_smooth_output_costs_one_fit(monkeypatch):

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from emulant.arrays import Seed
 from emulant.data.ensemble import open_ensemble, output_names, parameter_names
 from emulant.data.tables import find_column
-from emulant.emulation.basis.components import TRENDS
 from emulant.emulation.decomposition.runs import SLAB
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.outputs import fit_outputs, separable_options
@@ -23,6 +22,7 @@ from emulant.emulation.space import Parameter, Space
 from emulant.emulation.warnings import fit_warnings
 from emulant.errors import InputError, LimitError, unknown, warn
 from emulant.files import FilePath
+from emulant.gp.hyperpriors import TRENDS
 from emulant.gp.kernels import KERNELS
 
 if TYPE_CHECKING:

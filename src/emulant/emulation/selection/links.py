@@ -5,8 +5,10 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from emulant.arrays import Array
+from emulant.covariance.simple import LowRank
 from emulant.emulation.decomposition.principal import Decomposition, decompose, filled
 from emulant.emulation.decomposition.runs import SLAB
 from emulant.emulation.emulator import Output
@@ -25,6 +27,8 @@ MAX_GAP = 0.3  # From a bound to the nearest other values, over the distance to 
 MAX_COMPLETED_RUNS = 3000  # The completion's cost grows with the cube of their number.
 OFFSETS = (1e-4, 1e-3, 1e-2, 0.1, 0.3)  # From the origin to the least value, in median excesses.
 ROOTS = (1 / 2, 1 / 4)  # With the identity and the log, they span the ladder of powers.
+MOST_COVERAGE, LEAST_WIDTH = 0.98, 0.5  # Of 95% intervals on held-out runs; and of their width.
+MIN_RESIDUALS = 1000  # Fewer cannot tell that coverage from 95%.
 NEAR = 3.0  # Held-out standard deviations. A bound further from all predictions is not in the link.
 
 
@@ -69,8 +73,30 @@ def best_link(
     ratio = fitter.score(rival, found) / baseline
     if not ratio < (MARGIN_IF_LINKED if censored else MARGIN):
         return plain
+    rival = rival if best.completes else _narrowed(fitter, found, rival)
     note = f"{ratio:.2f} of the plain fit's"
     return replace(rival, choices=rival.choices | {"held-out CRPS": note})
+
+
+def _narrowed(fitter: Fitter, found: Decomposition, output: Output) -> Output:
+    """Narrow the intervals if nearly every held-out value lies well inside them.
+
+    Variances are set by mean squared errors, and a transform can let a few runs dominate those.
+    """
+    residuals = fitter.held_out(output, found.probe_cells).standardised(found.probe)
+    sizes = np.abs(residuals[np.isfinite(residuals) & (residuals != 0)])
+    if sizes.size < MIN_RESIDUALS:
+        return output
+    factor = max(float(np.quantile(sizes, MOST_COVERAGE) / ndtri(0.975)), LEAST_WIDTH)
+    if factor >= 1:
+        return output
+    model, (weights, variances) = output.model, output.held_out
+    remainder = LowRank(factor * model.remainder.factor, factor**2 * model.remainder.noise)
+    # The weights' errors keep their variances, so the same mean on smaller loadings is narrower.
+    loadings, mixing = factor * model.loadings, model.mixing / factor
+    model = replace(model, loadings=loadings, mixing=mixing, remainder=remainder)
+    choices = output.choices | {"intervals narrowed to": f"{factor:.2f} of their width"}
+    return replace(output, model=model, held_out=(weights / factor, variances), choices=choices)
 
 
 def _looks_censored(values: Array, side: Array, bounds: Bounds) -> bool:
