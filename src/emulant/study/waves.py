@@ -17,6 +17,7 @@ from emulant.experiments.extending import extended
 from emulant.files import file_hash
 from emulant.study.file import HistoryMatching, Study
 from emulant.study.inputs import grouped, log_read, summarised, zonal_runs
+from emulant.study.simulators import stored_in
 from emulant.study.steps import Steps
 
 USUAL_WAVES = 3  # Where the study can make its own runs.
@@ -112,7 +113,7 @@ class Waves:
         if study.simulator:
             new = study.simulator.run(design, folder, self.steps.reporter(title))
             self.steps.progress(title, 1)
-            return new, [file_hash(folder / DESIGN), new["run_status"].values.tolist()]
+            return new, [file_hash(folder / DESIGN), stored_in(folder)]
         if study.zonal:
             rng = np.random.default_rng([study.seed, number])
             run = partial(zonal_runs, study.zonal, design, rng)

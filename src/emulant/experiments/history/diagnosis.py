@@ -206,7 +206,7 @@ def _where(comparison: Comparison, sizes: Array) -> str:
 
 
 def _extent(comparison: Comparison, chosen: Array) -> str:
-    """Return the range, or the labels, of each coordinate that tells where some observations are."""
+    """Return the range, or the labels, of each coordinate that locates some observations."""
     parts = []
     for name, coordinate in comparison.match.coords.items():
         if name.endswith(("_lower", "_upper")):

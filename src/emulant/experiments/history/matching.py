@@ -19,7 +19,7 @@ from emulant.errors import InputError, unknown, warn
 from emulant.experiments.designs import pool_size, spread
 from emulant.experiments.history import labels, pairs
 from emulant.experiments.history.diagnosis import REMEDY, USUAL_CUTOFF, Search, mismatches
-from emulant.experiments.history.region import Region, left_by, whole
+from emulant.experiments.history.region import Region, narrowed, whole
 from emulant.experiments.history.wave import MEASURES, RANKS, Measure, Wave, implausibility
 from emulant.experiments.problems import errors_at, inputs_of, likely_to_finish, rough_posterior
 from emulant.experiments.tables import batch, check_count, new_ids
@@ -96,9 +96,9 @@ class HistoryMatch:
         Each passes every wave, and none lies where runs are likely to fail. They are the inputs
         of `emulator`, by default that of the first stream, and their ids follow all waves' runs.
         """
-        points = self.regions[-1].points
-        if not len(points):
+        if not self.share_left:
             raise InputError("Every input is ruled out, so there is no next wave. See the warning.")
+        points = self.regions[-1].points
         pool = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
         pool = pool[_likely_to_finish(self.waves, pool)]
         if not len(pool):
@@ -128,7 +128,7 @@ class HistoryMatch:
                 "/": xr.Dataset(attrs=self.result.attrs),
                 "waves": self.result,
                 "left": labels.left(self.waves[0].problem.parameters, self.regions),
-                **pairs.projections(self.waves, self.regions),
+                **pairs.projections(self.waves, self.regions[0].points, self.regions[-1]),
             }
             for name, predicted in labels.predictions(self.waves, self.regions).items():
                 own = self.by_observation[name]
@@ -218,7 +218,8 @@ def history_match(
     wave, as_stated = waves_of(problem, measure or "joint", earlier, generator)
     waves = (*earlier, wave)
     regions = previous.regions if previous else (whole(problem.parameters, generator),)
-    entering, left = regions[-1], left_by(waves, cutoff, generator)
+    entering = regions[-1]
+    left = narrowed(entering, waves, cutoff, generator)
 
     known = labels.examined(wave, entering.points, left.points, left.near)
     search = Search(as_stated, earlier, cutoff, known, generator)

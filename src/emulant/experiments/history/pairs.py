@@ -59,12 +59,11 @@ class Axis:
         return xr.Variable(self.name, values, self.parameter.attrs | levels)
 
 
-def projections(waves: Sequence[Wave], regions: Sequence[Region]) -> dict[str, xr.Dataset]:
+def projections(waves: Sequence[Wave], prior: Array, left: Region) -> dict[str, xr.Dataset]:
     """Return both summaries, with a variable for each parameter and each pair of them."""
     from scipy.stats import binned_statistic_dd
 
-    parameters, prior, left = waves[0].problem.parameters, regions[0].points, regions[-1]
-    rng = np.random.default_rng(0)
+    parameters, rng = waves[0].problem.parameters, np.random.default_rng(0)
     shown = left.points if len(left.points) else prior
     axes = [
         Axis.around(parameters.space[name], column, shown, prior)
@@ -96,7 +95,7 @@ def projections(waves: Sequence[Wave], regions: Sequence[Region]) -> dict[str, x
 
 def _scattered(left: Region, axes: Sequence[Axis], rng: np.random.Generator) -> Array:
     """Return points in the region, points along lines through it, and points all over the bins."""
-    known = np.vstack([left.points, left.near])
+    known = np.vstack([left.points[:SCATTERED], left.near[: SCATTERED // 4]])
     first, second = rng.choice(known, (2, SCATTERED))
     along = first + rng.exponential(size=(SCATTERED, 1)) * (first - second)
     places = rng.random((len(axes), SCATTERED // 4))
