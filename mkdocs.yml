@@ -24,6 +24,13 @@ extra_javascript:
 nav:
   - index.md
   - tutorial.md
+  - Gallery:
+      - gallery/climate.md
+      - gallery/physics.md
+      - gallery/engineering.md
+      - gallery/epidemic.md
+      - gallery/tipping.md
+  - coming-from.md
   - How to:
       - how-to/design.md
       - how-to/simulate.md
@@ -37,6 +44,7 @@ nav:
       - how-to/priors.md
       - how-to/compare.md
       - how-to/project.md
+      - how-to/history-matching.md
       - how-to/next-runs.md
       - how-to/plots.md
       - how-to/kriging.md

@@ -20,7 +20,7 @@ from emulant.calibration.checks.predictive import Suspects
 from emulant.calibration.checks.regions import Region
 from emulant.calibration.checks.residuals import Errors, Regression, Solution
 from emulant.calibration.fits import Fit
-from emulant.calibration.model import EMULATOR, shared_correlation
+from emulant.calibration.model import EMULATOR, Group, shared_correlation
 from emulant.calibration.problem import Problem
 
 # The rate of false alarms that each kind of test is allowed, over all streams. With the test of
@@ -48,7 +48,7 @@ class Hypothesis:
 
     def errors(self, level: int = 0) -> Errors:
         """Return the errors, with the emulator's at one of its `variance_factors`, uninflated."""
-        group, factor = self.fit.held, self._factors[level]
+        group, factor = self._held, self._factors[level]
         if factor not in self._known:
             added = np.hstack([source.added_variances for source in group.sources])
             own = np.maximum(self.fit.state.variances.mean(axis=0) - added, 0)
@@ -58,6 +58,14 @@ class Hypothesis:
             shared = group.shared_sds(factor * own[None]).T * group.shared_patterns
             self._known[factor] = Errors.of(group, others + emulator, shared)
         return self._known[factor]
+
+    @cached_property
+    def _held(self) -> Group:
+        """The group with its sampled terms as in the draw that fits best."""
+        group, solver, state = self.fit.group, self.fit.solver, self.fit.state
+        if all(term.kind in self.excused for term in group.terms):
+            return self.fit.held
+        return group.holding(state.nuisance[solver.log_likelihood(*state).argmax()])
 
     @cached_property
     def _factors(self) -> Array:
@@ -155,8 +163,11 @@ def _alone(hypothesis: Hypothesis, best: Linearised, index: int, n_groups: int) 
     scores = [abs(search.scores(usual)) for search in searches]
     search, score = max(zip(searches, scores, strict=True), key=lambda pair: pair[1].max())
     shift = search.shifts[score.argmax()]
-    excess = float(np.sqrt(np.mean((misfit / sd)[shift > 0] ** 2)))
-    region = search.regions[score.argmax()]
+    region, squares = search.regions[score.argmax()], (misfit / sd) ** 2
+    inside, outside = squares[shift > 0], squares[shift == 0]
+    if outside.size and outside.mean() > inside.mean() / 2:  # The region does not stand out.
+        region, inside = Region.whole(region.comparison), squares
+    excess = float(np.sqrt(inside.mean()))
     return Finding(hypothesis.excused, p_value, p_value < level, region, excess, shift)
 
 

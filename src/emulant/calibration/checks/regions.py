@@ -24,6 +24,10 @@ class Region:
     comparison: Comparison
     indices: Array
 
+    @classmethod
+    def whole(cls, comparison: Comparison) -> "Region":
+        return cls(comparison, np.arange(len(comparison.values)))
+
     @property
     def name(self) -> str:
         """Such as "time 1990 to 2005, lat 60", or "" for the whole stream."""

@@ -23,7 +23,6 @@ CORNER_PARAMETERS = 4  # A larger triangle cannot be read on a phone.
 TRACE_PARAMETERS = 3  # One row.
 DECISIVE_SHIFT = 1.0  # A failure that moves a parameter by more posterior sd spoils the answer.
 ADJUSTMENTS = {
-    "likelihood": "likelihood",
     "inflation": "inflation",
     "shrinkage": "shrinkage of loadings",
     "regional_scales": "ratio of regional scales",
@@ -40,6 +39,7 @@ def posterior(result: xr.DataTree, truth: Truth) -> Section:
         plots=_plots(result, truth),
         methods=_methods(result),
         checks=_checks(result),
+        text=_likelihoods(result),
         kind="posterior",
     )
 
@@ -141,6 +141,15 @@ def _adjustments(result: xr.DataTree) -> list[pd.DataFrame]:
         if "solver" in stream.attrs
     }
     return [table(rows, "stream")] if rows else []
+
+
+def _likelihoods(result: xr.DataTree) -> list[str]:
+    """Name the likelihood, in one sentence for all the streams that have the same."""
+    streams: dict[str, list[str]] = {}
+    for name, stream in streams_of(result).items():
+        if "likelihood" in stream.attrs:
+            streams.setdefault(stream.attrs["likelihood"], []).append(repr(name))
+    return [f"Likelihood of {', '.join(names)}: {text}." for text, names in streams.items()]
 
 
 def _evidence(result: xr.DataTree) -> list[str]:
