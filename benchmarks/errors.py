@@ -6,10 +6,13 @@ Each trial draws the truth from the prior, and new errors. The studies are:
 
 - `replicates`, `single`: noise that nobody stated and a smooth bias, at 10 settings measured three
   times each, or at 30 measured once.
-- `map`, `series`: a model whose fine detail is unlike the world's, half shared, or right. There is
-  a smooth bias throughout. Where the detail is right, the width is given over that with
-  `Discrepancy(detail=False)`.
+- `map`, `series`: a model whose fine detail is unlike the world's, half shared, or right, with or
+  without a smooth bias. Where the detail is right, the width is given over that with
+  `Discrepancy(detail=False)`, in every third trial.
 - `regions`: six bands, of which one has five times the others' discrepancy.
+
+The last three models are linear. Given a node of the hyperparameters' quadrature rule their
+posterior is normal, so it is drawn directly, in a third of the sampler's time.
 """
 
 import sys
@@ -18,19 +21,50 @@ import warnings
 import numpy as np
 import xarray as xr
 from scipy.ndimage import gaussian_filter
+from scipy.special import softmax
 
 import emulant as em
 from benchmarks import common
+from emulant.calibration.optima import best_fits
 from emulant.calibration.posterior import sample_problem
+from emulant.calibration.solvers.nodes import quadrature_rule
 
 STOPPING = em.Stopping(0.4, probability=0.9, max_draws=100_000)
-SHARED = {"unlike": 0.0, "half shared": 0.5, "right": 1.0}
+WORLDS = {  # The detail's correlation with the model's, and the size of the smooth bias.
+    "unlike": (0.0, 0.0),
+    "half shared": (0.5, 0.0),
+    "unlike, with a bias": (0.0, 0.1),
+    "right, with a bias": (1.0, 0.1),
+}
+RIGHT = "right, with a bias"
 NEW_MODEL = 10  # The trials after which the model's own patterns are drawn again.
 
 
 def interval(emulator, stream, name, rng):
     problem = em.Problem.of(emulator, stream)
     return np.quantile(sample_problem(problem, STOPPING, rng=rng)["posterior"][name], [0.05, 0.95])
+
+
+def first_interval(emulator, stream, rng):
+    """Return the interval of the first of two parameters, in both of which the output is linear."""
+    problem = em.Problem.of(emulator, stream)
+    x = np.vstack([best_fits(problem), problem.joint.sample(256, 0)])
+    ((_, solver, state),) = problem.evaluate(x)
+    statistics, variances = solver.statistics, np.median(state.variances, axis=0)
+    rule = quadrature_rule(statistics, state.weights, variances, count=400, effective_count=40)
+    line = np.linalg.lstsq(np.c_[np.ones(len(x)), x[:, :2]], state.weights @ statistics.loadings)[0]
+    covariance = rule.nodes.covariance + np.tensordot(variances, statistics.blocks, 1)
+    precision, residual = np.linalg.inv(covariance), rule.nodes.data - line[0]
+    information = line[1:] @ precision @ line[1:].T + 1e-4 * np.eye(2)
+    score = np.vecdot(line[1:] @ precision, residual[:, None])
+    mean = np.linalg.solve(information, score[..., None])[..., 0]
+    distance = np.einsum("ni,nij,nj->n", residual, precision, residual) - np.vecdot(mean, score)
+    determinants = np.linalg.slogdet(covariance)[1] + np.linalg.slogdet(information)[1]
+    masses = softmax(rule.log_weights - (distance + determinants + rule.nodes.rest.sum(1)) / 2)
+    root = np.linalg.cholesky(np.linalg.inv(information))
+    draws = mean[:, None] + rng.standard_normal((len(mean), 100, 2)) @ root.mT
+    weights = masses[:, None] * np.isfinite(problem.parameters.joint.logpdf(draws)) + 1e-300
+    return np.quantile(draws[..., 0], [0.05, 0.95], weights=weights, method="inverted_cdf")
 
 
 def row(study, truths, intervals, ratios=()):
@@ -62,29 +96,27 @@ def pattern(shape, width, rng):
 def misplaced_detail(trials, rng, shape, broad_width, axes):
     grid = {axis: np.arange(size, dtype=float) for axis, size in zip(axes, shape, strict=True)}
     design = em.design({"amount": (0.1, 2), "other": (-1, 1)}, 40, rng=0)
-    truths, intervals, ratios = rng.uniform(0.1, 2, trials), {key: [] for key in SHARED}, []
+    truths, intervals, ratios = rng.uniform(0.1, 2, trials), {key: [] for key in WORLDS}, []
     for trial, truth in enumerate(truths):
         if trial % NEW_MODEL == 0:
             broad, second, own = (pattern(shape, w, rng) for w in (broad_width, broad_width, 0.8))
             runs = np.multiply.outer(design["amount"].values, 1 + 0.5 * broad + 0.35 * own)
             runs += 0.2 * np.multiply.outer(design["other"].values, second)
             emulator = em.fit(design.assign(y=(("run", *grid), runs)).assign_coords(grid))
-        for key, share in SHARED.items():
+        for key, (share, bias) in WORLDS.items():
             detail = share * own + np.sqrt(1 - share**2) * pattern(shape, 0.8, rng)
             world = truth * (1 + 0.5 * broad + 0.35 * detail) + 0.2 * rng.uniform(-1, 1) * second
-            world += 0.1 * (pattern(shape, broad_width, rng) + rng.normal())
+            world += bias * (pattern(shape, broad_width, rng) + rng.normal())
             observed = xr.DataArray(rng.normal(world, 0.02), grid)
-            intervals[key].append(
-                interval(emulator, em.Stream("y", observed, sd=0.02), "amount", rng)
-            )
-        if trial % 2 == 0:
+            intervals[key].append(first_interval(emulator, em.Stream("y", observed, sd=0.02), rng))
+        if trial % 3 == 0:
             plain = em.Stream("y", observed, sd=0.02, discrepancy=em.Discrepancy(detail=False))
             ratios.append(
-                np.ptp(intervals["right"][-1]) / np.ptp(interval(emulator, plain, "amount", rng))
+                np.ptp(intervals[RIGHT][-1]) / np.ptp(first_interval(emulator, plain, rng))
             )
     kind = "Map" if len(shape) > 1 else "Series"
     for key, found in intervals.items():
-        yield row(f"{kind}, detail {key}", truths, found, ratios if key == "right" else ())
+        yield row(f"{kind}, detail {key}", truths, found, ratios if key == RIGHT else ())
 
 
 def regions(trials, rng):
@@ -105,7 +137,7 @@ def regions(trials, rng):
             em.Stream("y", observed, sd=0.03, discrepancy=em.Discrepancy(regional=on))
             for on in (True, False)
         )
-        found = [interval(emulator, stream, "a", rng) for stream in streams]
+        found = [first_interval(emulator, stream, rng) for stream in streams]
         intervals.append(found[0])
         ratios.append(np.ptp(found[0]) / np.ptp(found[1]))
     yield row("One band of six far off (width over one scale's)", truths, intervals, ratios)

@@ -20,6 +20,7 @@ NEGLIGIBLE = 0.03  # The smallest scale, as a share of the error of the observat
 LARGEST = 5.0  # The largest, as a multiple of the runs' spread, the misfit and the errors together.
 UNEVEN = 0.3  # The runs' spread is uneven if it varies by this share of its mean.
 EVEN_FORMS = [Form("exponential"), Form("exponential", white=0.5), Form("matern52")]
+EVEN_FORMS += [Form("matern52", broad=0.25)]  # Else rough errors would hide a smooth bias.
 UNEVEN_FORMS = [Form("exponential", uneven=True), Form("matern52", uneven=True)]
 
 

@@ -18,18 +18,25 @@ from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.gp.kernels import KERNELS
 from emulant.priors import Prior, Uniform
 
+BROAD = 0.25  # A broad part's range along each axis, as a share of the longest that is sampled.
 PATTERNS = 96  # The statistics that measure the fields of a group with many values.
 
 
 class Form(NamedTuple):
-    """A kernel, the share of variance that is independent, and whether it follows the spread."""
+    """A kernel, and its variants.
+
+    A share of the variance may be `white`, or `broad`: correlated over much of every axis, whatever
+    the ranges. An `uneven` field follows the runs' spread.
+    """
 
     kernel: str
     white: float = 0.0
     uneven: bool = False
+    broad: float = 0.0
 
     def __str__(self) -> str:
-        return self.kernel + "_with_noise" * bool(self.white) + "_like_spread" * self.uneven
+        variants = {"with_noise": self.white, "like_spread": self.uneven, "and_broad": self.broad}
+        return "_".join([self.kernel, *(name for name, used in variants.items() if used)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +124,8 @@ class Field:
         form = self.forms[choice]
         lengths = [grid[step] for grid, step in zip(self.grids[1:], steps, strict=True)]
         covariance = self._product(form.kernel, lengths)
+        if form.broad:
+            covariance += form.broad / (1 - form.broad) * self._broad
         if form.uneven or self.regional:
             sd = self.spread**form.uneven * self._regional
             covariance *= sd
@@ -179,6 +188,10 @@ class Field:
                 return table[index][:, index]
             self._correlations[key] = table[index][:, index]
         return self._correlations[key]
+
+    @cached_property
+    def _broad(self) -> Array:
+        return self._product("matern52", [BROAD * grid[-1] for grid in self.grids[1:]])
 
     @cached_property
     def _regional(self) -> Array | float:
