@@ -3,6 +3,7 @@
 import io
 import sys
 import tempfile
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,6 +35,7 @@ PLOTS = {
     "sensitivity, with maps": ["index_maps"],
     "main_effects": ["effects"],
     "screen": ["screening"],
+    "history_match": ["space_left", "targets", "optical_depth", "minimum_implausibility"],
     "observed": ["field"],
 }
 
@@ -104,6 +106,9 @@ def calibration(c, made):
         "screen": call(em.screen, c.stream),
         "calibrate": call(em.calibrate, c.stream),
         "calibrate, no discrepancy": call(em.calibrate, plain),
+        "calibrate, Student's t": call(em.calibrate, replace(plain, family=em.StudentT(4))),
+        "calibrate, unstated noise": call(em.calibrate, em.Stream("field", c.observed)),
+        "calibrate, a Simulator": lambda: em.calibrate(simulator(c), plain, rng=0),
         "budget": lambda: em.budget(made["calibrate"]),
         "project": lambda: em.project(c.emulator, made["calibrate"], rng=0),
         "recover, 2 runs": call(em.recover, c.stream, runs=2, folds=2),
@@ -128,6 +133,20 @@ def nearest(c):
     return lambda inputs: emulator.predict(inputs)["field"].isel(run=0, drop=True)
 
 
+def simulator(c):
+    """Return a quick linear function with the ensemble's parameters and axes."""
+    field = c.ensemble["field"]
+    inputs = np.column_stack([np.ones(c.runs), *(c.ensemble[name] for name in c.bounds)])
+    fitted = np.linalg.lstsq(inputs, field.data.reshape(c.runs, -1))[0]
+
+    def linear(inputs):
+        values = fitted[0] + np.column_stack([inputs[name] for name in c.bounds]) @ fitted[1:]
+        return {"field": values.reshape(-1, *field.shape[1:])}
+
+    axes = {dim: field[dim].data for dim in field.dims[1:]}
+    return em.Simulator(linear, c.bounds, vectorised=True, coords=axes)
+
+
 def reports(c, made):
     def plot(name, result):
         return lambda: getattr(em.plot, name)(made[result]).savefig(io.BytesIO())
@@ -137,6 +156,7 @@ def reports(c, made):
         **{f"plot.{k}": plot(k, result) for result, names in PLOTS.items() for k in names},
         "describe": lambda: str(em.describe(made["calibrate"])),
         "write_report": lambda: em.write_report("report.html", [made[k] for k in shown]),
+        "run_waves": lambda: em.run_waves("study.toml", tempfile.mkdtemp(dir=".")),
         "run_study": lambda: em.run_study("study.toml", tempfile.mkdtemp(dir=".")),
     }
 

@@ -1,4 +1,11 @@
-"""A plot of each result. All return a Matplotlib figure, and leave pyplot alone."""
+"""A plot of each result. All return a Matplotlib figure, and leave pyplot alone.
+
+Examples
+--------
+>>> import emulant as em
+>>> runs = em.design({"drag": (0, 1), "mass": (1, 2)}, 20, rng=0)
+>>> em.plot.design(runs).savefig("design.png")
+"""
 
 from emulant.report.plot.emulators import design, slices, validation
 from emulant.report.plot.fields import field
