@@ -2,15 +2,15 @@
 
 A stream's values z are normal about the surrogate's prediction, seen through the operator H:
 
-    z | θ, ψ  ~  N( H (μ + Lᵀ w(θ)),  Σ_b v_b(θ) H T_b Hᵀ + F + Σ_j K_j(ψ_j) )
+    z | θ, φ  ~  N( H (μ + Lᵀ w(θ)),  Σ_b v_b(θ) H T_b Hᵀ + F + Σ_j K_j(φ_j) )
 
 - θ are the simulator's parameters. The surrogate gives the weights w and the variances v.
 - F is the sum of the fixed errors: those reported, the emulator's remainder, and any others.
-- K_j are the error terms with hyperparameters ψ_j, such as the discrepancy's scale and ranges.
+- K_j are the error terms with hyperparameters φ_j, such as the discrepancy's scale and ranges.
 
 Three things extend that.
 
-- Streams are independent given θ and ψ, except for the `SharedErrors` of several.
+- Streams are independent given θ and φ, except for the `SharedErrors` of several.
 - With another family or a link, the normal is that of latent values, and z arises from those as
   the stream's `Response` says. Its sites then stand in for z and its reported errors.
 - With regimes, the likelihood is summed over them, weighted by their probabilities at θ.
@@ -142,7 +142,7 @@ class SharedErrors(NamedTuple):
 
 
 class State(NamedTuple):
-    """What a group's likelihood depends on at n points: w (n, rank), v (n, blocks) and ψ (n, q)."""
+    """What a group's likelihood depends on at n points: w (n, rank), v (n, blocks) and φ (n, q)."""
 
     weights: Array
     variances: Array

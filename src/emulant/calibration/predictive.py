@@ -1,6 +1,6 @@
 """ArviZ's groups for checking and comparing models: one variable for each stream in each.
 
-`log_likelihood` has log p(z_i | the stream's other values, θ, ψ) for each value. Where errors are
+`log_likelihood` has log p(z_i | the stream's other values, θ, φ) for each value. Where errors are
 correlated, that is what leave-one-out cross-validation needs. `posterior_predictive` has new
 observations, with a new draw of every error. Both are at some of the posterior's draws, and at
 `MOST_VALUES` of a larger stream's values, evenly spaced.

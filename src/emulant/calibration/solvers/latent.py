@@ -11,7 +11,7 @@ from emulant.calibration.errors.base import locate
 from emulant.calibration.errors.noise import Noise
 from emulant.calibration.model import Group
 from emulant.calibration.response import Cavities, Sites
-from emulant.calibration.solvers.projected import BATCH, Projected, projected
+from emulant.calibration.solvers.projected import BATCH, JITTER, Projected, projected
 from emulant.calibration.solvers.statistics import Statistics
 
 FEW = 64  # Up to this many values, the covariance is formed and inverted at every point.
@@ -63,7 +63,7 @@ class Conditionals:
         for term, (scales, shapes) in enumerate(locate(self.group.terms, hyperparameters)):
             each = np.array([self._shape(term, shape) for shape in shapes.tolist()])
             total += scales[:, None, None] ** 2 * each
-        return np.asarray(total)
+        return np.asarray(total * (1 + JITTER * np.eye(self.group.size)))
 
     def correction(self, weights: Array, variances: Array, hyperparameters: Array) -> Array:
         """Return what the normal likelihood of the group's sites lacks of its response's."""

@@ -1,7 +1,7 @@
-"""Place quadrature nodes over the error terms' hyperparameters ψ, densely where they matter.
+"""Place quadrature nodes over the error terms' hyperparameters φ, densely where they matter.
 
 Where they matter depends on the parameters θ, which are not yet known. So three stand-ins for the
-posterior of ψ are used: one with the surrogate's weights taken as normal and integrated out, one
+posterior of φ are used: one with the surrogate's weights taken as normal and integrated out, one
 at the best fit to all streams, and one at the best fits to this group alone. Adaptive multiple
 importance sampling (AMIS) draws candidates from them. The nodes are a stratified choice among the
 candidates, and their weights lead back to the prior, so a poor stand-in costs precision only.
@@ -155,7 +155,7 @@ def _columns_by_stream(statistics: Statistics) -> list[Array]:
 
 
 class _StandIns:
-    """The three log likelihoods of ψ that stand in for its unknown marginal one."""
+    """The three log likelihoods of φ that stand in for its unknown marginal one."""
 
     def __init__(self, solver: Projected, weights: Array, variances: Array) -> None:
         statistics, self._correction = solver.statistics, solver.correction
