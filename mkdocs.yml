@@ -41,6 +41,7 @@ nav:
       - how-to/sensitivity.md
       - how-to/operators.md
       - how-to/calibrate.md
+      - how-to/errors.md
       - how-to/priors.md
       - how-to/compare.md
       - how-to/project.md
@@ -58,6 +59,7 @@ nav:
       - methods/kriging.md
       - methods/operators.md
       - methods/calibration.md
+      - methods/solvers.md
       - methods/checks.md
       - methods/alternatives.md
       - methods/projection.md
