@@ -110,5 +110,6 @@ def test_assignments():
     texts = ["a=-.5:1e3", "b = [1, 2]", "c=rcp4.5", "d={lower=1}", "e=2.", "f='x .5'", "g=05"]
     values = {"a": [-0.5, 1000], "b": [1, 2], "c": "rcp4.5", "d": {"lower": 1}}
     assert assignments(texts) == values | {"e": 2, "f": "x .5", "g": 5}
+    assert assignments(["decimal=,"]) == {"decimal": ","}
     with pytest.raises(InputError, match="once for each"):
         assignments(["a=1", "a=2"])

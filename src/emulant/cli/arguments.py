@@ -1,6 +1,6 @@
 """The arguments and options that several commands take."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -40,9 +40,13 @@ AllowCode = Annotated[bool, Option("--allow-code", help="Let the study's [simula
 OptionalStudy = Annotated[Path | None, Option("--study", help="Gives priors and streams.")]
 
 
-def settings_for(settings: list[str] | None, *functions: Callable[..., Any]) -> Table:
+def settings_for(
+    settings: list[str] | None, *functions: Callable[..., Any], without: Collection[str] = ()
+) -> Table:
     """Return NAME=VALUE pairs as arguments, checked against those of the functions."""
-    return study.options.checked(study.options.assignments(settings or ()), *functions)
+    return study.options.checked(
+        study.options.assignments(settings or ()), *functions, without=without
+    )
 
 
 def reading_options(settings: list[str] | None) -> Table:

@@ -69,7 +69,8 @@ def project(
     if discrepancy and not plan.streams:
         raise InputError("The discrepancy is that of a study's streams. Name it with --study.")
     options: Table = {"output": variable, "thresholds": threshold or (), "rng": seed}
-    options |= plan.projection(settings_for(settings, em.project), from_priors=posterior is None)
+    given = settings_for(settings, em.project, without=["discrepancy"])
+    options |= plan.projection(given, from_priors=posterior is None)
     with model_in(emulator, data, allow_code) as model:
         if not options["output"] and len(model.outputs) > 1:  # The function's remedy says output=.
             raise InputError(f"The emulator has {list(model.outputs)}. Choose one with --variable.")

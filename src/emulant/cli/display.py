@@ -16,8 +16,10 @@ def finish(result: Any, output: Path | None, kind: str) -> None:
     """Save a result, if there is a file for it, and print it."""
     if output:
         study.results.save(result, output, kind)
-    if kind in ("emulator", "prediction"):
-        print(result if kind == "emulator" else _preview(result), end="\n\n")
+    if kind == "emulator":  # Its warnings come at the very end.
+        print(replace(result, warnings=()), end="\n\n")
+    elif kind == "prediction":
+        print(_preview(result), end="\n\n")
     else:
         show(result)
     if output:

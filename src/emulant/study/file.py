@@ -25,7 +25,7 @@ from emulant.study.streams import Joint, Stream
 
 FITTERS = em.fit, fit_separable  # The first passes its other arguments on to the second.
 
-Indices = Annotated[Table, arguments_of(em.sensitivity, without=("priors", "fixed", "streams"))]
+Indices = Annotated[Table, arguments_of(em.sensitivity, without=("priors", "fixed"))]
 
 
 class Ensemble(Section):
@@ -89,7 +89,7 @@ class Study(Section):
     zonal: Zonal | None = None
     summaries: dict[str, Summary] = {}
     emulator: Annotated[Table, arguments_of(*FITTERS)] = {}
-    validation: Annotated[Table, arguments_of(em.validate, without=("streams",))] = {}
+    validation: Annotated[Table, arguments_of(em.validate)] = {}
     priors: Priors = {}
     fixed: dict[str, float | str] = {}
     truth: dict[str, float] = {}

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from emulant.errors import InputError, unknown
 from emulant.files import FilePath, existing
 
-_PYTHON_ONLY = {"rng", "client", "progress", "checkpoint"}
+_PYTHON_ONLY = {"rng", "client", "progress", "checkpoint", "streams"}
 
 
 def checked(
@@ -87,7 +87,7 @@ def _value(text: str) -> Any:
     with suppress(ValueError):  # TOML has no ranges, and refuses .5
         numbers = [float(part) for part in text.split(":", 1)]
         return numbers if ":" in text else numbers[0]
-    if "," in text or re.fullmatch(r"[-+]?[\d.]+ *(-|\.\.|to) *-?[\d.]+", text):
+    if ("," in text and text != ",") or re.fullmatch(r"[-+]?[\d.]+ *(-|\.\.|to) *-?[\d.]+", text):
         raise InputError(
             f"{text!r} would be read as one word. Write a range as 2:10, a list as [2, 10] or "
             '["a", "b"], and such a word in quotes that the shell leaves in place.'

@@ -62,8 +62,14 @@ def run_study(
 
     Examples
     --------
-    >>> results = run_study("study.toml", "results")  # doctest: +SKIP
-    >>> results["posterior"]["summary"]  # doctest: +SKIP
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     runs = em.design({"a": (0, 1)}, 12, rng=0)
+    ...     runs.assign(y=runs["a"] ** 2).to_netcdf(f"{folder}/runs.nc")
+    ...     study = pathlib.Path(folder, "study.toml")
+    ...     _ = study.write_text('ensemble.file = "runs.nc"')
+    ...     list(run_study(study, f"{folder}/results"))
+    ['emulator', 'validation']
     """
     study = read_study(path, data, allow_code=allow_code)
     with steps_of(study, path, output, progress) as steps:

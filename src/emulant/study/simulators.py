@@ -76,7 +76,7 @@ class Simulator(Section):
         """Run the simulator at each row of a design, or resume doing so."""
         campaign, options = Path(folder).absolute(), self.options_for(em.simulate)
         with chdir(self._home):
-            code = self.function or self.command
+            code = self.function or self.command or ""
             return em.simulate(code, design, campaign, progress=progress, **options)
 
 

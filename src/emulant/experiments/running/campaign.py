@@ -4,15 +4,17 @@ import math
 import os
 import re
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from emulant.data.ensemble import open_ensemble
 from emulant.data.record import listed
@@ -28,6 +30,9 @@ from emulant.experiments.tables import as_design, check_count
 from emulant.files import FilePath
 from emulant.sampling import Progress
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 LOST = "lost their worker"
 PATIENCE = 0.5  # Seconds with no news, after which the workers are checked.
 
@@ -37,17 +42,17 @@ class NoRunFinished(InputError):
 
 
 def simulate(
-    simulator: Any,
-    design: Any,
+    simulator: Callable[..., object] | str | Sequence[str],
+    design: xr.Dataset | pd.DataFrame | Mapping[str, ArrayLike] | Sequence[xr.Dataset] | FilePath,
     folder: FilePath,
     *,
-    template: Any = None,
-    output: Any = None,
+    template: FilePath | Sequence[FilePath] | None = None,
+    output: str | Sequence[str] | None = None,
     timeout: float | None = None,
     retries: int = 0,
     workers: int | None = None,
-    cluster: Any = None,
-    client: Any = None,
+    cluster: str | Mapping[str, object] | None = None,
+    client: "Client | None" = None,
     accept_changes: bool = False,
     progress: Progress | None = None,
 ) -> xr.Dataset:
@@ -86,6 +91,14 @@ def simulate(
     -------
     Dataset
         The ensemble, read lazily. A failed run is NaN, and `run_status` says how it failed.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ensemble = simulate(lambda a: {"y": 2 * a}, {"a": [1.0, 4.0]}, folder)
+    ...     ensemble["y"].values
+    array([2., 8.])
     """
     table, root = as_design(design), Path(folder).expanduser().absolute()
     _check(table, timeout, retries, workers, cluster, client)
@@ -179,21 +192,21 @@ def _as_completed(futures: Collection[Future[str]], pool: Pool) -> Iterator[Futu
 
 
 def _ensemble(table: xr.Dataset, runs: list[Run], outcomes: dict[Any, str]) -> xr.Dataset:
-    doubts = []
+    failures = []
     for outcome in sorted(set(outcomes.values()) - {FINISHED}):
         failed = [run for run in runs if outcomes[run.id] == outcome]
-        doubts.append(
+        failures.append(
             f"The runs {listed(run.id for run in failed)} {outcome}. Read {failed[0].log}, and run "
             "the campaign again to retry them."
         )
     finished = [run for run in runs if outcomes[run.id] == FINISHED]
     if not finished:
         ending = runs[0].log.read_text("utf-8", "replace")[-1000:] if runs[0].log.exists() else ""
-        raise NoRunFinished(f"No run finished. {' '.join(doubts)} The first log ends:\n{ending}")
+        raise NoRunFinished(f"No run finished. {' '.join(failures)} The first log ends:\n{ending}")
     inputs = table.sel(run=[run.id for run in finished])
     ensemble = joined(open_ensemble([run.result for run in finished], inputs), table)[0]
     ensemble = ensemble.sel(run=table["run"].to_numpy()).assign_coords(table.coords)
     ensemble["run_status"] = ("run", list(outcomes.values()), {"long_name": "how the run ended"})
     ensemble.attrs.pop(RECORD, None)
-    warnings = warn(doubts, ensemble.attrs.get("warnings", ""))
+    warnings = warn(failures, ensemble.attrs.get("warnings", ""))
     return ensemble.assign_attrs(warnings=warnings)

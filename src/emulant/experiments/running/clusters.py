@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from emulant.errors import InputError, unknown, warn
 from emulant.experiments.running.queues import QUEUES, THREAD_LIMITS, Watch, start_jobs
+
+if TYPE_CHECKING:
+    from distributed.deploy.cluster import Cluster
 
 LOOPBACK = "127.0.0.1"
 _ANY_PORT = f"{LOOPBACK}:0"
@@ -44,7 +47,7 @@ def pool_of(runs: int, workers: int | None, cluster: Any, client: Any) -> Iterat
             yield Pool(threads, {"OMP_NUM_THREADS": _share(workers)})
 
 
-def start_cluster(cluster: str | Mapping[str, Any], workers: int = 1) -> Any:
+def start_cluster(cluster: str | Mapping[str, object], workers: int = 1) -> "Cluster":
     """Start a Dask cluster that listens on loopback only, unless `interface` names another.
 
     Each run's share of the processors is put in `OMP_NUM_THREADS`, where Dask would put 1.
@@ -64,8 +67,11 @@ def start_cluster(cluster: str | Mapping[str, Any], workers: int = 1) -> Any:
 
     Examples
     --------
-    >>> with start_cluster("local", workers=2) as cluster:  # doctest: +SKIP
-    ...     ensemble = simulate(model, design, "runs", client=cluster.get_client())
+    Pass `client=cluster.get_client()` to `simulate` or `fit`.
+
+    >>> with start_cluster({"kind": "local", "processes": False}) as cluster:
+    ...     cluster.scheduler_address.rpartition(":")[0]
+    'tcp://127.0.0.1'
     """
     distributed, jobqueue = _dask()
     options: Any = dict(cluster) if isinstance(cluster, Mapping) else {"kind": cluster}
@@ -80,14 +86,15 @@ def start_cluster(cluster: str | Mapping[str, Any], workers: int = 1) -> Any:
         if kind == "local":
             return _start_local(options, workers, private)
         options = _job_options(kind, options, configured, private)
-        return start_jobs(getattr(jobqueue, QUEUES[kind].cluster), options, workers)
+        started: Cluster = start_jobs(getattr(jobqueue, QUEUES[kind].cluster), options, workers)
     except InputError:
         raise
     except (TypeError, ValueError) as error:
         raise InputError(f"The cluster {cluster!r} cannot be started: {error}") from error
+    return started
 
 
-def _start_local(options: dict[str, Any], workers: int, private: bool) -> Any:
+def _start_local(options: dict[str, Any], workers: int, private: bool) -> "Cluster":
     import dask
 
     pages = {"dashboard_address": _ANY_PORT, "worker_dashboard_address": _ANY_PORT}
@@ -95,11 +102,13 @@ def _start_local(options: dict[str, Any], workers: int, private: bool) -> Any:
     options = ({"host": LOOPBACK} if private else {}) | pages | sizes | options
     share = _share((options["n_workers"] or 1) * (options["threads_per_worker"] or 1))
     threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", share)}
-    options["env"] = threads | options.get("env", {})
+    if options.get("processes", True):  # Threads share this process's environment.
+        options["env"] = threads | options.get("env", {})
     # Dask would set these to 1 in the workers, and in this process too.
     unset = {f"distributed.nanny.pre-spawn-environ.{name}": None for name in THREAD_LIMITS}
     with dask.config.set(unset):
-        return _dask()[0].LocalCluster(**options)
+        cluster: Cluster = _dask()[0].LocalCluster(**options)
+    return cluster
 
 
 def _job_options(
@@ -110,11 +119,11 @@ def _job_options(
     if private:
         scheduler["host"] = LOOPBACK
         arguments += ["--host", LOOPBACK]
-        doubt = (
+        warning = (
             "The cluster listens on loopback, so only jobs on this machine can join it. For "
             "other nodes, name their network, as in interface='ib0'."
         )
-        warn([doubt])
+        warn([warning])
 
     def setting(name: str) -> Any:
         return options.get(name) or configured.get(name.replace("_", "-"))

@@ -28,11 +28,11 @@ def adopted(campaign: Path, recorded: str, present: dict[str, str]) -> dict[str,
         return dict(json.loads(note.read_text()))
     with suppress(InputError), replacing(note) as scratch:  # The folder may be read-only.
         scratch.write_text(json.dumps(present))
-    doubt = (
+    warning = (
         f"An earlier emulant made the runs in {campaign}, and did not record the objects and "
         "modules that the simulator uses. If any has changed since, choose another folder."
     )
-    warn([doubt])
+    warn([warning])
     return present
 
 
