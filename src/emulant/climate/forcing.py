@@ -42,6 +42,15 @@ def builtin_forcing() -> xr.Dataset:
     -------
     xarray.Dataset
         `greenhouse`, `aerosol`, `volcanic` and `other` over `time`, in W m⁻² relative to 1750.
+
+    References
+    ----------
+    Indicators of Global Climate Change 2024, doi:10.5281/zenodo.7883757.
+
+    Examples
+    --------
+    >>> builtin_forcing()["greenhouse"].sel(time=2024.5).item()
+    3.53
     """
     years = np.arange(1750, 2025)
     volcanic = sum(
@@ -66,6 +75,20 @@ def read_forcing(path: str | Path) -> xr.Dataset:
         A table as published with IPCC AR6 (historical or SSP) or with the Indicators of Global
         Climate Change, or one with the columns `year`, `greenhouse`, `aerosol`, `volcanic` and
         `total`. What the total holds beyond those three agents becomes `other`.
+
+    Returns
+    -------
+    xarray.Dataset
+        As from `builtin_forcing`.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "forcing.csv")
+    ...     _ = path.write_text("year,greenhouse,aerosol,volcanic,total\\n2000,2.5,-1,0,2\\n")
+    ...     read_forcing(path)["other"].item()
+    0.5
     """
     table = read_table(path).rename(columns=str.casefold)
     years = np.floor(_column(table, "year|time", path)).astype(int)

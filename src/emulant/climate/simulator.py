@@ -66,6 +66,13 @@ def simulate(
     -------
     xarray.Dataset
         An ensemble: annual means over (run, ...), with the bounds of their cells.
+
+    Examples
+    --------
+    >>> runs = simulate({"S": [2, 4]}, outputs=["global_temperature"], variability=0)
+    >>> low, high = runs["global_temperature"].sel(time=2020.5).values
+    >>> bool(0 < low < high)
+    True
     """
     design = _design(inputs)
     for name in outputs:

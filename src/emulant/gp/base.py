@@ -52,4 +52,4 @@ class Process(Protocol):
         """Return the process with its variance times `factor`, and then the `added` variances."""
 
     def approximation(self) -> "Process":
-        """Return a process with the same mean, whose variance is rougher and costs less."""
+        """Return a cheaper process: nearly the same mean, and a variance that may be rough."""

@@ -108,9 +108,10 @@ class GaussianProcess:
         return replace(self, scale=self.scale * factor, grid_variances=added)
 
     def approximation(self) -> Process:
-        from emulant.gp.subset import SubsetApproximation  # It is a subclass.
+        from emulant.gp.nystrom import nystrom  # Both approximations are subclasses.
+        from emulant.gp.subset import SubsetApproximation
 
-        return SubsetApproximation(self)
+        return nystrom(self) or SubsetApproximation(self)
 
     @cached_property
     def sites(self) -> Sites:

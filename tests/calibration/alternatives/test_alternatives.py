@@ -221,3 +221,15 @@ def test_approach_1_says_that_the_runs_are_too_few():
     emulator = em.fit(ensemble(lambda a: np.sin(5 * a), runs=20))
     with pytest.raises(em.InputError, match="too far apart"):
         interpolate_posterior(emulator, line(sd=0.01), **QUICK)
+
+
+def test_streams_are_compared_through_an_accurate_approximation(monkeypatch):
+    monkeypatch.setattr("emulant.emulation.blocks.MANY_RUNS", 50)
+    monkeypatch.setattr("emulant.gp.nystrom.FEWEST_SITES", 50)
+    runs = ensemble(runs=100)
+    emulator = em.fit(runs + np.random.default_rng(1).normal(0, 1e-3, runs["y"].shape))
+    assert all(len(b.process.inputs) <= 50 for b in emulator["y"].model.approximation.blocks)
+    streams = [line(0.5, name="p"), line(0.52, name="q")]
+    table = compare_streams(emulator, streams, fixed={"b": 0.5}, **QUICK)
+    near(table, "all", 0.51, 2400**-0.5)
+    near(table, "only q", 0.52, 1200**-0.5)

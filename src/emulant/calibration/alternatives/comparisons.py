@@ -14,7 +14,7 @@ from emulant.calibration.alternatives.tables import table_of
 from emulant.calibration.checks.design import design_warnings
 from emulant.calibration.labels import prior_draws
 from emulant.calibration.parameters import Parameters
-from emulant.calibration.posterior import sample_problem
+from emulant.calibration.posterior import CHECKED, sample_problem
 from emulant.calibration.problem import Emulators, Problem, Streams
 from emulant.calibration.stated_priors import Priors
 from emulant.emulation.emulator import Emulator
@@ -22,6 +22,8 @@ from emulant.errors import InputError
 from emulant.sampling import Stopping
 
 CONFLICT = 0.01  # A stream whose agreement with the others is less probable gets a warning.
+CLOSE, MOST = 0.05, 0.9  # An approximation is tried if most of its variances are this close.
+ERROR = 0.1  # It is kept if the sd of its error in the log likelihood is less than this.
 
 
 def compare_approaches(
@@ -183,8 +185,7 @@ def compare_streams(
         cases |= dict(zip(pair, ([name], others), strict=True))
         pairs.append(pair)
     results = {
-        case: sample_problem(problem.only(chosen), stopping, rng=generator)
-        for case, chosen in cases.items()
+        case: _sampled(problem.only(chosen), stopping, generator) for case, chosen in cases.items()
     }
 
     draws = {case: problem.parameters.points(result) for case, result in results.items()}
@@ -198,6 +199,25 @@ def compare_streams(
     attrs = {"long_name": "probability of so large a gap from the other streams", "units": "1"}
     table = table_of(problem, results, warnings).assign_coords(stream=names)
     return table.assign(agreement=("stream", agreement, attrs))
+
+
+def _sampled(problem: Problem, stopping: Stopping | None, rng: np.random.Generator) -> xr.DataTree:
+    """Sample with the approximation to emulators of many runs, where it is as good as a solver.
+
+    Its variances must be close over the prior, and then its log likelihood at the draws.
+    """
+    cheap, anywhere = problem.sketched(), problem.joint.sample(CHECKED, 0)
+    if cheap is not problem:
+        own, exact = (
+            np.hstack([state.variances for *_, state in each.evaluate(anywhere)])
+            for each in (cheap, problem)
+        )
+        if np.mean(np.abs(own - exact) <= CLOSE * exact) > MOST:
+            result = sample_problem(cheap, stopping, rng=rng)
+            draws = evenly(problem.points(result))
+            if np.std(cheap.log_likelihood(draws) - problem.log_likelihood(draws)) < ERROR:
+                return result
+    return sample_problem(problem, stopping, rng=rng)
 
 
 def _agreement(first: Array, second: Array) -> float:

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from emulant.gp.hyperparameters import Hyperparameters
+from emulant.gp.nystrom import nystrom
+from emulant.gp.process import GaussianProcess
+
+
+def process(kernel, length):
+    rng = np.random.default_rng(0)
+    inputs = rng.random((720, 3))
+    outputs = np.column_stack([np.sin(4 * inputs).sum(1), inputs.prod(1)])
+    outputs += rng.normal(0, 0.01, outputs.shape)
+    return GaussianProcess(
+        Hyperparameters.stationary(kernel, np.full(3, length), 1e-4), inputs, outputs
+    )
+
+
+def test_a_smooth_process_is_matched_from_few_sites():
+    whole, new = process("gaussian", 0.6), np.random.default_rng(1).random((50, 3))
+    few = nystrom(whole)
+    assert len(few.inputs) < 250
+    (mean, variance, pullback), (own_mean, own_variance, own_pullback) = (
+        each.linearise(new) for each in (whole, few)
+    )
+    assert np.abs((own_mean - mean) / np.sqrt(variance)[:, None]).max() < 0.1
+    assert_allclose(own_variance, variance, rtol=0.05)
+    slopes = np.ones(mean.shape), np.ones(len(new))
+    assert own_pullback(*slopes) == pytest.approx(pullback(*slopes), abs=0.02)
+
+
+def test_a_rough_process_is_not_approximated():
+    assert nystrom(process("exponential", 0.3)) is None
