@@ -130,6 +130,26 @@ VALUES = {"x": -1.0, "y": 0.5, "z": 2.0}
 STREAMS = [stream("total", value, 0.5, name) for name, value in VALUES.items()]
 
 
+def test_a_parameter_that_differs_by_experiment(linear):
+    split = PerExperiment(em.Normal(0, 1), experiments={"one": ["x", "y"], "two": "z"})
+    result = em.calibrate(linear, STREAMS, {"a": split, "b": em.Normal(0, 1)}, rng=0)
+    exact = updated(np.eye(3), [[1, 0, 1], [1, 0, 1], [0, 1, 1]], list(VALUES.values()), 0.5)
+    assert_normal(result, ["a[one]", "a[two]", "b"], *exact)
+
+
+def test_pooled_experiments_match_quadrature(linear):
+    pooled = PerExperiment(em.Normal(0, 1), pooled=True, sd=em.Uniform(0, 2))
+    result = em.calibrate(linear, STREAMS, {"a": pooled}, fixed={"b": 0}, stopping=QUICK, rng=0)
+    sds, y = np.linspace(0.005, 1.995, 200), np.array(list(VALUES.values()))
+    covariances = 1 + (sds**2 + 0.25)[:, None, None] * np.eye(3)
+    weights = [stats.multivariate_normal(cov=each).pdf(y) for each in covariances]
+    solved = np.linalg.solve(covariances, y)
+    means = np.c_[solved.sum(1), sds, y - 0.25 * solved]
+    table = result["summary"].to_dataset()
+    assert list(table["parameter"]) == ["a_mean", "a_sd", "a[x]", "a[y]", "a[z]"]
+    assert np.all(abs(table["mean"] - np.average(means, 0, weights)) < 4.5 * table["mean_mcse"])
+
+
 @pytest.mark.parametrize(
     ("priors", "message"),
     [

@@ -76,6 +76,11 @@ def test_a_mode_that_one_search_alone_finds_leaves_the_run_unconverged(monkeypat
     assert not result.attrs["converged"]
 
 
+def test_a_density_with_a_pole_has_no_optimum_and_is_sampled_all_the_same(seed):
+    result = em.sample(lambda x: em.Gamma(0.8, 1).logpdf(x[:, 0]), [1.0], stopping=QUICK, rng=seed)
+    assert_share(result, result["posterior"]["x"][..., 0] < 0.5, stats.gamma.cdf(0.5, 0.8))
+
+
 @pytest.mark.parametrize("use_gradient", [False, True])
 def test_climbs_and_laplace_match_a_linear_model(use_gradient):
     rng = np.random.default_rng(0)
@@ -88,7 +93,7 @@ def test_climbs_and_laplace_match_a_linear_model(use_gradient):
     prior = Joint([em.Normal(0, 1)] * 6)
     target = Target.posterior(lambda x: both(x)[0], both if use_gradient else None, prior)
     with np.errstate(all="ignore"):
-        optima = Optima(*climb(target, rng.normal(size=(8, 6)), rng), np.arange(8))
+        optima = Optima(*climb(target, rng.normal(size=(8, 6)), lambda *_: True, rng), np.arange(8))
     modes, precision = Modes.of(target, optima), np.eye(6) + rows.T @ rows
     assert modes.confirmed.tolist() == [True]
     factor = modes.mixture.factors[0]

@@ -301,7 +301,7 @@ def test_the_result_survives_netcdf_and_satisfies_arviz(tmp_path, seed):
     assert "..." not in str(summary(result))
 
 
-def test_a_mean_that_does_not_exist_is_doubted():
+def test_a_mean_that_does_not_exist_gets_a_warning():
     with pytest.warns(em.EmulantWarning, match="extreme draws"):
         sample(lambda x: stats.cauchy.logpdf(x[:, 0]), [0.0], rng=0)
 

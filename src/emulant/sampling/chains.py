@@ -146,10 +146,8 @@ class _Driver:
 
     def proceed(self, stage: str, fraction: float) -> bool:
         self.progress(stage, fraction)
-        return (
-            max(self.target.tally.evaluations / self.stopping.max_draws, self.time_used())
-            < SEARCH_BUDGET
-        )
+        evaluated = self.target.tally.evaluations / self.stopping.max_draws
+        return max(evaluated, self.time_used()) < SEARCH_BUDGET
 
     def finish(self, run: Run) -> Chains:
         needed = math.inf

@@ -4,12 +4,13 @@ import json
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from emulant.errors import InputError
 from emulant.files import replacing
-from emulant.sampling.kernels import Kernel
+from emulant.sampling.kernels import MarkovKernel
 from emulant.sampling.moves import Trace
 from emulant.sampling.target import Target
 
@@ -23,7 +24,7 @@ class Run:
     `unconfirmed` is the probability of the modes that only one search found.
     """
 
-    kernel: Kernel
+    kernel: MarkovKernel
     traces: list[Trace]
     goal: int
     spent: int = 0
@@ -35,12 +36,18 @@ class Run:
         trace = Trace.join(self.traces)
         counts = [self.goal, self.spent, self.discarded, self.unconfirmed]
         state = json.dumps([counts, rng.bit_generator.state], default=np.ndarray.tolist)
-        own = {"state": state, "last": target.values(trace.z[-1]), **trace._asdict()}
+        own: dict[str, Any] = {
+            "state": state,
+            "last": target.values(trace.z[-1]),
+            **trace._asdict(),
+        }
         with replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, **own, **self.kernel.arrays())
+            np.savez(file, **(own | self.kernel.arrays()))
 
     @classmethod
-    def load(cls, path: Path, kernel: Kernel, target: Target, rng: np.random.Generator) -> "Run":
+    def load(
+        cls, path: Path, kernel: MarkovKernel, target: Target, rng: np.random.Generator
+    ) -> "Run":
         """Read a run of this target with this kind of kernel, and put `rng` back where it was."""
         try:
             with np.load(path) as file:

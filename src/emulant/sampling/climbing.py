@@ -3,7 +3,9 @@
 import numpy as np
 
 from emulant.arrays import Array
+from emulant.sampling.tally import PoleError
 from emulant.sampling.target import Target
+from emulant.sampling.tempering import Proceed
 
 FIRST_RADIUS = 0.02  # Of the prior's spread. A longer first step may leave a narrow basin.
 LENGTHS = np.array([0.2, 1.0, 3.0])  # The multiples of a step that each line search tries.
@@ -13,7 +15,9 @@ PATIENCE = 6  # Steps without a worthwhile gain, after which a climb ends.
 DIFFERENCE = 1e-6  # The step of a forward difference, where no gradient is given.
 
 
-def climb(target: Target, starts: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def climb(
+    target: Target, starts: Array, proceed: Proceed, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Return where each of the `starts` (n, p) ends, and the log density there.
 
     The inverse Hessian starts as the prior's covariance. That is too wide, so the predicted gain
@@ -27,12 +31,15 @@ def climb(target: Target, starts: Array, rng: np.random.Generator) -> tuple[Arra
     radius, idle = np.full(n, FIRST_RADIUS), np.zeros(n, int)
     active = np.flatnonzero(np.isfinite(height))
     for _ in range(40 + 4 * n_free):  # BFGS learns about one direction a step.
-        if not active.size:
+        if not (active.size and proceed("tempering", 0.0)):
             break
         direction = (inverse[active] @ slope[active, :, None])[..., 0]
         promise = np.vecdot(direction, slope[active])
         direction /= np.maximum(np.linalg.norm(direction, axis=1) / radius[active], 1)[:, None]
-        found, heights = _best_trial(target, z[active], direction, rng)
+        try:
+            found, heights = _best_trial(target, z[active], direction, rng)
+        except PoleError:  # A climb can end exactly on a pole, which no chain would ever propose.
+            break
         gain = heights - height[active]
         radius[active[gain <= 0]] *= LENGTHS[0] ** 2
         worthwhile = np.maximum(CATCHING_UP * (height.max() - height[active]), SETTLED)

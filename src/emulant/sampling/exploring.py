@@ -2,7 +2,7 @@
 
 Tempering from the prior favours broad basins, and can lose a narrow mode that holds most of the
 probability. Optimisers have no such leaning, but they see only the peaks. So the optima come first,
-and tempering from the prior is a second opinion wherever they leave room for doubt.
+and tempering from the prior is a second opinion wherever they may not be the whole story.
 """
 
 from typing import NamedTuple
@@ -44,7 +44,7 @@ def explore(target: Target, proceed: Proceed, rng: np.random.Generator) -> Explo
         base = modes.mixture.blended(target.base, BASE_SHARE)
         return temper(target, base, modes.mixture, proceed, rng)
 
-    began, searches = target.tally.evaluations, _Searches(target, rng)
+    began, searches = target.tally.evaluations, _Searches(target, proceed, rng)
     modes = searches.doubled()
     local, broad = from_modes(modes), None
     while True:
@@ -71,8 +71,9 @@ def explore(target: Target, proceed: Proceed, rng: np.random.Generator) -> Explo
 class _Searches:
     """The `count` of independent searches so far, their optima, and their `cost` in evaluations."""
 
-    def __init__(self, target: Target, rng: np.random.Generator) -> None:
-        self.target, self.rng, self.count, self.cost = target, rng, 0, 0
+    def __init__(self, target: Target, proceed: Proceed, rng: np.random.Generator) -> None:
+        self.target, self.proceed, self.rng = target, proceed, rng
+        self.count = self.cost = 0
         self.optima = Optima(np.empty((0, target.p)), np.empty(0), np.empty(0, int))
 
     def doubled(self) -> Modes:
@@ -88,7 +89,8 @@ class _Searches:
         return modes
 
     def _climbed(self, trials: Optima, starts: Array) -> Modes:
-        self.optima = self.optima.joined(search(self.target, trials, starts, self.rng))
+        found = search(self.target, trials, starts, self.proceed, self.rng)
+        self.optima = self.optima.joined(found)
         return Modes.of(self.target, self.optima)
 
 

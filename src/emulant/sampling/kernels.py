@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Protocol, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from emulant.arrays import Array
 from emulant.errors import InputError
@@ -28,7 +29,7 @@ TRIAL_CHAINS = 32
 Move: TypeAlias = Callable[..., Trace]
 
 
-class Kernel(Protocol):
+class MarkovKernel(Protocol):
     """A fixed Markov kernel, and the way to a better one."""
 
     @property
@@ -40,7 +41,7 @@ class Kernel(Protocol):
     def refitted(self, target: Target, trace: Trace, rng: np.random.Generator) -> Self:
         """Return a kernel that has learnt from these discarded draws."""
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, ArrayLike]:
         """Return what was learnt, for a checkpoint."""
 
     def restored(self, arrays: Mapping[str, Array]) -> Self:
@@ -202,7 +203,7 @@ class Adaptive:
         steps = np.diff(trial.z, axis=0, prepend=last.z[-1:]) @ self.mixture.inverses[-1].T
         return float(steps.any(2).mean()), float(np.mean(steps**2))
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, ArrayLike]:
         values = asdict(self)
         for name in ("mixture", "modes"):
             values |= {f"{name}_{key}": array for key, array in values.pop(name).items()}
@@ -263,7 +264,7 @@ class Proposal:
     def refitted(self, target: Target, trace: Trace, rng: np.random.Generator) -> Self:
         return self
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, ArrayLike]:
         return {}
 
     def restored(self, arrays: Mapping[str, Array]) -> Self:

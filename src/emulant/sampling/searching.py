@@ -7,10 +7,13 @@ import numpy as np
 from emulant.arrays import Array, evenly
 from emulant.sampling.climbing import climb
 from emulant.sampling.target import Target
+from emulant.sampling.tempering import Proceed
 
 GIVEN = -1  # In place of a search's number, for a start that the caller gave.
 TRIALS = 1024  # Points that a search draws. Each costs about a hundredth of a climb.
 CLUSTERED = 512  # Starts are chosen among this many, since that takes the distance of every pair.
+CLIMBS_PER_PARAMETER, FEWEST_CLIMBS, MOST_CLIMBS = 4, 12, 40
+MOST_DIFFERENCES = 400  # Evaluations for one step's gradients, where none is given.
 NEIGHBOUR = 5  # The distance to this neighbour is a point's local unit of length.
 
 
@@ -34,15 +37,24 @@ def trial_points(target: Target, numbers: range, rng: np.random.Generator) -> Op
     return Optima(z, height, np.repeat(numbers, TRIALS))
 
 
-def search(target: Target, trials: Optima, starts: Array, rng: np.random.Generator) -> Optima:
+def search(
+    target: Target, trials: Optima, starts: Array, proceed: Proceed, rng: np.random.Generator
+) -> Optima:
     """Climb from the given `starts`, and from trials that seem to have a basin to themselves."""
-    count = int(np.clip(4 * target.free.sum(), 12, 40))  # Climbs in each search.
+    count = _climbs(target)
     chosen = Optima(starts, np.zeros(len(starts)), np.full(len(starts), GIVEN))
     ranked = trials.rows(np.argsort(-trials.height))
     for number in np.unique(ranked.search):
         own = ranked.rows(evenly(np.flatnonzero(ranked.search == number), CLUSTERED))
         chosen = chosen.joined(own.rows(_isolated(own.z[:, target.free], count)))
-    return Optima(*climb(target, chosen.z, rng), chosen.search)
+    return Optima(*climb(target, chosen.z, proceed, rng), chosen.search)
+
+
+def _climbs(target: Target) -> int:
+    """Return the climbs in one search: more in more dimensions, until differences cost too much."""
+    n_free = max(int(target.free.sum()), 1)
+    most = MOST_CLIMBS if target.gradient else min(MOST_CLIMBS, MOST_DIFFERENCES // n_free)
+    return max(min(CLIMBS_PER_PARAMETER * n_free, most), FEWEST_CLIMBS)
 
 
 def _isolated(ranked: Array, count: int) -> Array:

@@ -18,6 +18,10 @@ Gradient: TypeAlias = Callable[[Array], tuple[Array, Array]]
 """Maps points (n, p) to their log densities (n,) and the gradients of those (n, p)."""
 
 
+class PoleError(InputError):
+    """A log density was +inf."""
+
+
 @dataclass
 class Tally:
     """Calls a user's functions, and counts the points that they were given and that gave NaN."""
@@ -41,7 +45,7 @@ class Tally:
         if not values.max() < np.inf:
             if np.isposinf(values).any():
                 point = x[np.isposinf(values)][0]
-                raise InputError(f"The log density is +inf at {point}. Return a finite number.")
+                raise PoleError(f"The log density is +inf at {point}. Return a finite number.")
             return np.where(np.isnan(values), -np.inf, values)
         return values
 

@@ -190,7 +190,7 @@ def _reach(density: LogDensity, start: Array) -> Array:
         ends = np.concatenate([start + np.diag(step), start - np.diag(step)])
         return np.asarray(Tally().values(density, ends).reshape(2, -1).max(0) < floor)
 
-    step = np.where(start == 0, 1, abs(start)) / 8
+    step = np.where(start == 0, 1, abs(start)) / 7  # No doubling lands on zero, a likely pole.
     too_far, searching = fallen(step), np.ones(len(start), bool)
     for _ in range(100):
         step = np.where(searching, np.where(too_far, step / 2, step * 2), step)
