@@ -21,6 +21,7 @@ from emulant.data.operators import LinearMap
 
 DRAWS = 32  # From each chain, or half as many if the values are many.
 FEW_VALUES, MOST_VALUES = 32, 1000
+TIES = 1e-9  # ArviZ fails on a value that no parameter moves, unless its ties are broken.
 
 
 def predictive_groups(
@@ -43,6 +44,7 @@ def predictive_groups(
             if comparison.link and not comparison.response:
                 drawn = comparison.link.inverse(drawn)
             log += np.log(paired.scale if comparison.response else comparison.slope[own])
+            log += rng.uniform(0, TIES, log.shape)
             observed[name] = dims[2], (paired.values[own] - paired.offset) / paired.scale, attrs
             logs[name] = dims, log.reshape(shape)
             new[name] = dims, (drawn.reshape(shape) - paired.offset) / paired.scale, attrs
