@@ -167,3 +167,29 @@ def test_the_pointwise_likelihood_is_each_value_given_the_others(times):
     assert result["log_likelihood"]["y"][0, 0, 0] == pytest.approx(expected, abs=0.01)
     assert_allclose(result["observed_data"]["y"], z)
     assert_allclose(result["posterior_predictive"]["y"].std(("chain", "draw")).mean(), 0.15, 0.15)
+
+
+def test_a_normalisation_error_follows_the_control_inputs():
+    simulator = Simulator(lambda a, x: {"y": a * x}, {"a": (0, 2), "x": (0, 10)}, vectorised=True)
+    x = np.arange(1.0, 10)
+    observed = xr.DataArray(x, {"x": ("shot", x)}, "shot")
+    stream = em.Stream("y", observed, sd=0.05, errors=Normalisation(0.1), discrepancy=None)
+    found = em.Problem.of(simulator, stream).log_likelihood(np.array([[1.1]]))
+    expected = multivariate_normal.logpdf(x, 1.1 * x, 0.05**2 * np.eye(9) + np.outer(x, x) / 100)
+    assert_allclose(found, expected, atol=0.01)
+
+
+def test_experiments_with_their_own_parameters_share_no_emulator_error():
+    emulator = toy(error=0.3)
+    streams = [em.Stream("y", observe(emulator), sd=0.1, name=name, **EXACT) for name in "AB"]
+    problem = em.Problem.of(emulator, streams, {"a": em.PerExperiment()})
+    assert not any(group.shared for group in problem.groups)
+
+
+def test_the_evidence_is_a_density_in_the_observations_units():
+    emulator, fixed = toy(3, 1), {"b": 0.6, "c": 0.5}
+    observed = observe(emulator)
+    kelvin = em.Stream("y", observed, sd=0.1, **EXACT)
+    milli = em.Stream("y", (1000 * observed).assign_attrs(units="mK"), sd=100, **EXACT)
+    first, second = (em.calibrate(emulator, s, fixed=fixed, **QUICK).attrs for s in (kelvin, milli))
+    assert first["log_evidence"] - second["log_evidence"] == pytest.approx(3 * np.log(1000), 0.01)

@@ -288,3 +288,23 @@ def test_many_values_of_a_simulator_are_exact_near_the_posterior():
 def test_refusals(options, message):
     with pytest.raises(em.InputError, match=message):
         em.Problem.of(simulator(), em.Stream("y", series(VALUES), **options))
+
+
+def test_streams_at_other_settings_may_be_in_other_regimes():
+    design = em.design({"a": (0, 2), "x": (0, 1)}, 60, rng=0)
+    emulator = em.fit(design.assign(y=design["a"] + 15 * (design["x"] < 0.5)))
+    streams = [
+        em.Stream("y", xr.DataArray(y, {"x": x}), sd=0.05, discrepancy=None, name=f"at {x}")
+        for x, y in ((0.2, 16.0), (0.8, 1.0))
+    ]
+    points = np.array([[0.9], [1.0], [2.0]])
+    alone = sum(em.Problem.of(emulator, stream).log_likelihood(points) for stream in streams)
+    assert_allclose(em.Problem.of(emulator, streams).log_likelihood(points), alone, rtol=0.01)
+
+
+@pytest.mark.parametrize("bounds", [(-1.0, 0.5), (30.0, np.inf), (-np.inf, -30.0)])
+def test_a_familys_table_gives_the_probability_of_either_tail(bounds):
+    lower, upper = bounds
+    flipped = stats.t.cdf(-lower, 30) - stats.t.cdf(-upper, 30)
+    expected = flipped if lower > 0 else stats.t.cdf(upper, 30) - stats.t.cdf(lower, 30)
+    assert StudentT(30).log_probability(*np.array(bounds)) == pytest.approx(np.log(expected), 0.01)

@@ -53,7 +53,13 @@ class Family(ABC):
 
     def log_probability(self, lower: Array, upper: Array) -> Array:
         """Return the log probability that a standardised error lies between two bounds."""
-        mass = np.interp(upper, _GRID, self._table) - np.interp(lower, _GRID, self._table)
+        below = self._table
+        above = np.r_[np.cumsum(self._masses[::-1])[::-1], 0]
+        mass = np.where(  # Each tail is summed from its own end, and so keeps its digits.
+            lower > -upper,
+            np.interp(lower, _GRID, above) - np.interp(upper, _GRID, above),
+            np.interp(upper, _GRID, below) - np.interp(lower, _GRID, below),
+        )
         return np.asarray(np.log(np.maximum(mass, 1e-300)))
 
     def expected(self, latent: Array) -> Array:
@@ -73,7 +79,7 @@ class Family(ABC):
         if not is_dataclass(self):
             return self
         values = {item.name: getattr(self, item.name) for item in fields(self)}
-        arrays = {k: convert(v) for k, v in values.items() if np.ndim(v)}
+        arrays = {k: convert(v) for k, v in values.items() if np.ndim(v) and type(v) is not tuple}
         inner = {k: v.with_data(convert) for k, v in values.items() if isinstance(v, Family)}
         return replace(self, **arrays, **inner)
 
@@ -83,9 +89,14 @@ class Family(ABC):
     @cached_property
     def _table(self) -> Array:
         """The distribution function of standardised errors, at `_GRID`."""
+        return np.asarray(np.r_[0, np.cumsum(self._masses)])
+
+    @cached_property
+    def _masses(self) -> Array:
+        """The probability of a standardised error between neighbours of `_GRID`."""
         middles = (_GRID[1:] + _GRID[:-1]) / 2
         masses = np.exp(self.logpdf(middles, 0 * middles, 1 + 0 * middles)) * np.diff(_GRID)
-        return np.asarray(np.r_[0, np.cumsum(masses)] / masses.sum())
+        return np.asarray(masses / masses.sum())
 
 
 @dataclass(frozen=True)
@@ -159,6 +170,14 @@ class SplitNormal(Family):
         sign = np.where(rng.random(latent.shape) < (1 + asymmetry) / 2, 1, -1)
         size = scale * (1 + asymmetry * sign) * np.abs(rng.standard_normal(latent.shape))
         return np.asarray(latent - sign * size)
+
+    def log_probability(self, lower: Array, upper: Array) -> Array:
+        logs = []
+        for sign, clip in ((1, np.minimum), (-1, np.maximum)):  # Errors below zero, and above.
+            side = 1 + sign * np.asarray(self.asymmetry)
+            within = Gaussian().log_probability(clip(lower, 0) / side, clip(upper, 0) / side)
+            logs.append(np.log(side) + within)
+        return np.asarray(np.logaddexp(*logs))
 
     def __str__(self) -> str:
         return "split normal"

@@ -305,8 +305,11 @@ class Group:
 
     @property
     def classifier(self) -> object:
-        """What gives the probabilities of the regimes, or None if there is only one."""
-        return self.sources[0].output.classifier if self.sources[0].regimes else None
+        """What groups that are always in the same regime have in common, or None if it has one."""
+        source = self.sources[0]
+        if not source.regimes:
+            return None
+        return source.output.classifier, source.columns.tobytes(), source.controls.tobytes()
 
     @property
     def shared_patterns(self) -> Array:

@@ -41,13 +41,24 @@ def evidence(
     It is called the evidence only if it is the marginal likelihood of a model that was set before
     the observations were seen. Otherwise it can only compare priors, with all else the same.
     """
-    integral, reasons = sampled["log_evidence"] + offset, " ".join(_obstacles(problem))
+    comparisons = [comparison for group in problem.groups for comparison in group.comparisons]
+    integral = sampled["log_evidence"] + offset + sum(map(_to_own_units, comparisons))
+    reasons = " ".join(_obstacles(problem))
     return {
         "log_normalising_constant": integral,
         "log_evidence": math.nan if reasons else integral,
         "log_evidence_error": math.nan if reasons else sampled["log_evidence_error"],
         "evidence_withheld": reasons,
     }
+
+
+def _to_own_units(comparison: Comparison) -> float:
+    """Return what turns a log density in the model's units into one in the observations'."""
+    paired = comparison.match
+    count = len(paired.values) - (0 if paired.levels is None else paired.levels.shape[1])
+    if comparison.bounds:  # A bound has a probability, and no density.
+        count -= int(np.sum(~np.isnan(comparison.bounds[0])))
+    return count * math.log(paired.scale)
 
 
 def _in_words(group: Group, comparison: Comparison) -> str:

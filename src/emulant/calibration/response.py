@@ -31,6 +31,9 @@ LEGENDRE = np.polynomial.legendre.leggauss(3)
 HERMITE = np.array([-(3**0.5), 0, 3**0.5]), np.array([1 / 6, 2 / 3, 1 / 6])
 NARROW = 0.3  # A cavity this narrow, against the observation's error, needs only `HERMITE`.
 SWEEPS, DAMPING = 30, 0.7
+NARROWEST = 0.05  # A site is fitted over at least this share of the error, to smooth out kinks.
+MOST_GAIN = 0.9  # Of a site that is set by its peak, and not by its variance.
+EXCESS = 3.0  # In standard deviations.
 WIDEST = 1e3  # A site's sd is at most this multiple of the cavity's and the error's together.
 
 
@@ -123,10 +126,12 @@ class Response:
         variance = cavities.variance + sites.variances
         squares = (sites.values - cavities.mean) ** 2 / variance
         normal = -0.5 * (squares + np.log(variance) + LOG_2PI)
-        # The squares add up to the distance on average. Far from any fit they can exceed it by
-        # any amount, and a heavy-tailed family would turn that excess into a false mode.
-        excess = 0.5 * (squares.sum(1) - distance) - 3 * (1 + np.sqrt(len(self.observed)))
-        return np.asarray((self.log_predictive(cavities, factor) - normal).sum(1) - excess.clip(0))
+        # For normal values the squares add up to the distance on average, and half their excess
+        # has an sd of at most about √n. Far from any fit it has no bound, and a heavy-tailed family
+        # would turn it into a false mode. So what lies beyond its usual range is taken off.
+        usual = EXCESS * (1 + np.sqrt(len(self.observed)))
+        excess = np.maximum(0.5 * (squares.sum(1) - distance) - usual, 0)
+        return np.asarray((self.log_predictive(cavities, factor) - normal).sum(1) - excess)
 
     def propagated(
         self, sites: Sites, cavities_of: Callable[[Sites], Cavities], factor: float = 1.0
@@ -151,7 +156,7 @@ class Response:
         peaks no higher than the factor does.
         """
         width = factor * self._width
-        mean, sd = cavities.mean, np.maximum(np.sqrt(cavities.variance), 0.05 * width)
+        mean, sd = cavities.mean, np.maximum(np.sqrt(cavities.variance), NARROWEST * width)
         nodes, log_weights = self._pieces(mean[None], sd[None], factor)
         nodes, log_weights = (nodes[:, 0] - mean) / sd, log_weights[:, 0]
         logs = self.logpdf(mean + sd * nodes, factor)
@@ -161,12 +166,14 @@ class Response:
         shift = np.sum((after - before) * nodes, 0)
         variance = np.sum(after * (nodes - shift) ** 2, 0) / np.sum(before * nodes**2, 0)
 
-        # The cavity's share of the variance of the site's residual, in which the cavity's is one.
-        rise = np.maximum(logs.max(0) - log_mass, 1e-9)
-        share = np.maximum(1 - variance, np.minimum(shift**2 / (2 * rise), 0.9))
-        share = np.clip(share, (sd / np.hypot(sd, width) / WIDEST) ** 2, 1 - 1e-14)
-        own = np.where(share == 1 - variance, variance, 1 - share) / share
-        return Sites(mean + sd * shift / share, sd**2 * own)
+        # In units of the cavity's sd, a site (z, τ) gives it the mean gain × z and the variance
+        # 1 - gain, where gain = 1 / (1 + τ). The site's peak lies shift² / (2 gain) above its
+        # integral, and may lie no higher than the factor's own does.
+        peak = np.maximum(logs.max(0) - log_mass, 1e-9)
+        gain = np.maximum(1 - variance, np.minimum(shift**2 / (2 * peak), MOST_GAIN))
+        gain = np.clip(gain, (sd / np.hypot(sd, width) / WIDEST) ** 2, 1 - 1e-14)
+        left = np.where(gain == 1 - variance, variance, 1 - gain)  # The first keeps its digits.
+        return Sites(mean + sd * shift / gain, sd**2 * left / gain)
 
     def _is_wide(self, sd: Array, factor: Array | float) -> Array:
         """Mark the values whose cavity is not narrow at some point. A bound may be sharp."""

@@ -131,7 +131,9 @@ def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters
         gram = information(inflation, 1.0)
         covariance = np.linalg.inv(gram[:, :-1, :-1] + np.eye(n_free))
         gain = covariance / np.sqrt(np.einsum("nii->ni", covariance))[:, :, None]
-        # The share of the posterior variance that is claimed for the emulator's error, and found.
+        # In posterior sds, the estimate's error is e - b: the emulator's `miss` e, less the prior's
+        # pull b. So the emulator adds (e - b)² - b² to the squared error, which is what is `found`.
+        # The posterior allows for it by the share of its variance that is `claimed`.
         from_emulator = (gram - information(inflation, WIDER))[:, :-1, :-1] / (WIDER - 1)
         claimed = np.vecdot(gain @ from_emulator, gain).mean()
         miss = (gain @ gram[:, :-1, -1:]).clip(-OUTLIER, OUTLIER)

@@ -27,14 +27,15 @@ def sharing(groups: Sequence[Group], statistics: Sequence[Statistics]) -> list[G
     If that takes too many statistics, the most strongly correlated groups are kept, and inflation
     alone allows for the others. The result records `shares_emulator_error`.
     """
-    groups, by_emulator = list(groups), dict[Emulator, list[int]]()
+    groups, by_inputs = list(groups), dict[tuple[Emulator, bytes], list[int]]()
     for i, group in enumerate(groups):
         source = group.sources[0]
         alone = len(group.sources) == 1 and not source.regimes and np.isnan(source.controls).all()
         if alone and source.model.blocks and source.within_loadings:
-            by_emulator.setdefault(source.emulator, []).append(i)
+            # Experiments with parameters of their own meet the emulator at different inputs.
+            by_inputs.setdefault((source.emulator, source.columns.tobytes()), []).append(i)
 
-    for emulator, members in by_emulator.items():
+    for (emulator, _), members in by_inputs.items():
         if len(members) < 2:
             continue
         shared = _with_shared(emulator, [groups[i] for i in members])
@@ -57,7 +58,8 @@ def _with_shared(emulator: Emulator, groups: list[Group]) -> list[Group]:
     for group in groups:
         (source,) = group.sources
         blocks = source.model.by_weight(np.arange(len(source.blocks))[None])[0]
-        errors = SharedErrors(emulator, roots[source.output], source.error_loadings, blocks)
+        key = emulator, source.columns.tobytes()
+        errors = SharedErrors(key, roots[source.output], source.error_loadings, blocks)
         for stream in source.streams:
             group = group.recording(stream, shares_emulator_error=1)
         shared.append(replace(group, shared=(errors, *group.shared)))

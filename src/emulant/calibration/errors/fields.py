@@ -183,7 +183,10 @@ class Field:
         key = i, kernel, length
         if key not in self._correlations:
             distances, index = self.axes[i].distances
-            table = KERNELS[kernel].value(np.minimum(distances / length, 40) ** 2)
+            table = KERNELS[kernel].value((distances / length) ** 2)
+            table[np.abs(table) < 1e-20] = (
+                0  # Smaller ones breed subnormal numbers, which are slow.
+            )
             if not self.priors:
                 return table[index][:, index]
             self._correlations[key] = table[index][:, index]
