@@ -41,11 +41,14 @@ def prior_draws(problem: Problem) -> xr.Dataset:
     for name, levels, values in zip(problem.names, unit.T, points.T, strict=True):
         text = _prior_text(problem, name)
         if {"levels", "flag_meanings"} & set(attrs[name]):
-            values, text = np.floor(values), "equal probabilities"
-        if name in parameters.odds:
-            probabilities = parameters.odds[name] / len(parameters.odds[name])
-            values = np.searchsorted(probabilities.cumsum(), levels)
+            prior = problem.priors[name]
+            probabilities = np.diff(prior.cdf(np.arange(round(prior.support[1]) + 1)))
+            values = np.floor(values)
+            if name in parameters.odds:
+                probabilities = parameters.odds[name] / len(parameters.odds[name])
+                values = np.searchsorted(probabilities.cumsum(), levels)
             text = "probabilities " + ", ".join(f"{p:.3g}" for p in probabilities)
+            text = "equal probabilities" if np.ptp(probabilities) < 1e-9 else text
         values = parameters.decode(name, values)[None]
         variables[name] = xr.Variable(("chain", "draw"), values, attrs[name] | {"prior": text})
     return xr.Dataset(variables, {"chain": [0], "draw": np.arange(count)})

@@ -41,8 +41,9 @@ class Run:
             "last": target.values(trace.z[-1]),
             **trace._asdict(),
         }
+        own |= self.kernel.arrays()
         with replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, **(own | self.kernel.arrays()))
+            np.savez(file, **own)
 
     @classmethod
     def load(
