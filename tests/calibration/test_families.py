@@ -308,3 +308,19 @@ def test_a_familys_table_gives_the_probability_of_either_tail(bounds):
     flipped = stats.t.cdf(-lower, 30) - stats.t.cdf(-upper, 30)
     expected = flipped if lower > 0 else stats.t.cdf(upper, 30) - stats.t.cdf(lower, 30)
     assert StudentT(30).log_probability(*np.array(bounds)) == pytest.approx(np.log(expected), 0.01)
+
+
+def test_a_few_cells_stand_for_many_under_a_link(monkeypatch):
+    monkeypatch.setattr("emulant.calibration.nonlinear.MANY_CELLS", 400)
+    emulator = toy(60, 10, error=0.01, transform=Transform())
+    stream = em.Stream("y", observe(emulator, sd=0.5), sd=0.5, discrepancy=None, inflation=1)
+    problem = em.Problem.of(emulator, stream)
+    points = np.random.default_rng(0).normal([0.4, 0.6, 0.5], 0.01, (3, 3))
+    model = emulator["y"].model
+    assert problem.groups[0].sources[0].shortcut is not None
+    expected = np.exp(model.mean + model.weights(points) @ model.loadings)
+    assert np.linalg.norm(problem.means(points)["y"] - expected, axis=1).max() < 0.15 * 0.5
+    slopes = [
+        np.diff(problem.log_likelihood(points[0] + np.array([-h, h]))) for h in 1e-5 * np.eye(3)
+    ]
+    assert_allclose(problem.gradient(points[:1])[1], np.transpose(slopes) / 2e-5, rtol=0.01)

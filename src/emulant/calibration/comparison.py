@@ -1,6 +1,6 @@
 """One stream paired with its surrogate: the values, the map from cells, and the control inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -131,6 +131,10 @@ class Comparison:
             return None
         if stream.family or stream.within:
             return None if self.samples_noise else link
+        option = self.emulator.options.get("transform")
+        option = option.get(stream.output, "auto") if isinstance(option, Mapping) else option
+        if self.samples_noise and option == "auto":
+            return None  # A transform that was chosen to emulate well says nothing of the noise.
         if (
             link.censored
             or self.values.min() <= link.bounds[0]

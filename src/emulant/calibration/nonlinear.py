@@ -7,11 +7,11 @@ the solvers new weights. Only the emulator's error is linearised, about the clos
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from emulant.arrays import Array
+from emulant.arrays import Array, evenly
 from emulant.calibration.algebra import apply, independent, mapped, orthonormal
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.sources import FAILED, Source
@@ -26,6 +26,21 @@ TRIALS, CLOSEST, ROUNDS = 128, 8, 5  # The search for close fits keeps the best 
 ABSOLUTE, RELATIVE = 0.03, 1e-3
 FEW = 16  # A basis for so few values is complete.
 STEP = 1e-5  # Of a forward difference, in standard deviations of the trials.
+SNAPSHOTS = 10**7  # The most numbers in a set of trial predictions.
+MANY_CELLS, SHORTCUT_CELLS = 4000, 384
+SHORTCUT_ERROR = 0.1  # The most, in standard errors, on trials that a shortcut has not seen.
+
+
+class Shortcut(NamedTuple):
+    """A regression of the weights on a few cells (gappy proper orthogonal decomposition).
+
+    The cells are link⁻¹(mean + w @ loadings), and the weights (cells - centre) @ coefficients.
+    """
+
+    mean: Array
+    loadings: Array
+    centre: Array
+    coefficients: Array
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,6 +58,7 @@ class NonlinearSource(Source):
     basis: Array
     curvature: Array
     trials: Array
+    shortcut: Shortcut | None = None
 
     @classmethod
     def of(cls, source: Source, observed: Array, unit: Array, parameters: Parameters) -> Self:
@@ -64,43 +80,56 @@ class NonlinearSource(Source):
         return replace(first, map=linear, curvature=curvature, trials=trials).near(trials[:CLOSEST])
 
     def near(self, values: Array) -> Self:
-        predictions = self._predict(np.vstack([values, self.trials]))[0] / self.unit
+        # A snapshot of many cells is large, so fewer are taken.
+        most = max(SNAPSHOTS // len(self._touched), 2 * CLOSEST)
+        values, trials = evenly(values, most), evenly(self.trials, most)
+        snapshots = np.vstack([values, trials])
+        predictions = self._predict(snapshots)[0] / self.unit
+        finite = np.isfinite(predictions).all(1)
         centre = predictions[0]
-        departures = predictions[np.isfinite(predictions).all(1)] - centre
-        lengths = np.linalg.norm(departures, axis=1, keepdims=True)
-        departures /= np.maximum(ABSOLUTE, RELATIVE * lengths)
+        departures = predictions[finite] - centre
+        tolerances = np.maximum(ABSOLUTE, RELATIVE * np.linalg.norm(departures, axis=1))[:, None]
+
         errors = orthonormal(self.error_loadings / self.unit)
-        departures -= departures @ errors.T @ errors
-        turn, sizes, axes = np.linalg.svd(departures, full_matrices=False)
+        others = (departures - departures @ errors.T @ errors) / tolerances
+        turn, sizes, axes = np.linalg.svd(others, full_matrices=False)
         left = np.cumsum((turn * sizes)[:, ::-1] ** 2, axis=1)[:, ::-1]
-        basis = np.vstack(
-            [errors, orthonormal(axes[(left.max(0) > 1) | (len(centre) <= FEW)], errors)]
-        )
-        return replace(self, centre=centre * self.unit, basis=basis * self.unit)
+        needed = (left.max(0) > 1) | (len(centre) <= FEW)
+        basis = np.vstack([errors, orthonormal(axes[needed], errors)])
+        source = replace(self, centre=centre * self.unit, basis=basis * self.unit, shortcut=None)
+        unseen = (np.arange(len(snapshots)) < len(values)) & (np.arange(len(snapshots)) % 4 == 1)
+        weights = departures @ basis.T
+        return source._with_shortcut(snapshots[finite], weights, tolerances, unseen[finite])
 
     def truncation(self, values: Array) -> float:
-        departures = self._predict(values)[0] - self.centre
-        lost = (departures - departures @ self._projector @ self.basis) / self.unit
+        kept = self.centre + self.evaluate(values)[0] @ self.basis
+        lost = (self._predict(values)[0] - kept) / self.unit
         return float(np.sqrt(np.nanmean(np.vecdot(lost, lost))))
 
     def evaluate(self, values: Array) -> tuple[Array, Array]:
-        predictions, variances = self._predict(values)
-        return self._weights(predictions), variances
+        if self.shortcut is None:
+            predictions, variances = self._predict(values)
+            return self._weights(predictions), variances
+        weights, variances = super().evaluate(values)
+        return self._linked(weights)[0], variances
 
     def linearise(self, values: Array) -> tuple[Array, Array, Pullback]:
-        weights, variances, inner = super().linearise(values)
-        latent = self._latent(weights)
+        own, variances, inner = super().linearise(values)
+        weights, latent = self._linked(own)
         with np.errstate(over="ignore", invalid="ignore"):
-            predictions = self._seen(self.output.natural(latent))
             slope = self.output.link.inverse_slope(latent)
 
         def pullback(d_weights: Array, d_variances: Array) -> Array:
-            d_values = (d_weights @ self._projector.T)[:, None] * self._at_setting
-            d_cells = apply(self._from_touched.T, d_values.reshape(len(latent), -1))
-            d_own = (d_cells * slope) @ self._touched_loadings.T
-            return inner(np.nan_to_num(d_own).reshape(weights.shape), d_variances)
+            if self.shortcut:
+                d_cells, loadings = d_weights @ self.shortcut.coefficients.T, self.shortcut.loadings
+            else:
+                d_values = (d_weights @ self._projector.T)[:, None] * self._at_setting
+                d_cells = apply(self._from_touched.T, d_values.reshape(len(latent), -1))
+                loadings = self._touched_loadings
+            d_own = np.nan_to_num((d_cells * slope) @ loadings.T)
+            return inner(d_own.reshape(own.shape), d_variances)
 
-        return self._weights(predictions), variances, pullback
+        return weights, variances, pullback
 
     @property
     def is_truncated(self) -> bool:
@@ -137,6 +166,33 @@ class NonlinearSource(Source):
         with np.errstate(over="ignore", invalid="ignore"):
             return self._seen(self.output.natural(self._latent(weights))), variances
 
+    def _linked(self, own: Array) -> tuple[Array, Array]:
+        """Return this source's weights, given the model's own, and the latent cells between."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.shortcut is None:
+                latent = self._latent(own)
+                return self._weights(self._seen(self.output.natural(latent))), latent
+            mean, loadings, centre, coefficients = self.shortcut
+            latent = mean + own @ loadings
+            return _marked((self.output.natural(latent) - centre) @ coefficients), latent
+
+    def _with_shortcut(
+        self, values: Array, weights: Array, tolerances: Array, unseen: Array
+    ) -> Self:
+        """Add a shortcut if there are many cells, and it gives the weights at `unseen` values."""
+        if len(self._touched) <= MANY_CELLS or len(self.controls) > 1 or not unseen.any():
+            return self
+        some = np.random.default_rng(0).choice(self._touched, SHORTCUT_CELLS, replace=False)
+        mean, loadings = self.model.mean[some], self.model.loadings[:, some]
+        cells = self.output.natural(mean + super().evaluate(values)[0] @ loadings)
+        departures = cells - cells[0]
+        known, wanted = (part[~unseen] / tolerances[~unseen] for part in (departures, weights))
+        coefficients = np.linalg.lstsq(known, wanted, rcond=1e-9)[0]
+        errors = np.linalg.norm(departures[unseen] @ coefficients - weights[unseen], axis=1)
+        if errors.max() > SHORTCUT_ERROR:
+            return self
+        return replace(self, shortcut=Shortcut(mean, loadings, cells[0], coefficients))
+
     def _latent(self, weights: Array) -> Array:
         """Return the cells that the operator touches, with a row for each point and setting."""
         rows = weights.reshape(len(weights) * len(self.controls), -1)
@@ -149,9 +205,7 @@ class NonlinearSource(Source):
 
     def _weights(self, predictions: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
-            weights = (predictions - self.centre) @ self._projector
-        weights[~(np.abs(weights) < FAILED).all(1)] = FAILED
-        return np.asarray(weights)
+            return _marked((predictions - self.centre) @ self._projector)
 
     def _searched(self, parameters: Parameters) -> Array:
         """Return trial parameter values, the closest fits first, by a cross-entropy search."""
@@ -223,5 +277,16 @@ class SimulatedSource(NonlinearSource):
         cells, variances = self.model.cells(self._inputs(values))
         return self._seen(cells[:, self._touched]), self._gather(cells, variances, len(values))[1]
 
+    def _with_shortcut(
+        self, values: Array, weights: Array, tolerances: Array, unseen: Array
+    ) -> Self:
+        return self  # The function gives all its cells at once.
+
     def _linearised(self, values: Array) -> tuple[Array, Array]:
         return np.ones(len(self.model.mean)), np.zeros(len(self.model.mean))
+
+
+def _marked(weights: Array) -> Array:
+    """Mark the rows of weights that are not all finite, or are vast, as failed."""
+    weights[~(np.abs(weights) < FAILED).all(1)] = FAILED
+    return weights

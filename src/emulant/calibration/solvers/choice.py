@@ -14,6 +14,7 @@ from emulant.calibration.solvers.quadrature import KEPT, indexed, summed
 
 TOLERANCE = 0.3  # The largest standard deviation of a solver's error in the log likelihood.
 LINEARISED = 0.15  # And of the error of sites alone, which lies more in the tails.
+MANY_VALUES = 256  # Beyond this, sites that were fitted at the draws are tried alone too.
 MOST_INDEXED = 4  # With more groups that have sampled terms, their nodes are summed over.
 MOVED, MOVED_AT_MOST = 64, 200  # Moved statistics that are tabulated quickly, and at all.
 
@@ -34,5 +35,6 @@ def solvers_for(
     if truncated:  # A source's basis may be all that failed, and it is fitted anew at each step.
         ways.insert(0, ways[0])
     if exact.correction:  # A response's sites alone come first. They are fitted anew for the rest.
-        ways.insert(0, solvers_for(projected(exact.statistics), sampled_groups)[0])
+        alone = solvers_for(projected(exact.statistics), sampled_groups)[0]
+        ways = [alone] * (1 + (exact.statistics.matrix.shape[1] > MANY_VALUES)) + ways
     return ways
