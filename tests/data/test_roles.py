@@ -41,6 +41,14 @@ def file(tmp_path):
         ("sd,lower,upper", "0.5,9,11", {}),
         ("staterr,syserr", "0.3,0.4", {}),
         ("dy", "0.5", {}),
+        ("statError,sysError", "0.3,0.4", {}),
+        ("errp,errm", "0.6,0.4", {}),
+        ("eplus,eminus", "0.6,0.4", {}),
+        ("2SE", "1", {}),
+        ("2 sd", "1", {}),
+        ("unc95", "0.979982", {}),
+        ("err%", "5", {}),
+        ("CO2_sigma", "0.5", {"sd": "CO2_sigma"}),
         ("yerr", "0.5", {}),
         ("p,q", "0.3,0.4", {"sd": ["p", "q"]}),
         ("stat,sys", "0.5,7", {"ignore": ["sys"]}),
@@ -135,6 +143,7 @@ def test_quarters_have_bounds_and_rows_need_a_place(file):
     [
         ("# a,b,c\n# Measured by us, in 2001, at sea\n1,2,3.5\n4,5,6.5\n", {}),
         ("# a b c\n1,2,3.5\n4,5,6.5\n", {}),
+        ("! a b c\n1 2 3.5\n4 5 6.5\n", {}),
         ("# Columns: a, b, c\n# ------\n1 2 3.5\n4 5 6.5\n", {}),
         ("# a b c\n# s m K\n1 2 3.5\n4 5 6.5\n", {}),
         ("# a b c\n# made last week\n1 2 3.5\n4 5 6.5\n", {"header": 1}),
@@ -154,6 +163,10 @@ def test_names_wherever_they_stand(file, content, options):
     [
         ("a,b,c\nstep,mg/L,count\n1,2,3\n", "header=1 .* header=2"),
         ("a,b,c\nfirst,second,third\n1,2,3\n", "header=1 .* header=2"),
+        ("energy,rate\nkeV,counts\n1,2\n", "header=1 .* header=2"),
+        ("time volume\nh mL\n1 2\n", "header=1 .* header=2"),
+        ("date,count\n,individuals\n2001,2\n", "header=1 .* header=2"),
+        ("# Units: ppm dry\n1 2 3\n", "names="),
         ("# Please cite this\n1 2 3\n", "names="),
         ("# Mauna Loa Observatory\n1 2 3\n", "names="),
         ("Global mean temperature\n1 2 3\n", "names="),
@@ -166,6 +179,37 @@ def test_names_wherever_they_stand(file, content, options):
 def test_a_doubtful_layout_is_refused(file, content, message):
     with pytest.raises(InputError, match=message):
         read_table(file(content))
+
+
+def test_a_first_row_that_failed_is_not_dropped(file):
+    rows = "1,failed\n2,3.5\n3,4.5\n4,5.5\n"
+    assert len(read_table(file(f"step,y\n{rows}"), missing="failed")) == 4
+    options = {"names": ["step", "y"], "missing": "failed"}
+    with pytest.raises(InputError, match="header=0"):
+        read_table(
+            file(rows.replace("failed", "failed,failed").replace(".5", ",5")), names=[*"xyz"]
+        )
+    assert len(read_table(file(rows), header=0, **options)) == 4
+
+
+@pytest.mark.parametrize("code", [-1, -9.99, 99.9, 999, -888])
+def test_a_code_for_a_gap_is_not_observed(code):
+    gaps = np.arange(12) % 4 == 0
+    table = pd.DataFrame({"year": range(12), "y": np.where(gaps, code, 5 + np.sin(range(12)))})
+    with pytest.warns(EmulantWarning, match="taken to mark a gap"):
+        observed, _ = read_observations(table)
+    assert_array_equal(observed.isnull(), gaps)
+    assert "9 values, 3 missing" in observed.attrs["read"]
+    assert read_observations(table, keep=code)[0].count() == 12
+    assert read_observations(table, missing=[code, 5 + np.sin(1)])[0].count() == 8
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["YYYY MM DD y\n2010 2 1 5\n", "Month,y\n201002,5\n", "ObsDate,y\n20100201,5\n"],
+)
+def test_other_spellings_of_a_date(file, content):
+    assert read_observations(file(content))[0]["time"] == np.datetime64("2010-02-01")
 
 
 def test_blocks_that_a_column_tells_apart_are_one_table(file):

@@ -158,6 +158,57 @@ def test_shared_results_are_data(values):
     assert_array_equal(open_ensemble(DESIGN.assign(y=values), ["a", "b"])["y"], values)
 
 
+@pytest.mark.parametrize("level", [0, 1, 100, -1.8, 273.15, 3650, 1e-10])
+@pytest.mark.parametrize("where", ["a > 0.7", "a + b < 0.7", "0.35 < a < 0.65"])
+def test_a_regime_at_one_value_is_data(level, where):
+    design = pd.DataFrame(np.random.default_rng(1).random((60, 3)), columns=["a", "b", "c"])
+    values = np.where(design.eval(where), level, 15 + design.b)
+    with pytest.warns(EmulantWarning, match="if that marks a failure"):
+        ensemble = open_ensemble(design.assign(y=values), ["a", "b", "c"])
+    assert_array_equal(ensemble["y"], values)
+
+
+def test_a_marker_is_found_in_series_that_start_alike():
+    series = np.where(FAILED[:, None], -1, 5 + np.outer(Y, np.arange(4)))
+    with pytest.warns(EmulantWarning, match="taken to mark a failure"):
+        ensemble = open_ensemble(series, DESIGN)
+    assert_array_equal(ensemble["output"].isnull().all("dim_1"), FAILED)
+
+
+def test_one_marker_does_not_hide_another():
+    table = DESIGN.assign(y=[-1, -9, -1, -9, *Y[4:]])
+    with pytest.warns(EmulantWarning, match="taken to mark a failure"):
+        assert open_ensemble(table, ["a", "b"])["y"].count() == 8
+
+
+def test_stated_markers_hold_for_a_netcdf_file_of_each_run(tmp_path):
+    for run, value in enumerate(np.where(FAILED, -1, Y)):
+        xr.Dataset({"y": value}).to_netcdf(tmp_path / f"run_{run}.nc")
+    assert_array_equal(open_ensemble(tmp_path, DESIGN, missing=-1)["y"].isnull(), FAILED)
+    assert open_ensemble(open_ensemble(tmp_path, DESIGN, keep=-1))["y"].min() == -1
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (np.arange(101, 113), np.arange(101, 113)),
+        (7 * np.arange(12), 7 * np.arange(12)),
+        (np.arange(12), [f"case_{k}" for k in range(12)]),
+    ],
+)
+def test_numbers_of_runs_under_two_names_are_not_overlooked(ours, theirs):
+    outputs = pd.DataFrame({"y": Y, "task": ours}).iloc[ORDER]
+    design = DESIGN.assign(point=theirs)
+    with pytest.raises(InputError, match=r"run='task' and parameter_options=.'run': 'point'"):
+        open_ensemble(outputs, design)
+    check(open_ensemble(outputs, design, run="task", parameter_options={"run": "point"}))
+
+
+def test_an_archive_may_hold_a_matrix_of_parameters(tmp_path):
+    np.savez(tmp_path / "design.npz", X=DESIGN.to_numpy())
+    assert_array_equal(open_ensemble(Y, tmp_path / "design.npz")["X2"], DESIGN.b)
+
+
 def test_a_zero_apart_from_the_rest_must_be_explained():
     table = DESIGN.assign(y=np.where(FAILED, 0, Y))
     with pytest.raises(InputError, match=r"missing=\[0\].*keep=\[0\]"):

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from emulant import errors
 from emulant.data import cf, record
+from emulant.data.missing import numeric_marks
 from emulant.data.netcdf import is_netcdf
 from emulant.data.runs.account import account
 from emulant.data.runs.files import collected, run_files
@@ -25,10 +27,14 @@ from emulant.data.runs.parameters import (
 )
 from emulant.data.runs.sides import Side, as_parameters, shaped
 from emulant.data.runs.sources import opened
-from emulant.data.tables.files import check_options
+from emulant.data.tables.files import TableOption, check_options
 from emulant.errors import InputError, LimitError
+from emulant.files import FilePath
 
 __all__ = ["open_ensemble", "output_names", "parameter_names"]
+
+Runs: TypeAlias = FilePath | Sequence[FilePath] | xr.Dataset | pd.DataFrame | ArrayLike
+Parameters: TypeAlias = Runs | Sequence[str] | Mapping[str, ArrayLike]
 
 MAX_RUNS = 1_000_000
 MAX_CELLS = 1_000_000_000
@@ -36,12 +42,12 @@ _LAYOUT = ("names", "header", "lines", "transpose")  # No two tables share these
 
 
 def open_ensemble(
-    source: Any,
-    parameters: Any = None,
+    source: Runs,
+    parameters: Parameters | None = None,
     *,
     run: str | None = None,
-    parameter_options: Mapping[str, Any] | None = None,
-    **table_options: Any,
+    parameter_options: Mapping[str, TableOption] | None = None,
+    **table_options: TableOption,
 ) -> xr.Dataset:
     """Open the runs of a simulator. Large outputs in netCDF or Zarr are read when they are used.
 
@@ -80,8 +86,7 @@ def open_ensemble(
     dict: 3 runs, paired by position; parameters: drag
     """
     check_options(table_options, "parameters", "run", "parameter_options")
-    listing = isinstance(parameters, list | tuple | pd.Index)
-    names = list(parameters) if listing and all(isinstance(p, str) for p in parameters) else None
+    names = _names_in(parameters)
     files = run_files(source, parameters)
     from_tables = _is_table(files[0] if files else source)
     design = None
@@ -106,10 +111,9 @@ def open_ensemble(
     _check_size(outputs.content)
 
     ensemble, warnings = _assembled(outputs.content, design.content if design else None, names)
+    missing, keep = (numeric_marks(table_options.get(key, ())) for key in ("missing", "keep"))
     at_hand = from_tables or not files  # It is slow to look through a netCDF file for each run.
-    if at_hand:
-        missing = [mark for mark in table_options.get("missing", ()) if not isinstance(mark, str)]
-        keep = table_options.get("keep", ())
+    if at_hand or missing or keep:
         refuse = from_tables or isinstance(source, pd.DataFrame)
         ensemble, marked = without_markers(ensemble, missing, keep, refuse)
         warnings += marked
@@ -118,6 +122,15 @@ def open_ensemble(
         read = account(ensemble, (origin, parameters), outputs, design, at_hand)
         ensemble = ensemble.assign_attrs({record.READ: read})
     return _warned(ensemble, outputs.warnings + warnings)
+
+
+def _names_in(parameters: object) -> list[str] | None:
+    """Return the parameters' names if they are a list of names, and not of values."""
+    if isinstance(parameters, list | tuple | pd.Index) and all(
+        isinstance(p, str) for p in parameters
+    ):
+        return list(parameters)
+    return None
 
 
 def _is_table(source: Any) -> bool:

@@ -1,16 +1,31 @@
 """Fill values that a file does not declare."""
 
+from collections.abc import Sequence
+from typing import TypeAlias
+
 import numpy as np
 
 from emulant.arrays import Array
 
+Marks: TypeAlias = str | float | Sequence[str | float]
+
 _NINES = [-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, -999999, 9999, 99999]
 _HUGE = [9.99e8, 1e20, 1e30, 9.99e33, 1e34, 1e35, 1e36, 9.96921e36, 9.97e36, 1e37, 1e38]
-_ENDS_OF_TYPES = [-32767, -32768, 3.4028235e38, -3.4028235e38]
+_ENDS_OF_TYPES = [-32767, -32768, 65535, -2147483647, -2147483648, 3.4028235e38, -3.4028235e38]
 _TYPED = np.array([*_NINES, *_HUGE, *np.negative(_HUGE), *_ENDS_OF_TYPES])
 FILL_VALUES = np.union1d(_TYPED, _TYPED.astype(np.float32))
 _UNUSABLE = 1e150  # The square of a larger number overflows. Optimisers write 1e308 for a failure.
 _POWERS_FROM = 1e19  # Larger fills are powers of ten, as the levels of a logarithmic scale are.
+
+
+def marks(stated: Marks | None) -> list[str | float]:
+    """Return the one cell or the several cells that `missing=` or `keep=` gives."""
+    return [] if stated is None else list(np.array(stated, object, ndmin=1))
+
+
+def numeric_marks(stated: Marks | None) -> list[float]:
+    """Return the numbers among them."""
+    return [mark for mark in marks(stated) if not isinstance(mark, str)]
 
 
 def as_missing(values: Array) -> Array:

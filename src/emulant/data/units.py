@@ -16,6 +16,7 @@ _SPELLINGS = (  # Pint refuses these, or reads an absolute temperature, a logari
     (re.compile(r"\bdecades?\b"), "(10 year)"),
     (re.compile(r"\bcfs\b"), "(ft**3 / s)"),
     (re.compile(r"\bcumecs?\b"), "(m**3 / s)"),
+    (re.compile(r"\bTorr\b"), "torr"),
     (re.compile(r"\bppmv\b"), "ppm"),
     (re.compile(r"\bppbv?\b"), "(1e-3 ppm)"),
     (re.compile(r"\bpptv?\b"), "(1e-6 ppm)"),

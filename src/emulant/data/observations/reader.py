@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from emulant.data import record
-from emulant.data.missing import as_missing
+from emulant.data.markers import suspects
+from emulant.data.missing import as_missing, numeric_marks
 from emulant.data.netcdf import is_netcdf
 from emulant.data.observations.periods import as_normals, in_years
 from emulant.data.observations.reading import Reading
@@ -17,10 +19,10 @@ from emulant.data.observations.variables import from_variables
 from emulant.data.storage import open_netcdf
 from emulant.data.tables import read_table
 from emulant.data.tables.columns import bare_name
-from emulant.data.tables.files import check_options
+from emulant.data.tables.files import TableOption, check_options
 from emulant.data.tables.frames import as_read
 from emulant.data.tables.roles import Choice, Columns
-from emulant.errors import InputError
+from emulant.errors import InputError, warn
 from emulant.files import FilePath
 
 
@@ -33,13 +35,13 @@ def read_observations(
     level: float | None = None,
     coords: Sequence[str] | Mapping[str, str] | None = None,
     across: str | None = None,
-    where: Mapping[str, Any] | None = None,
+    where: Mapping[str, object] | None = None,
     ignore: Sequence[str] = (),
     years: Sequence[float] | None = None,
     climatology: Sequence[int] | None = None,
     units: str | Mapping[str, str] | None = None,
     censored: bool = False,
-    **table_options: Any,
+    **table_options: TableOption,
 ) -> tuple[xr.DataArray, xr.DataArray | None]:
     """Read observations, and their standard errors if there are any.
 
@@ -98,22 +100,44 @@ def read_observations(
         "censored",
     )
     choice = Choice(value, sd, limits, level, coords, across, where or {}, ignore)
+    options: dict[str, Any] = table_options
+    is_table = True
     if isinstance(path, pd.Series | pd.DataFrame):
         reading = from_table(labelled(path), choice, units)
     elif isinstance(path, xr.Dataset):
-        reading = from_variables(path, choice, units)
+        reading, is_table = from_variables(path, choice, units), False
     elif not is_netcdf(path):
-        reading = from_table(as_read(read_table(path, **table_options)), choice, units)
+        reading = from_table(as_read(read_table(path, **options)), choice, units)
     elif across or table_options:
         raise InputError(f"{path} is not a table, so drop {[*table_options] or 'across='}.")
     else:
         with open_netcdf(path) as dataset:
-            reading = from_variables(dataset, choice, units)
+            reading, is_table = from_variables(dataset, choice, units), False
+    if is_table:
+        reading = _without_markers(reading, options)
     if years is not None:
         reading = replace(reading, table=in_years(reading.table, years))
     if climatology is not None:
         reading = replace(reading, table=as_normals(reading.table, climatology))
     return _finished(reading, path, sd, censored)
+
+
+def _without_markers(reading: Reading, options: Mapping[str, Any]) -> Reading:
+    """Leave out the values that are stated to be missing, and evident codes for a gap."""
+    missing, keep = (numeric_marks(options.get(key, ())) for key in ("missing", "keep"))
+    value = reading.table["value"]
+    rows = as_missing(value.where(~value.isin(missing)).to_numpy()).reshape(-1, 1)
+    codes = [suspect.value for suspect in suspects(rows, keep) if suspect.evident]
+    warn(
+        [
+            f"{reading.name!r} is exactly {code:g} several times, unlike any other value. That is "
+            f"taken to mark a gap. If it was measured, give keep=[{code:g}]."
+            for code in codes
+        ]
+    )
+    marked = np.isin(value, [*missing, *codes])
+    table = reading.table.assign(value=value.copy(data=np.where(marked, np.nan, value)))
+    return replace(reading, table=table, missing=reading.missing + int(marked.sum()))
 
 
 def _finished(

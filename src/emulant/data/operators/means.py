@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from emulant.arrays import Array
@@ -111,7 +112,7 @@ class Bands(Operator, kind="bands"):
     array([2.41,  nan])
     """
 
-    def __init__(self, edges: Sequence[Any], *, min_coverage: float | None = None) -> None:
+    def __init__(self, edges: ArrayLike, *, min_coverage: float | None = None) -> None:
         super().__init__(edges=edges, min_coverage=min_coverage)
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
@@ -145,7 +146,7 @@ class Regrid(Operator, kind="regrid"):
     array([ 2., nan])
     """
 
-    def __init__(self, *, min_coverage: float | None = None, **edges: Sequence[Any]) -> None:
+    def __init__(self, *, min_coverage: float | None = None, **edges: ArrayLike) -> None:
         super().__init__(**edges, min_coverage=min_coverage)
         self.edges = {k: v for k, v in self.arguments.items() if k != "min_coverage"}
 

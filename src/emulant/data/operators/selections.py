@@ -1,10 +1,8 @@
 """The output at chosen positions, and in other units."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from emulant.data.geometry import axis_kind
@@ -37,7 +35,7 @@ class Select(Operator, kind="select"):
     1.5
     """
 
-    def __init__(self, **positions: Any) -> None:
+    def __init__(self, **positions: ArrayLike) -> None:
         super().__init__(**positions)
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
@@ -83,7 +81,7 @@ class Stations(Select, kind="stations"):
     array([1. , 1.5])
     """
 
-    def __init__(self, **positions: Sequence[Any]) -> None:
+    def __init__(self, **positions: ArrayLike) -> None:
         super().__init__(**positions)
         shapes = {np.shape(values) for values in self.arguments.values()}
         if len(shapes) != 1 or len(shapes.pop()) != 1:

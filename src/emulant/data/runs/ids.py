@@ -111,6 +111,8 @@ def paired(
         ours = _first_if_among(outputs, design[theirs]) or ours
     elif ours and ours != "index" and theirs in (None, "index"):
         theirs = _first_if_among(design, outputs[ours]) or theirs
+    if ours is None or theirs is None:
+        _check_no_twins(outputs, design)
     return outputs, design, ours, theirs
 
 
@@ -153,6 +155,31 @@ def _twins(outputs: pd.DataFrame, design: pd.DataFrame) -> tuple[str, str] | Non
         if design[column].is_unique and labels(outputs[own]).isin(labels(design[column])).all():
             return own, column
     return None
+
+
+def _check_no_twins(outputs: pd.DataFrame, design: pd.DataFrame) -> None:
+    """Refuse to pair by position if two columns with different names could be the runs' numbers.
+
+    They could as well be a parameter that the simulator echoes, so they are not joined unasked.
+    """
+    serials = _serials(design)
+    for (own, ours), (column, theirs) in product(_serials(outputs) if serials else [], serials):
+        consecutive = (np.diff(theirs) == 1).all() and not (names_runs(column) or column == "index")
+        if ours.isin(theirs).all() and (consecutive or not ours.equals(theirs)):
+            raise InputError(
+                f"The outputs' column {own!r} has the same numbers as the parameters' {column!r}. "
+                f"If they are run ids, give run={own!r} and parameter_options={{'run': "
+                f"{column!r}}}. Otherwise add a column `run` to both."
+            )
+
+
+def _serials(frame: pd.DataFrame) -> list[tuple[str, pd.Index]]:
+    """Return the columns that have another whole number in each row, as in 7 or case_7."""
+    columns = [
+        c for c in frame.columns if len(frame) >= _FEWEST_COUNTED and _could_be_ids(frame[c])
+    ]
+    digits = {c: labels(frame[c]).str.extract(r"^\D*(\d{1,18})$", expand=False) for c in columns}
+    return [(c, d.astype(np.int64)) for c, d in digits.items() if d.is_unique and not d.hasnans]
 
 
 def _first_if_among(frame: pd.DataFrame, ids: pd.Series) -> str | None:

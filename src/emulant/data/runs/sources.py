@@ -91,8 +91,7 @@ def from_arrays(
         if name in parameters and (len(array) != runs or array.ndim > 2):
             raise InputError(f"{name!r} has shape {array.shape}. A parameter needs {runs} values.")
         if name in parameters:
-            columns = {f"{name}{k}": x for k, x in enumerate(array.T, 1)} if array.ndim > 1 else {}
-            dataset.coords.update({k: ("run", x) for k, x in (columns or {name: array}).items()})
+            dataset.coords.update({k: ("run", x) for k, x in columns_of({name: array}).items()})
             continue
         sizes = array.shape[1:]
         known = {size: axes[size] for size in sizes if size in axes and sizes.count(size) == 1}
@@ -100,6 +99,17 @@ def from_arrays(
         dataset[name] = (["run", *dims], array)
         dataset.coords.update({axis: arrays[axis] for axis in known.values()})
     return dataset
+
+
+def columns_of(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Replace each matrix, such as X, by its columns X1, X2, ..."""
+    columns = dict[str, Any]()
+    for name, array in arrays.items():
+        if isinstance(array, np.ndarray) and array.ndim == 2:
+            columns |= {f"{name}{k}": column for k, column in enumerate(array.T, 1)}
+        else:
+            columns[name] = array
+    return columns
 
 
 def _is_ordered(values: Array) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from emulant.data.runs.ids import id_column, run_name
-from emulant.data.runs.sources import opened
+from emulant.data.runs.sources import columns_of, opened
 from emulant.data.tables.axes import coordinates, is_axis, kind_of
 from emulant.data.tables.cells import typed
 from emulant.data.tables.columns import bare_name, find_column, split_units
@@ -29,7 +29,7 @@ def parameter_table(parameters: Any, run: str | None, options: Mapping[str, Any]
         parameters = {f"x{k}": x for k, x in enumerate(np.atleast_2d(np.transpose(parameters)), 1)}
     listing = isinstance(parameters, Mapping)  # Its keys are all parameters, but for `run`.
     try:
-        frame = as_read(pd.DataFrame(dict(parameters)) if listing else parameters)
+        frame = as_read(pd.DataFrame(columns_of(parameters)) if listing else parameters)
     except (AttributeError, ValueError) as error:
         raise InputError(
             f"The parameters, a {type(parameters).__name__}, are no table. Give each parameter "

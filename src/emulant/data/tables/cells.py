@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from emulant.arrays import Array
-from emulant.data.missing import as_missing
+from emulant.data.missing import as_missing, numeric_marks
 from emulant.data.tables.vocabulary import MONTHS, TIMESTAMP, plain
 from emulant.data.time import serial_dates
 
@@ -93,7 +93,7 @@ def converted(name: str, column: pd.Series, spelling: Spelling, as_text: bool) -
         values = np.asarray(pd.api.extensions.take(read, codes, allow_fill=True))
     if values.dtype.kind not in "if":
         return values
-    stated = np.isin(values, [mark for mark in spelling.missing if not isinstance(mark, str)])
+    stated = np.isin(values, numeric_marks(spelling.missing))
     numbers = as_missing(np.where(stated, np.nan, values))
     numbers = np.where(np.isin(values, spelling.keep), values, numbers)
     if (dates := _stamps(name, numbers)) is not None:
@@ -104,7 +104,8 @@ def converted(name: str, column: pd.Series, spelling: Spelling, as_text: bool) -
 def _stamps(name: str, numbers: Array) -> Array | None:
     """Read whole numbers such as 20130130 as dates, if the name and every one of them agree."""
     largest = np.nanmax(numbers, initial=0)
-    if largest <= _LAST_YEAR or not (TIMESTAMP.search(name) or plain(name) == "time"):
+    timed = TIMESTAMP.search(name) or plain(name) in ("time", "month", "day")
+    if largest <= _LAST_YEAR or not timed:
         return None
     cells = ["" if np.isnan(x) else f"{x:.15g}" for x in numbers]
     digits = len(f"{largest:.0f}")
@@ -164,7 +165,7 @@ def _number(cell: str, decimal: str) -> float:
         cell,
         f"is not a number with the decimal mark {decimal!r}, as others in its column are. Correct "
         "it, list it in missing=, or list the column in text=. If that line is no data, give the "
-        "table's own with lines=[first, last]",
+        "table's own with lines=[first, last], or its names' with header=",
     )
 
 

@@ -24,6 +24,8 @@ def part_of(frame: pd.DataFrame, column: str) -> str | None:
     if values.dtype.kind == "O" and _CLOCK.fullmatch(str(next(iter(values.dropna()), ""))):
         return "clock"
     name = plain(bare_name(column))
+    if column in ("MM", "DD") and any(plain(c) in DATE_PARTS["year"] for c in frame.columns):
+        name = "month" if column == "MM" else "day"
     return next((part for part, names in DATE_PARTS.items() if name in names), None)
 
 

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
 from emulant.arrays import Array
+from emulant.data.missing import Marks, marks, numeric_marks
 from emulant.data.tables import cells
 from emulant.data.tables.cells import CellError, Spelling
 from emulant.data.tables.columns import find_column, split_units, to_paste
@@ -23,6 +24,8 @@ from emulant.data.tables.rows import rows
 from emulant.data.tables.vocabulary import FORMAT, IDENTIFIER, names_runs
 from emulant.errors import InputError, LimitError, unknown
 from emulant.files import FilePath, existing, replacing
+
+TableOption: TypeAlias = Marks | bool | None  # The value of any option of `read_table`.
 
 MAX_BYTES = 200_000_000
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
@@ -49,8 +52,8 @@ def read_table(
     sheet: str | None = None,
     decimal: str | None = None,
     dayfirst: bool | None = None,
-    missing: Sequence[str | float] = (),
-    keep: Sequence[float] = (),
+    missing: Marks = (),
+    keep: float | Sequence[float] = (),
     text: Sequence[str] = (),
     encoding: str | None = None,
 ) -> pd.DataFrame:
@@ -79,7 +82,7 @@ def read_table(
     decimal, dayfirst
         The decimal mark, and whether 01/02/2024 is in February, where the table leaves it open.
     missing
-        Further cells that mean a missing value.
+        A further cell that means a missing value, or a list of them.
     keep
         Levels of a parameter that look like fill values, and results that look like marks of a
         failed run.
@@ -106,7 +109,7 @@ def read_table(
     """
     file = existing(path)
     _check(file, decimal, lines)
-    spelling = Spelling(decimal, dayfirst, missing, keep)
+    spelling = Spelling(decimal, dayfirst, marks(missing), numeric_marks(keep))
     if file.suffix.lower() in ARRAYS:
         return _from_arrays(file, names, transpose, spelling)
     first, last = lines or (1, None)
@@ -192,6 +195,22 @@ def write_table(table: pd.DataFrame, path: FilePath) -> None:
 
     A named index becomes the first columns. In CSV, text that a spreadsheet would take for a
     formula, number or date gets a leading apostrophe, which `read_table` removes.
+
+    Parameters
+    ----------
+    table
+        The table.
+    path
+        The file, which is replaced if it exists.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "sites.csv")
+    ...     write_table(pd.DataFrame({"site": ["007", "=A1"], "depth": [1.5, 2.0]}), file)
+    ...     file.read_text().split(), read_table(file)["site"].tolist()
+    (['site,depth', "'007,1.5", "'=A1,2.0"], ['007', '=A1'])
     """
     table = table.reset_index() if any(table.index.names) else table
     with replacing(path) as scratch:

@@ -9,12 +9,22 @@ import numpy as np
 
 from emulant.data.tables.cells import DATE, NUMBER, is_value, is_word
 from emulant.data.tables.rows import NO_DATA, Row, Shape, rows
-from emulant.data.tables.vocabulary import DATE_PARTS, FORMAT, is_prose, is_unit, names_runs, plain
+from emulant.data.tables.vocabulary import (
+    DATE_PARTS,
+    FORMAT,
+    is_prose,
+    is_unit,
+    is_usual_name,
+    names_runs,
+    plain,
+)
 from emulant.errors import InputError
 
 # How else names may be parted: by commas, by wide gaps, or by spaces that are outside brackets.
 _GAPS = (r"\s*[,;]\s*", r"\s{2,}|\t", r"\s+(?![(\[]|[^(]*\))")
-_LABEL = re.compile(r"^\W*(?:(?:col(?:umn)?s?|variables|header|data)\s*[:=]|fields:?\s)\s*", re.I)
+_LABEL = re.compile(  # What may stand before the names: a word, or another language's comment mark.
+    r"^(?:\W*(?:(?:col(?:umn)?s?|variables|header|data)\s*[:=]|fields:?\s)|!+|//|;+\s)\s*", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -94,7 +104,8 @@ def _role(row: Row, shape: Shape, below_header: bool) -> Literal["data", "header
         if below_header:
             return "data" if values or not all(map(is_unit, filter(None, cells))) else "note"
         return "data" if values and (full or is_value(cells[0])) else "note"
-    if (full and share > 0.5) or (below_header and set(values) - {"1"}):  # 1 is also a unit.
+    dimensionless = set(values) == {"1"} and _holds_units(padded, shape)
+    if (full and share > 0.5) or (below_header and values and not dimensionless):
         return "data"
     return "header" if fits and (not values if below_header else share < 0.5) else "note"
 
@@ -153,7 +164,8 @@ def _is_commented_header(row: Row, above: list[Row], shape: Shape) -> bool:
     if mark != " " and row.text.count(mark) >= shape.count - 1 > 0 and f"{mark} " not in row.text:
         return True
     later = (r for r in above if r.start > row.start and r.comment and re.search(r"\w", r.text))
-    return not is_prose(row.text, comment=True) and all(_holds_units(r.cells, shape) for r in later)
+    prose = is_prose(_LABEL.sub("", row.text), comment=True)
+    return not prose and all(_holds_units(r.cells, shape) for r in later)
 
 
 def _check_rival(
@@ -170,7 +182,10 @@ def _check_rival(
     # Two cells, or words parted by spaces, are often a title or a setting by chance.
     units = any(is_unit(cell) and plain(cell) not in DATE_PARTS for cell in header.cells)
     formats = any(FORMAT.fullmatch(cell) for cell in header.cells)
-    if formats or (shape.count > 2 and (units or mark != " ")):
+    symbols = units and any(is_unit(cell) and len(cell) > 1 for cell in header.cells)  # Not t or m.
+    usual = is_usual_name(rival.cells[0])
+    described = (symbols and (usual or mark != " ")) or (usual and not header.cells[0])
+    if formats or described or (shape.count > 2 and (units or mark != " ")):
         first, second = rival.line(text), header.line(text)
         raise InputError(
             f"its names could be in line {first} or in line {second}. Give header={first} if the "
@@ -179,10 +194,10 @@ def _check_rival(
 
 
 def _check_not_data(header: Row, text: str, shape: Shape) -> None:
-    """Refuse to drop a row that has a number above every column of numbers."""
+    """Refuse to drop a row that has a number above the first column of numbers."""
     numbers = [header.cells[k] for k in shape.numeric if k < len(header.cells)]
     evident = header.comment or not header.cells[0] or names_runs(header.cells[0])
-    if numbers and all(map(is_value, numbers)) and not evident:
+    if numbers and is_value(numbers[0]) and not evident:
         line = header.line(text)
         raise InputError(
             f"its line {line} could be names or data. Give header={line} if it is names, or else "

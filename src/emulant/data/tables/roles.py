@@ -250,7 +250,7 @@ def _warn_of_errors(frame: pd.DataFrame, value: str, others: list[str]) -> None:
         warn(
             [
                 f"The column {others[0]!r} is left out, and {value!r} has no errors. Give "
-                f"sd={others[0]!r} if it holds them, or else ignore={to_paste(others)}."
+                f"sd={others[0]!r} if it holds standard errors, or else ignore={to_paste(others)}."
             ]
         )
 

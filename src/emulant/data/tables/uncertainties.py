@@ -19,6 +19,12 @@ _ROLES = (words.ERROR, words.FILLER, *words.LIMITS)
 _QUALIFIERS = (words.ERROR_SOURCE, words.TOTAL, re.compile(r"(?<![\d-])\d{1,3}\s*%?\s*$"))
 _ROUNDING = 0.1  # Errors are published with two digits, so a total fits its parts no better.
 _PERCENT = ("%", "percent")
+_ENDS_IN_PERCENT = re.compile(r"[^\d\s]\s*%$")  # As in err%, but not in 95%.
+_LEVEL = re.compile(r"(\d[\d.,]*) ?%|(?:unc|err)[a-z]*[_ ]?(68|90|95|99)\b", re.I)
+# As in 2-sigma and 2SE. The digit of CO2_sigma or of site_2_sd is part of another name.
+_SIGMAS = re.compile(
+    r"(?<![a-z\d])(\d)(?:[- _]?(?:sigma|σ)|s\.?[de]m?(?![a-z]))|^(\d) s\.?[de]", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -236,6 +242,8 @@ def _size(
     else:
         half = columns[0] if len(columns) == 1 else (abs(columns[0]) + abs(columns[1])) / 2
     size = half / _coverage_factor(term.columns, level, interval)
+    if not interval and _ENDS_IN_PERCENT.search(term.name):
+        units = "%"
     if units in _PERCENT and own not in _PERCENT:
         if not own:
             raise InputError(
@@ -265,13 +273,13 @@ def _is_interval(value: xr.Variable, term: Term, first: xr.Variable, second: xr.
 
 def _coverage_factor(names: Sequence[str], level: float | None, interval: bool) -> float:
     """Return how many standard errors a half-width is, by `level` or by what its names state."""
-    stated = re.findall(r"(\d[\d.,]*) ?%", " ".join(names))
+    stated = map("".join, _LEVEL.findall(" ".join(names)))
     percents = [float(text.replace(",", ".")) / 100 for text in stated]
     if level is None and percents:
         level = float(np.ptp(percents)) or percents[0]
-    sigmas = re.search(r"(\d)[- _]?(?:sigma|σ)", names[0], re.I)
+    sigmas = _SIGMAS.search(names[0])
     if level is None and (sigmas or not interval):
-        return float(sigmas[1]) if sigmas else 1.0
+        return float(sigmas[1] or sigmas[2]) if sigmas else 1.0
     if level is None or not 0 < level < 1:
         raise InputError(
             f"The probability between the limits {list(names)} is {level or 'not stated'}. "

@@ -21,9 +21,12 @@ RUN_NAMES = (  # In order of preference.
 )
 
 
+_HUMP = "(?-i:(?<=[A-Za-z][a-z]{2})(?=[A-Z]))"  # As in flowErr, but not in a formula such as CdSe.
+
+
 def _words(choices: str) -> re.Pattern[str]:
     """Match any of the choices as a whole word of a name."""
-    return re.compile(f"(?<![a-z])(?:{choices})(?![a-z])", re.I)
+    return re.compile(f"(?:(?<![a-z])|{_HUMP})(?:{choices})(?:(?![a-z])|{_HUMP})", re.I)
 
 
 REMARKS = re.compile(r"(note|comment|remark)s?", re.I)
@@ -51,14 +54,18 @@ FILLER = _words("central|estimate|mean|value|confidence|limit|ci|measurement|abs
 LIMITS = _words("lower|low|lo|lcl"), _words("upper|high|hi|ucl")
 BOUNDS = _words("lower|low|lo|min|start|top|from"), _words("upper|high|hi|max|end|bottom|to")
 SIGNS = tuple(
-    re.compile(rf"(?<![a-z])(?:{words})(?![a-z])|(?<![+/])[{sign}]\s*$|^[{sign}](?![-/])", re.I)
+    re.compile(
+        rf"{_words(words).pattern}|(?<![+/])[{sign}]\s*$|^[{sign}](?![-/])"
+        rf"|(?:(?<=err)|(?<=^e))(?:{words})$|(?<=err){words[0]}$",  # As in eplus and errp.
+        re.I,
+    )
     for sign, words in (("-−", "minus|down|dn"), ("+", "plus|up"))
 )
 
-_PREFIXED = r"[numµμcdkMGPZ]?(?:m|g|s|mol|l|L|K|W|J|Pa|bar|Hz|V|N|t)|hPa"
+_PREFIXED = r"[numµμcdkMGPZ]?(?:m|g|s|mol|l|L|K|W|J|Pa|bar|Hz|V|N|t|eV|Bq|Wh)|hPa|Nm|[numµμ][AM]"
 _UNIT_WORD = re.compile(
     rf"{_PREFIXED}|(?i:deg\w*|celsius|kelvin|met(?:er|re)s?|sq|per|percent|units?|years?|yr|days?"
-    r"|hours?|min|sec(?:onds?)?|ft|cfs|pp[mbt]v?|psu|utc)"
+    r"|hours?|min|sec(?:onds?)?|ft|cfs|pp[mbt]v?|psu|utc|rad|lb|psi|atm|rpm|k?cal|ohms?)"
 )
 FORMAT = re.compile(  # As in 14n, YYYY-MM and float.
     r"\d+[sdn]|(?:YYYY|yyyy|MM|DD|HH)(?i:[-/: ]?(?:mm|dd|hh|ss))*"
@@ -66,7 +73,11 @@ FORMAT = re.compile(  # As in 14n, YYYY-MM and float.
 )
 _SYMBOLIC = re.compile(r"[-1%‰]|[(\[].*[)\]]|[^(\[]*[/°^].*|.*\b[a-zA-Z]{1,3}-[1-3]")
 _USUAL_NAME = re.compile(r"year|month|day|date|time|depth|lat\w*|lon\w*|run|value", re.I)
-_PROSE = re.compile(r"the|of|this|is|are|and|for|from|by|with|you|please|was|were|see", re.I)
+_PROSE = re.compile(
+    r"the|of|this|is|are|and|for|from|by|with|you|please|was|were|see|using"
+    r"|created|generated|updated|copyright|reserved|[a-z]+:",
+    re.I,
+)
 
 
 def plain(name: object) -> str:
@@ -77,6 +88,11 @@ def plain(name: object) -> str:
 def names_runs(name: object) -> bool:
     """Whether a name is a usual one for the ids of runs."""
     return plain(name) in RUN_NAMES
+
+
+def is_usual_name(cell: str) -> bool:
+    """Whether a cell is one of the commonest names of a column, such as time or sd."""
+    return bool(_USUAL_NAME.fullmatch(cell) or ERROR.fullmatch(cell))
 
 
 def is_unit(cell: str) -> bool:
@@ -97,7 +113,7 @@ def is_prose(text: str, comment: bool = False) -> bool:
     cells = text.split()
     if any(map(_PROSE.fullmatch, cells)):
         return True
-    if any(_USUAL_NAME.fullmatch(cell) or ERROR.fullmatch(cell) for cell in cells):
+    if any(map(is_usual_name, cells)):
         return False
     later = r"[A-Za-z][a-z]+" if comment else r"[a-z]{2,}"
     return bool(re.fullmatch(rf"[A-Z][a-z]+(?: (?:{later}|\d+)){{2,}}[.:]?", text.strip()))

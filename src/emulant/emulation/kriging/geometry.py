@@ -4,11 +4,12 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from emulant.arrays import Array
 from emulant.data.geometry import Kind, axis_kind, is_numeric, positions, unit_vectors
@@ -18,7 +19,7 @@ from emulant.data.tables.columns import bare_name, column_like, to_paste
 from emulant.data.tables.vocabulary import REPLICATE
 from emulant.errors import InputError, unknown
 
-Points: TypeAlias = Mapping[str, Any] | pd.DataFrame | xr.Dataset | xr.DataArray
+Points: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame | xr.Dataset | xr.DataArray
 
 EARTH_RADIUS = 6371.0  # km
 DEGREES = {"constant": 0, "linear": 1, "quadratic": 2}

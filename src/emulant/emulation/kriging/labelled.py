@@ -56,16 +56,19 @@ class Kriging:
     warnings: str
 
     @property
-    def estimates(self) -> dict[str, Any]:
+    def estimates(self) -> dict[str, str | float | dict[str, float]]:
         """The covariance in use, as arguments of `krige`."""
         surface, solver = self.surface, self.surface.solver
-        return {
+        found: dict[str, str | float | dict[str, float]] = {
             "kernel": surface.kernel,
             "range": float(surface.range),
             "variance": float(surface.scale),
             "nugget": float(surface.scale * surface.nugget_ratio),
             "knots": 0 if isinstance(solver, Exact) else len(solver.sums.knots),
-        } | ({"stretch": dict(self.geometry.stretch)} if self.geometry.stretch else {})
+        }
+        if self.geometry.stretch:
+            found["stretch"] = dict(self.geometry.stretch)
+        return found
 
     def predict(self, targets: Points, *, forced_mean: bool = False) -> xr.Dataset:
         """Return the mean `<value>` and the standard deviation `<value>_sd` of a new observation.
