@@ -104,7 +104,8 @@ def _role(row: Row, shape: Shape, below_header: bool) -> Literal["data", "header
         if below_header:
             return "data" if values or not all(map(is_unit, filter(None, cells))) else "note"
         return "data" if values and (full or is_value(cells[0])) else "note"
-    dimensionless = set(values) == {"1"} and _holds_units(padded, shape)
+    # 1 is also a unit. At the start of a row of other words, it is the number of a failed run.
+    dimensionless = set(values) == {"1"} and (cells[0] != "1" or _holds_units(padded, shape))
     if (full and share > 0.5) or (below_header and values and not dimensionless):
         return "data"
     return "header" if fits and (not values if below_header else share < 0.5) else "note"
