@@ -90,6 +90,7 @@ def test_project_names_its_own_option_for_the_output(command, study):
         (["demo", "haren"], "Did you mean 'haran'"),
         (["fit", "ensemble.nc", "-o", "ensemble.nc"], "would replace an input"),
         (["fit", "ensemble.nc", "-o", "e.nc", "--set", "wrap=false"], "Did you mean 'warp'"),
+        (["fit", "ensemble.nc", "-o", "e.nc", "--read", "parameters=a"], "no key"),
         (["fit", "ensemble.nc", "-o", "e.csv"], "End the file's name in .nc"),
         (["calibrate", "unread.nc", "study.toml", "-o", "p.csv"], "End the file's name in .nc"),
         (["simulate", "unread.csv", "m.py:f", "-o", "e.xlsx"], "End the file's name in .nc"),

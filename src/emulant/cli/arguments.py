@@ -50,7 +50,8 @@ def settings_for(
 
 
 def reading_options(settings: list[str] | None) -> Table:
-    return settings_for(settings, em.open_ensemble, em.read_table)
+    own = "parameters", "parameter_options"  # Each has an option of its own.
+    return settings_for(settings, em.open_ensemble, em.read_table, without=own)
 
 
 def read_design(path: Path, settings: list[str] | None) -> "xr.Dataset":
