@@ -9,6 +9,7 @@ import emulant as em
 from emulant.calibration.algebra import Whitener, independent
 from emulant.calibration.checks import predictive
 from emulant.calibration.checks.error_scales import _student
+from emulant.calibration.checks.quantile_residuals import as_normal
 from emulant.calibration.checks.residuals import Errors, Regression, Solution
 from emulant.covariance.simple import LowRank
 
@@ -162,3 +163,16 @@ def test_recovery_draws_counts_from_the_family():
     found = em.recover(counted, stream, runs=3, folds=1, rng=0)
     half_widths = (found["upper"] - found["lower"]) / 2
     assert (half_widths < 1.3 * 1.645 * np.sqrt(found["median"])).all() and (half_widths > 3).all()
+
+
+@pytest.mark.parametrize("family", [em.StudentT(3), em.Poisson()], ids=str)
+def test_quantile_residuals_are_standard_normal(family):
+    size = 1000
+    design = em.design({"a": (1, 5)}, 8, rng=0)
+    flat = em.fit(design.assign(y=design["a"] * xr.DataArray(np.ones(size), {"t": range(size)})))
+    values = family.draw(np.full(size, 2.0), np.ones(size), np.random.default_rng(3))
+    options = {"sd": 1.0 if family.has_scale else None, "family": family, "discrepancy": None}
+    stream = em.Stream("y", xr.DataArray(values, {"t": range(size)}), **options)
+    normal = as_normal(em.Problem.of(flat, stream).groups[0], np.full(size, 2.0), [])
+    residuals = (normal.values - 2) / np.sqrt(normal.fixed["reported"][0].diagonal())
+    assert stats.kstest(residuals, "norm").pvalue > 1e-4

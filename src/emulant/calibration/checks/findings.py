@@ -7,75 +7,25 @@ needed their discrepancy keep it.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import times, variances
+from emulant.calibration.algebra import variances
 from emulant.calibration.checks import predictive
-from emulant.calibration.checks.error_scales import PROBABILITIES, variance_factors
+from emulant.calibration.checks.error_scales import PROBABILITIES
+from emulant.calibration.checks.hypotheses import Hypothesis
 from emulant.calibration.checks.linearised import Linearised, linearised
 from emulant.calibration.checks.predictive import Suspects
 from emulant.calibration.checks.regions import Region
-from emulant.calibration.checks.residuals import Errors, Regression, Solution
+from emulant.calibration.checks.residuals import Regression, Solution
 from emulant.calibration.fits import Fit
-from emulant.calibration.model import EMULATOR, Group, shared_correlation
+from emulant.calibration.model import shared_correlation
 from emulant.calibration.problem import Problem
 
 # The rate of false alarms that each kind of test is allowed, over all streams. With the test of
 # the priors' tails they come to under 5%. A conflict of 4 sd needs 2% to be caught 9 times in 10.
 MISFIT_LEVEL, CONFLICT_LEVEL, JOINT_LEVEL = 0.015, 0.02, 0.0025
-MODEL_ERRORS = ("discrepancy", "detail")  # The terms that stand for the simulator's own error.
-
-
-@dataclass(frozen=True, eq=False)
-class Hypothesis:
-    """A group's errors under test: all of them, or all but those of `excused` kinds."""
-
-    fit: Fit
-    excused: tuple[str, ...] = ()
-
-    @classmethod
-    def stated(cls, fit: Fit) -> "Hypothesis":
-        """Leave out the model's errors, unless their size was stated or no other errors were."""
-        group = fit.group
-        if not all(comparison.has_errors for comparison in group.comparisons):
-            return cls(fit)
-        if any(getattr(each.stream.discrepancy, "scale", None) for each in group.comparisons):
-            return cls(fit)
-        return cls(fit, tuple({term.kind for term in group.terms if term.kind in MODEL_ERRORS}))
-
-    def errors(self, level: int = 0) -> Errors:
-        """Return the errors, with the emulator's at one of its `variance_factors`, uninflated."""
-        group, factor = self._held, self._factors[level]
-        if factor not in self._known:
-            added = np.hstack([source.added_variances for source in group.sources])
-            own = np.maximum(self.fit.state.variances.mean(axis=0) - added, 0)
-            emulator = times(factor**0.5, group.fixed[EMULATOR] + group.emulated(own), group.size)
-            kinds = [kind for kind in group.fixed if kind not in (EMULATOR, *self.excused)]
-            others = [part for kind in kinds for part in group.fixed[kind]]
-            shared = group.shared_sds(factor * own[None]).T * group.shared_patterns
-            self._known[factor] = Errors.of(group, others + emulator, shared)
-        return self._known[factor]
-
-    @cached_property
-    def _held(self) -> Group:
-        """The group with its sampled terms as in the draw that fits best."""
-        group, solver, state = self.fit.group, self.fit.solver, self.fit.state
-        if all(term.kind in self.excused for term in group.terms):
-            return self.fit.held
-        return group.holding(state.nuisance[solver.log_likelihood(*state).argmax()])
-
-    @cached_property
-    def _factors(self) -> Array:
-        return np.max(
-            [variance_factors(source.leading) for source in self.fit.group.sources], axis=0
-        )
-
-    @cached_property
-    def _known(self) -> dict[float, Errors]:
-        return {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +42,8 @@ class Finding:
         Where the misfit is worst, and its root mean square there in standard deviations.
     conflicts
         Whether the group disagrees with the others.
+    shift
+        One standard deviation at each value of that region, and zero elsewhere.
     influence
         How far the failure moves the parameters, in posterior standard deviations.
     """
@@ -109,7 +61,7 @@ class Finding:
 def findings(problem: Problem, points: Array, fits: Sequence[Fit]) -> list[Finding]:
     """Test each group of a problem, given draws from its posterior and its fits there."""
     hypotheses = [Hypothesis.stated(fit) for fit in fits]
-    best = linearised(problem, points, [each.errors().whiten for each in hypotheses])
+    best = linearised(problem, points, hypotheses)
     found = [_alone(each, best, i, len(fits)) for i, each in enumerate(hypotheses)]
 
     if len(fits) > 1:
@@ -119,15 +71,16 @@ def findings(problem: Problem, points: Array, fits: Sequence[Fit]) -> list[Findi
         found = [replace(own, conflicts=conflicts) for own, conflicts in pairs_found]
 
     if any(own.misfits or own.conflicts for own in found):
-        as_sampled = [_regression(Hypothesis(fit).errors(), best, i) for i, fit in enumerate(fits)]
+        as_sampled = [_regression(Hypothesis(fit), best, i) for i, fit in enumerate(fits)]
         found = [
             replace(own, influence=_influence(own, as_sampled, i)) for i, own in enumerate(found)
         ]
     return found
 
 
-def _regression(errors: Errors, best: Linearised, group: int) -> Regression:
-    return Regression.of(errors, best.misfits[group], best.slopes[group], best.scores)
+def _regression(hypothesis: Hypothesis, best: Linearised, index: int, level: int = 0) -> Regression:
+    misfit = hypothesis.group.values - best.predictions[index]
+    return Regression.of(hypothesis.errors(level), misfit, best.slopes[index], best.scores)
 
 
 def _averaged(test: Callable[[int], Array | float], level: float) -> Array:
@@ -144,16 +97,16 @@ def _averaged(test: Callable[[int], Array | float], level: float) -> Array:
 
 def _alone(hypothesis: Hypothesis, best: Linearised, index: int, n_groups: int) -> Finding:
     """Test one group's whole misfit, its regions and its single values."""
-    group, errors = hypothesis.fit.group, hypothesis.errors()
-    usual = _regression(errors, best, index)
+    group, errors = hypothesis.group, hypothesis.errors()
+    usual = _regression(hypothesis, best, index)
     moved = Solution.of([usual]).mean - best.scores
-    misfit = best.misfits[index] - moved @ best.slopes[index]
-    misfit -= group.free_offsets(group.values - misfit)
+    prediction = best.predictions[index] + moved @ best.slopes[index]
+    misfit = group.values - prediction - group.free_offsets(prediction)
     sd = np.sqrt(variances(errors.parts, group.size))
     searches = Suspects.among_regions(group, misfit, sd), Suspects.among_values(group, misfit, sd)
 
     def test(level: int) -> float:
-        regression = _regression(hypothesis.errors(level), best, index) if level else usual
+        regression = _regression(hypothesis, best, index, level) if level else usual
         p_values = [predictive.overall(regression), *(s.probability(regression) for s in searches)]
         return min(len(p_values) * min(p_values), 1.0)
 
@@ -178,7 +131,7 @@ def _conflicts(hypotheses: list[Hypothesis], best: Linearised, found: list[Findi
 
     def test(level: int) -> Array:
         """Return each group's p-value and then the joint one, as multiples of their levels."""
-        regressions = [_regression(h.errors(level), best, i) for i, h in enumerate(hypotheses)]
+        regressions = [_regression(h, best, i, level) for i, h in enumerate(hypotheses)]
         own = predictive.conflicts(regressions, correlation)
         joint = predictive.together(regressions, correlation)
         return np.r_[own * n_tests / CONFLICT_LEVEL, joint / JOINT_LEVEL]

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import Whitener
+from emulant.calibration.checks.hypotheses import Hypothesis
 from emulant.calibration.problem import Problem
 
 STEP = 1e-3  # For slopes by differences, in normal scores.
@@ -25,21 +25,21 @@ SETTLED = 0.01  # The search ends once a step lowers the squared distance by les
 
 @dataclass(frozen=True, eq=False)
 class Linearised:
-    """The best fit's `scores` û, and each group's `misfits` z - m (n,) and `slopes` J (p, n)."""
+    """The best fit's `scores` û, and each group's `predictions` m (n,) and `slopes` J (p, n)."""
 
     scores: Array
-    misfits: list[Array]
+    predictions: list[Array]
     slopes: list[Array]
 
 
-def linearised(problem: Problem, points: Array, whiteners: Sequence[Whitener]) -> Linearised:
+def linearised(problem: Problem, points: Array, hypotheses: Sequence[Hypothesis]) -> Linearised:
     """Minimise the squared distance plus |u|², from the best of the posterior's `points`.
 
     Categories stay as they are at that point.
     """
     priors = [problem.priors[name] for name in problem.parameters.numbers]
     columns = [problem.names.index(name) for name in problem.parameters.numbers]
-    pairs = list(zip(problem.groups, whiteners, strict=True))
+    pairs = [(each.group, each.errors().whiten) for each in hypotheses]
     # As whitened values and loadings, reduced to as many numbers as there are weights.
     reduced = [
         np.linalg.qr(whiten(np.vstack([group.values - group.mean, group.loadings])).T, mode="r").T
@@ -75,8 +75,8 @@ def linearised(problem: Problem, points: Array, whiteners: Sequence[Whitener]) -
             break
         scores = trials[distances.argmin()]
 
-    misfits, slopes = [], []
+    predictions, slopes = [], []
     for group, weights in zip(problem.groups, weights_at(points_at(scores + nudges)), strict=True):
-        misfits.append(group.values - group.prediction(weights[0]))
+        predictions.append(group.prediction(weights[0]))
         slopes.append((weights[1:] - weights[0]) @ group.loadings / STEP)
-    return Linearised(scores, misfits, slopes)
+    return Linearised(scores, predictions, slopes)

@@ -7,7 +7,8 @@ import xarray as xr
 
 from emulant.arrays import Array
 from emulant.calibration.checks.design import design_warnings
-from emulant.calibration.checks.findings import MODEL_ERRORS, Finding, findings
+from emulant.calibration.checks.findings import Finding, findings
+from emulant.calibration.checks.hypotheses import MODEL_ERRORS
 from emulant.calibration.checks.outliers import many_outliers
 from emulant.calibration.checks.raw_runs import worse_than_runs
 from emulant.calibration.comparison import Comparison
