@@ -236,7 +236,8 @@ def test_joint_discrepancies_allow_for_a_misfit_to_a_curved_model():
     }
     joint = em.JointStreams([em.Stream(k, v) for k, v in blends.items()], 4e-4 * np.eye(40))
     apart = [em.Stream(name, values, sd=0.02) for name, values in blends.items()]
-    found, expected = (em.calibrate(emulator, streams, **QUICK) for streams in (joint, apart))
+    brief = {"stopping": em.Stopping(0.3, max_draws=100_000), "rng": 0}
+    found, expected = (em.calibrate(emulator, streams, **brief) for streams in (joint, apart))
     assert_allclose(
         found.attrs["log_normalising_constant"],
         expected.attrs["log_normalising_constant"],

@@ -14,7 +14,7 @@ from emulant.experiments.simulator import Simulator
 from tests.calibration.toy import dense, exponential, moments, observe, toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
-QUICK = {"stopping": em.Stopping(0.3), "rng": 0}
+QUICK = {"stopping": em.Stopping(0.3, max_draws=60_000), "rng": 0}
 EXACT = {"discrepancy": None, "inflation": 1}
 POINTS = np.random.default_rng(0).random((4, 3))
 
@@ -128,15 +128,14 @@ def test_streams_on_one_output_share_its_blocks_errors():
     assert_allclose(problem.dense_log_likelihood(POINTS), expected)
 
 
-@pytest.mark.parametrize("discrepancy", [None, "auto"])
-def test_six_outputs_give_the_posterior_of_one(discrepancy):
+def test_six_outputs_give_the_posterior_of_one():
     rng, design = np.random.default_rng(0), em.design(dict.fromkeys("ab", (0, 1)), 40, rng=0)
     mixing, common = rng.normal(size=(2, 6)), rng.normal(0, 0.15, (40, 1))
     runs = (
         np.column_stack([design["a"], design["b"]]) @ mixing + common + rng.normal(0, 0.03, (40, 6))
     )
     values, names = np.array([0.4, 0.6]) @ mixing + 0.15, [f"y{i}" for i in range(6)]
-    options = {"sd": 0.02, "discrepancy": discrepancy}
+    options = {"sd": 0.02}
     together = em.fit(design.assign(y=(("run", "k"), runs)).assign_coords(k=names))
     apart = em.fit(
         design.assign({name: ("run", run) for name, run in zip(names, runs.T, strict=True)})

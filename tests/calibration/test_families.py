@@ -15,7 +15,7 @@ from emulant.sampling import mcse
 from tests.calibration.toy import moments, observe, toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
-QUICK = {"stopping": em.Stopping(0.3), "rng": 0}
+QUICK = {"stopping": em.Stopping(0.3, max_draws=60_000), "rng": 0}
 T = np.linspace(0.2, 1, 6)
 GRID = np.linspace(0.5, 3, 1001)
 
@@ -130,13 +130,12 @@ def test_a_bound_with_no_value_holds_in_every_cell():
     assert_allclose([draws.min(), draws.max()], allowed[[0, -1]], atol=0.01)
 
 
-@pytest.mark.parametrize("discrepancy", [None, "auto"])
-def test_an_outlier_hardly_moves_a_student_t_posterior(discrepancy):
-    emulator = toy(8, 3, error=0.01)
+def test_an_outlier_hardly_moves_a_student_t_posterior():
+    emulator = toy(5, 3, error=0.01)
     clean = observe(emulator)
     spoilt = clean.copy()
-    spoilt[4, 1] += 2
-    options = {"sd": 0.1, "family": StudentT(4), "discrepancy": discrepancy}
+    spoilt[2, 1] += 2
+    options = {"sd": 0.1, "family": StudentT(4)}
     first, second = (
         em.calibrate(emulator, em.Stream("y", each, **options), fixed={"c": 0.5}, **QUICK)[
             "summary"

@@ -90,12 +90,10 @@ def calibrate(
     generator = np.random.default_rng(rng)
     problem, result = _sampled(problem, stopping, checkpoint, progress, generator)
     with one_thread():
-        for name, group in predictive_groups(
-            problem, result["posterior"].dataset, generator
-        ).items():
-            result[name] = xr.DataTree(group)
+        for_arviz = predictive_groups(problem, result["posterior"].to_dataset(), generator)
         verdict = judge(problem, evenly(problem.points(result)))
-    result["prior"] = xr.DataTree(prior_draws(problem))
+    for name, group in (for_arviz | {"prior": prior_draws(problem)}).items():
+        result[name] = xr.DataTree(group)
     for name, fit in verdict.streams.items():
         fit = fit.rename({key: storable(key) for key in (*fit.dims, *fit.coords)})
         result[f"streams/{name}"] = fit.assign_attrs(result[f"streams/{name}"].attrs)
@@ -146,7 +144,18 @@ def _sampled(
             taken = [step + (i in failed) for i, step in enumerate(taken)]
             checkpoint = checkpoint if pilot else None
     warn(sampled.attrs["warnings"].splitlines())
+    return problem, _result(problem, fast, sampled, points, log_weights, gaps)
 
+
+def _result(
+    problem: Problem,
+    fast: Problem,
+    sampled: xr.DataTree,
+    points: Array,
+    log_weights: Array,
+    gaps: Array,
+) -> xr.DataTree:
+    """Label a run on the `fast` solvers, whose log likelihoods fall short by these `gaps`."""
     offset, stats = gaps.mean(1).sum(), sampled["sample_stats"].to_dataset()
     likelihood = stats["log_likelihood"].to_numpy().ravel() - log_weights + offset
     totals = {
@@ -161,7 +170,7 @@ def _sampled(
     result = xr.DataTree.from_dict(groups)
     result.attrs = sampled.attrs | evidence(problem, sampled.attrs, offset)
     result.attrs["parameters"] = "\n".join(problem.parameters.priors)
-    return problem, result
+    return result
 
 
 def _sample(

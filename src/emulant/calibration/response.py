@@ -28,8 +28,9 @@ from emulant.emulation.transforms import Transform
 CAVITY_CUTS = np.array([-7, -3.8, -1.8, 0, 1.8, 3.8, 7])
 DATA_CUTS = np.array([-40, -10, -3.8, -1.5, 0, 1.5, 3.8, 10, 40])
 LEGENDRE = np.polynomial.legendre.leggauss(3)
-HERMITE = np.array([-(3**0.5), 0, 3**0.5]), np.array([1 / 6, 2 / 3, 1 / 6])
-NARROW = 0.3  # A cavity this narrow, against the observation's error, needs only `HERMITE`.
+HERMITE = np.polynomial.hermite_e.hermegauss(6)
+NARROW = 0.6  # A cavity this narrow, against the observation's error, needs only `HERMITE`.
+EDGE = 1 / 30  # The width of the pieces beside a sharp bound, as a share of the resolution.
 SWEEPS, DAMPING = 30, 0.7
 NARROWEST = 0.05  # A site is fitted over at least this share of the error, to smooth out kinks.
 MOST_GAIN = 0.9  # Of a site that is set by its peak, and not by its variance.
@@ -111,12 +112,14 @@ class Response:
         mean, sd = np.broadcast_arrays(cavities.mean, np.sqrt(cavities.variance))
         if not sd.any():
             return self.logpdf(mean, factor)
-        wide, result = self._is_wide(sd, factor), np.empty(mean.shape)
-        for columns, rule in ((wide, Response._pieces), (~wide, Response._hermite)):
-            if columns.any():
-                some = self if columns.all() else self.take(columns)
-                nodes, log_weights = rule(some, mean[:, columns], sd[:, columns], factor)
-                result[:, columns] = log_sum(log_weights + some.logpdf(nodes, factor))
+        nodes, weights = HERMITE
+        logs = self.logpdf(mean + sd * nodes[:, None, None], factor)
+        result = log_sum(logs + np.log(weights / weights.sum())[:, None, None])
+        rows, columns = np.nonzero(sd > NARROW * factor * self._smooth_over)
+        if rows.size:
+            some, own = self.take(columns), np.broadcast_to(factor, sd.shape)[rows, columns]
+            nodes, log_weights = some._pieces(mean[rows, columns], sd[rows, columns], own)
+            result[rows, columns] = log_sum(log_weights + some.logpdf(nodes, own))
         return result
 
     def correction(
@@ -157,9 +160,8 @@ class Response:
         """
         width = factor * self._width
         mean, sd = cavities.mean, np.maximum(np.sqrt(cavities.variance), NARROWEST * width)
-        nodes, log_weights = self._pieces(mean[None], sd[None], factor)
-        nodes, log_weights = (nodes[:, 0] - mean) / sd, log_weights[:, 0]
-        logs = self.logpdf(mean + sd * nodes, factor)
+        nodes, log_weights = self._pieces(mean, sd, factor)
+        logs, nodes = self.logpdf(nodes, factor), (nodes - mean) / sd
         log_mass = log_sum(log_weights + logs)
         # The rule's own error in the cavity's moments is taken off.
         before, after = np.exp(log_weights), np.exp(log_weights + logs - log_mass)
@@ -175,52 +177,42 @@ class Response:
         left = np.where(gain == 1 - variance, variance, 1 - gain)  # The first keeps its digits.
         return Sites(mean + sd * shift / gain, sd**2 * left / gain)
 
-    def _is_wide(self, sd: Array, factor: Array | float) -> Array:
-        """Mark the values whose cavity is not narrow at some point. A bound may be sharp."""
-        width = self._width
-        if isinstance(self.family, Censored):
-            width = np.where(np.isnan(self.family.lower), width, 0)
-        return np.asarray((sd > NARROW * factor * width).any(0))
-
-    def _hermite(self, mean: Array, sd: Array, factor: Array | float) -> tuple[Array, Array]:
-        nodes, weights = (part[:, None, None] for part in HERMITE)
-        return mean + sd * nodes, np.log(weights)
-
     def _pieces(self, mean: Array, sd: Array, factor: Array | float) -> tuple[Array, Array]:
-        """Return nodes (J, points, n) and their log weights under the cavities."""
+        """Return nodes (J, n) and their log weights under the cavities."""
         sd = np.maximum(sd, 1e-6 * self._width)
-        cuts = self._cuts if np.all(factor == 1) else self._scaled_cuts(factor)
-        cuts = np.broadcast_to((cuts - mean) / sd, (len(cuts), *mean.shape))
-        own = np.broadcast_to(CAVITY_CUTS[:, None, None], (len(CAVITY_CUTS), *mean.shape))
-        cuts = np.sort(np.concatenate([own, cuts]), axis=0)
+        own = np.broadcast_to(CAVITY_CUTS[:, None], (len(CAVITY_CUTS), len(mean)))
+        cuts = np.sort(np.vstack([own, (self._cuts(factor) - mean) / sd]), axis=0)
         middle, half = (cuts[1:] + cuts[:-1]) / 2, (cuts[1:] - cuts[:-1]) / 2
-        nodes, weights = (part[:, None, None, None] for part in LEGENDRE)
+        nodes, weights = (part[:, None, None] for part in LEGENDRE)
         nodes = middle + half * nodes
         log_weights = np.log(half + 1e-300) + np.log(weights) - 0.5 * nodes**2
-        nodes, log_weights = nodes.reshape(-1, *mean.shape), log_weights.reshape(-1, *mean.shape)
+        nodes, log_weights = nodes.reshape(-1, len(mean)), log_weights.reshape(-1, len(mean))
         return mean + sd * nodes, log_weights - log_sum(log_weights)
 
-    @cached_property
-    def _cuts(self) -> Array:
-        return self._scaled_cuts(1.0)
-
-    def _scaled_cuts(self, factor: Array | float) -> Array:
-        """Return the latent values (J, 1 or points, n) about which each factor changes shape."""
+    def _cuts(self, factor: Array | float) -> Array:
+        """Return the latent values (J, n) about which each factor changes shape."""
         centre, width = self.family.estimate(self.observed, self.scale)
-        steps = DATA_CUTS[:, None, None] * factor
+        steps = DATA_CUTS[:, None] * factor
         cuts = centre + steps * width
         if isinstance(self.family, Censored):
-            width = np.where(np.isnan(self.family.lower), width, width + self.resolution / 30)
+            width = np.where(np.isnan(self.family.lower), width, width + EDGE * self.resolution)
             bounds = np.array([self.family.lower, self.family.upper])
             bounds = np.where(np.isfinite(bounds), bounds, centre)
-            cuts = np.concatenate([bound + steps * width for bound in bounds])
-            steps = np.concatenate([steps, steps])
+            cuts = np.vstack([bound + steps * width for bound in bounds])
+            steps = np.vstack([steps, steps])
         if self.link is None:
             return np.asarray(cuts)
         (low, high), sites = self.link.bounds, self.linearised()
         inside = (cuts > low) & (cuts < high)
         latent = self.link.forward(np.where(inside, cuts, self.natural(sites.values)))
         return np.where(inside, latent, sites.values + steps * self._width)
+
+    @cached_property
+    def _smooth_over(self) -> Array:
+        """The distance over which each factor is smooth. A bound may be sharp."""
+        if isinstance(self.family, Censored):
+            return np.where(np.isnan(self.family.lower), self._width, 0)
+        return self._width
 
     @cached_property
     def _width(self) -> Array:

@@ -59,8 +59,8 @@ class Stream:
     errors : list of Systematic, Normalisation, Correlated or Variability
         More error terms.
     inflation : "auto" or float
-        A factor on the emulator's variance. The default is the least with which left-out runs are
-        found as often as the posterior claims. With 1, the variance is used as it stands.
+        A factor on the emulator's variance. With 1, it is used as it stands. By default it is
+        widened until left-out runs are found as often as the posterior claims.
     name : str, optional
         The stream's name in results. The default is that of the output.
     emulator : Emulator, optional

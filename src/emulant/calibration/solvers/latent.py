@@ -15,6 +15,7 @@ from emulant.calibration.solvers.projected import BATCH, JITTER, Projected, proj
 from emulant.calibration.solvers.statistics import Statistics
 
 FEW = 64  # Up to this many values, the covariance is formed and inverted at every point.
+NODES = 12  # About so many quadrature nodes serve each value, on average.
 ALL = slice(None)
 
 Columns: TypeAlias = Array | slice
@@ -69,7 +70,7 @@ class Conditionals:
         """Return what the normal likelihood of the group's sites lacks of its response's."""
         response, corrections = self.group.response, []
         assert response is not None
-        step = max(BATCH // (50 * self.group.size), 1)
+        step = max(BATCH // (NODES * self.group.size), 1)
         for start in range(0, len(weights), step):
             rows = slice(start, start + step)
             inverted = self.inverted(weights[rows], variances[rows], hyperparameters[rows])
