@@ -10,7 +10,6 @@ from emulant.emulation.basis.remainder import remainder_scale
 from emulant.gp.cokriging import find_resolutions, with_resolutions
 from emulant.gp.fitting import ExactFit, fit_exact, fit_shared
 from emulant.gp.held_out import Fit
-from emulant.gp.hyperpriors import TRENDS as TRENDS
 from emulant.gp.hyperpriors import Structure
 from emulant.gp.noise import with_stated_noise
 from emulant.gp.process import GaussianProcess
