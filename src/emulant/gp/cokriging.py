@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,14 @@ MIN_IMBALANCE = 2.5  # The ratio of the most sites at one resolution to the fewe
 FREE_CONSTANT = 1e4  # So large a variance leaves the constant of a difference to the runs.
 START_NUGGET = 1e-4  # A difference holds the coarser emulator's error too.
 RATIO_ROUNDS = 3
+
+
+class Ratio(NamedTuple):
+    """An estimate of ρ, and each run's leverage on it, which a held-out error must allow for."""
+
+    value: float
+    variance: float
+    leverages: Array
 
 
 def find_resolutions(inputs: Array, parameters: Sequence[Array]) -> Resolutions | None:
@@ -84,14 +93,16 @@ def fit_resolutions(
         rows = index == level
         known = None if stated is None else stated[rows]
         if level == 0:
-            ratio, offset = 0.0, outputs[rows].mean(0)
+            ratio, offset, added = 0.0, outputs[rows].mean(0), 0.0
             fit, hyper = _fit_coarsest(others[rows], outputs[rows] - offset, structure, known)
             choices |= fit.choices
         else:
             start = GaussianProcess(hyper, others[rows], outputs[rows])
-            fit, ratio, offset = _fit_difference(start, mean[rows], structure, known)
+            fit, estimate, offset = _fit_difference(start, mean[rows], structure, known)
+            ratio = estimate.value
+            added = estimate.variance * _unresolved(fit.process, mean, rows, others)
         mean_square = max(float(np.mean(fit.errors**2 / fit.variances[:, None])), 1e-300)
-        scale = mean_square * widening(len(distinct(others[rows])[0]))
+        scale = mean_square * widening(len(distinct(others[rows])[0])) + added
         errors[rows] = fit.errors
         variances[rows] = scale * fit.variances + ratio**2 * variance[rows]
         parts.append(fit.process.scaled(scale))
@@ -115,7 +126,7 @@ def _fit_coarsest(
 
 def _fit_difference(
     start: GaussianProcess, coarser: Array, structure: Structure, stated: Array | None
-) -> tuple[ExactFit, float, Array]:
+) -> tuple[ExactFit, Ratio, Array]:
     """Alternate between ρ and the process for outputs - ρ × coarser. Also return ρ and the offset.
 
     The runs are few, so the process keeps the kernel, the warps and the tilts with which it starts,
@@ -131,18 +142,17 @@ def _fit_difference(
         start, hyper=replace(hyper, trend=trend, nugget=max(hyper.nugget, START_NUGGET))
     )
     for _ in range(RATIO_ROUNDS):
-        ratio, leverage = _ratio(replace(process, outputs=outputs), coarser)
-        difference = outputs - ratio * coarser
+        ratio = _ratio(replace(process, outputs=outputs), coarser)
+        difference = outputs - ratio.value * coarser
         offset = difference.mean(0)
         fit = fit_exact(replace(process, outputs=difference - offset), prior)
         process = fit.process
     fit = with_stated_noise(fit, stated)
-    return replace(fit, errors=fit.errors / (1 - leverage[:, None])), ratio, offset
+    return replace(fit, errors=fit.errors / (1 - ratio.leverages[:, None])), ratio, offset
 
 
-def _ratio(process: GaussianProcess, coarser: Array) -> tuple[float, Array]:
-    """Estimate ρ by generalised least squares, with a prior N(1, 1). Also return each run's
-    leverage on it, which a held-out error must allow for."""
+def _ratio(process: GaussianProcess, coarser: Array) -> Ratio:
+    """Estimate ρ by generalised least squares, with a prior N(1, 1)."""
     likelihood, sites = Likelihood(process.hyper, process.sites), process.sites
     whitener, columns = likelihood.whitener, (sites.means, Sites.of(process.inputs, coarser).means)
     fine, coarse = (whitener @ (each - each.mean(0)) for each in columns)
@@ -152,7 +162,18 @@ def _ratio(process: GaussianProcess, coarser: Array) -> tuple[float, Array]:
         precision = 1 + np.sum(coarse**2 * weights)
         ratio = float((1 + np.sum(coarse * fine * weights)) / precision)
     leverage = (whitener.T @ coarse) ** 2 @ weights / likelihood.precision.diagonal() / precision
-    return ratio, leverage.clip(0, MAX_LEVERAGE)[sites.index]
+    return Ratio(ratio, float(1 / precision), leverage.clip(0, MAX_LEVERAGE)[sites.index])
+
+
+def _unresolved(process: GaussianProcess, coarser: Array, rows: Array, inputs: Array) -> float:
+    """Return what an error of one in ρ adds to the variance of a difference, relative to its own.
+
+    The difference makes up for such an error at its own `rows`. What is left at other `inputs` is
+    the part of the `coarser` mean that those rows do not resolve.
+    """
+    centred = coarser - coarser[rows].mean(0)
+    kriged, variance = replace(process, outputs=centred[rows]).predict(inputs)
+    return float(np.mean((centred - kriged) ** 2) / variance.mean())
 
 
 def _with_own_variances(fit: Fit, resolutions: Resolutions) -> Fit:
