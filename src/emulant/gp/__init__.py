@@ -1,8 +1,9 @@
 """Gaussian processes on plain arrays, over the unit box.
 
 - What a process provides: `base`.
-- The processes: `process` (exact), `subset`, `resolutions`, and those that are `wrapped` around
-  another: `local` and `single_index`.
+- The processes: `process` (exact), `resolutions`, and those that are `wrapped` around another:
+  `local` and `single_index`.
+- Cheaper approximations for many runs: `nystrom` and `subset`.
 - The exact one's covariance: `hyperparameters`, with `kernels`, `anova`, `smoother` and `grids`.
 - Fitting it: `sites`, `likelihood`, `hyperpriors`, `search`, `restarts` and `fitting`.
 - Choosing a richer one by `held_out` score: `rivals`, `noise` and `cokriging`.

@@ -35,7 +35,8 @@ class NystromApproximation(GaussianProcess):
     def __init__(self, whole: GaussianProcess, inducing: Array, alpha: Array, root: Array) -> None:
         few = whole.sites.take(inducing)
         own = {each.name: getattr(whole, each.name) for each in fields(whole)}
-        super().__init__(**own | {"inputs": few.inputs, "outputs": few.means, "run_noise": None})
+        own.update(inputs=few.inputs, outputs=few.means, run_noise=None)
+        super().__init__(**own)
         self._alpha, self._root = alpha, np.asfortranarray(np.linalg.qr(root, mode="r"))
 
     @property
@@ -60,23 +61,26 @@ def nystrom(whole: GaussianProcess) -> NystromApproximation | None:
     probes = np.where(rng.random(probes.shape) < EDGE, faces, probes)
     mean, variance = whole.predict(probes)
     variance = np.maximum(variance, 1e-300)
+    # The process's own `scale` is in its holder's units, so the mean's error needs each column's.
+    columns = np.mean(whole.alpha * whole.sites.means / whole._features.amplitude[:, None], axis=0)
+    mean_variance = np.outer(variance / whole.scale, columns).clip(1e-300)
 
     # With K_ZZ = UᵀU, the rows of U⁻ᵀ K_ZX are features, whose first m serve m inducing sites.
     candidates = rng.permutation(in_order)[:CANDIDATES]
     covariance = whole._cross(whole.hyper.features(sites[candidates]))
-    upper, pivots, rank, _ = linalg.lapack.dpstrf(covariance[:, candidates])
+    factor, pivots, rank, _ = linalg.lapack.dpstrf(covariance[:, candidates])
     most = min(rank, SIZES[-1], len(sites) // 2)
-    upper, pivots = np.triu(upper[:most, :most]), pivots[:most] - 1
+    upper, pivots = np.triu(factor[:most, :most]), pivots[:most] - 1
     features = linalg.solve_triangular(upper, covariance[pivots], trans="T")
     in_mean = features @ whole.alpha
-    in_variance = np.linalg.qr(whole._whiten(features).T, mode="r")
+    in_variance = np.asarray(np.linalg.qr(whole._whiten(features).T, mode="r"))
 
     for size in sorted({min(size, most) for size in SIZES}):
         alpha = linalg.solve_triangular(upper[:size, :size], in_mean[:size])
         root = linalg.solve_triangular(upper[:size, :size], in_variance[:size, :size].T).T
         approximation = NystromApproximation(whole, candidates[pivots[:size]], alpha, root)
         own_mean, own_variance = approximation.predict(probes)
-        mean_error = np.sqrt(np.mean((own_mean - mean) ** 2 / variance[:, None]))
+        mean_error = np.sqrt(np.mean((own_mean - mean) ** 2 / mean_variance))
         variance_error = np.sqrt(np.mean((own_variance / variance - 1) ** 2))
         if max(mean_error, variance_error) < TOLERANCE:
             return approximation
