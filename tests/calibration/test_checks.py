@@ -173,6 +173,7 @@ def test_quantile_residuals_are_standard_normal(family):
     values = family.draw(np.full(size, 2.0), np.ones(size), np.random.default_rng(3))
     options = {"sd": 1.0 if family.has_scale else None, "family": family, "discrepancy": None}
     stream = em.Stream("y", xr.DataArray(values, {"t": range(size)}), **options)
-    normal = as_normal(em.Problem.of(flat, stream).groups[0], np.full(size, 2.0), [])
+    (group,) = em.Problem.of(flat, stream).groups
+    normal = as_normal(group, np.full(size, 2.0), group.typical)
     residuals = (normal.values - 2) / np.sqrt(normal.fixed["reported"][0].diagonal())
     assert stats.kstest(residuals, "norm").pvalue > 1e-4

@@ -10,9 +10,8 @@ from emulant.calibration.algebra import times
 from emulant.calibration.checks.error_scales import variance_factors
 from emulant.calibration.checks.quantile_residuals import as_normal
 from emulant.calibration.checks.residuals import Errors
-from emulant.calibration.errors.noise import Noise
 from emulant.calibration.fits import Fit
-from emulant.calibration.model import EMULATOR, REPORTED, Group
+from emulant.calibration.model import EMULATOR, Group
 
 MODEL_ERRORS = ("discrepancy", "detail")  # The terms that stand for the simulator's own error.
 
@@ -43,10 +42,7 @@ class Hypothesis:
         else:
             held = group.holding(state.nuisance[solver.log_likelihood(*state).argmax()])
         fixed = {kind: parts for kind, parts in held.fixed.items() if kind not in self.excused}
-
-        latent = [p for k, parts in fixed.items() if k not in (REPORTED, Noise.kind) for p in parts]
-        latent += held.emulated(self._variances)
-        return as_normal(replace(held, fixed=fixed), self.fit.mean, latent)
+        return as_normal(replace(held, fixed=fixed), self.fit.mean, self._variances)
 
     def errors(self, level: int = 0) -> Errors:
         """Return the errors, with the emulator's at one of its `variance_factors`."""

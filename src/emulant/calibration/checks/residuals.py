@@ -27,10 +27,10 @@ class Errors:
     shared: Array
 
     @classmethod
-    def of(cls, group: Group, parts: Sequence[Covariance], shared: Array) -> Self:
+    def of(cls, group: Group, parts: Sequence[Covariance], shared: Array | None = None) -> Self:
         simple = [new for part in parts for new in simplified(part, group.size)]
         whiten = Whitener(simple, group.size, group.levels)
-        return cls(simple, whiten, whiten(shared))
+        return cls(simple, whiten, np.zeros((0, group.size)) if shared is None else whiten(shared))
 
     def left(self, directions: Array) -> Array:
         """Multiply rows by the whitened errors' covariance, which is I if the map is exact."""
