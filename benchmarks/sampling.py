@@ -59,10 +59,9 @@ def bulk_ess(draws):
     return float(array_stats.ess(draws, method="bulk").min())
 
 
-def ours(ensemble, observed, sd, repeats):
+def ours(emulator, ensemble, observed, sd, repeats, discrepancy=None):
     """Return the median rate, seconds and diagnostics' share over seeds, and how many converged."""
-    emulator = em.fit(ensemble, rng=0)
-    stream = em.Stream(output_names(ensemble)[0], observed, sd=sd, discrepancy=None)
+    stream = em.Stream(output_names(ensemble)[0], observed, sd=sd, discrepancy=discrepancy)
     rows, converged = [], 0
     for seed in range(repeats):
         seconds, result = common.timed(lambda s=seed: em.calibrate(emulator, [stream], rng=s))
@@ -150,18 +149,22 @@ def row(name, ratios):
     inputs, values = common.arrays(ensemble)
     seen = np.isfinite(observed.to_numpy())
     plain = inputs, values, observed.to_numpy()[seen], sd.to_numpy()[seen]
-    rate, seconds, share, converged = ours(ensemble, observed, sd, 1 if name in MANY else 5)
+    given = em.fit(ensemble, rng=0), ensemble, observed, sd, 1 if name in MANY else 5
+    rate, seconds, share, converged = ours(*given)
+    default_rate, default_seconds, _, _ = ours(*given, discrepancy="auto")
     slow = reference(
         Quick(inputs, values), inputs, *plain[2:], SECONDS * (3 if name in MANY else 1)
     )
     other = surmise_rate(*plain) if name == "uvic" else ""
     ratios[name] = rate / slow
-    return name, inputs.shape[1], seconds, converged, f"{share:.1%}", rate, slow, rate / slow, other
+    plain = seconds, converged, f"{share:.1%}", rate, slow, rate / slow, other
+    return name, inputs.shape[1], *plain, default_seconds, default_rate / slow
 
 
 def main(*names):
     header = ["Case", "Parameters", "Seconds", "Converged", "Diagnostics"]
     header += ["Draws/s", "Reference", "Ratio", "surmise"]
+    header += ["Seconds with the default discrepancy", "Ratio"]
     ratios = {}
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         common.table(header, (row(name, ratios) for name in names or FEW))

@@ -323,3 +323,14 @@ def test_a_few_cells_stand_for_many_under_a_link(monkeypatch):
         np.diff(problem.log_likelihood(points[0] + np.array([-h, h]))) for h in 1e-5 * np.eye(3)
     ]
     assert_allclose(problem.gradient(points[:1])[1], np.transpose(slopes) / 2e-5, rtol=0.01)
+
+
+def test_a_simulators_parameters_keep_their_priors_and_levels():
+    priors = {"a": em.Normal(0, 1), "b": em.LogNormal(0, 1), "c": em.LogUniform(1, 9)}
+    stated = priors | {"d": {"levels": [1, 2, 4]}, "e": ["x", "y"], "f": 2.0}
+    model = Simulator(lambda values: values["a"] * values["d"] * values["f"], stated)
+    problem = em.Problem.of(model, em.Stream("output", 1.0, sd=1.0, discrepancy=None))
+    assert problem.names == list("abcde")
+    assert [repr(problem.priors[name]) for name in priors] == list(map(repr, priors.values()))
+    inputs = {"a": 0.123, "b": 1, "c": 2, "d": 4, "e": "y"}
+    assert model.predict(inputs)["output"].item() == pytest.approx(0.984)

@@ -48,47 +48,53 @@ FREE = 1e6  # The variance that frees a level, against that of the values.
 
 def log_likelihood(groups: Sequence["Group"], values: Array, states: Sequence["State"]) -> float:
     """Return the log likelihood at one point: a row of `values`, and each group's state."""
-    sources = {group.classifier: group.sources[0] for group in groups if group.classifier}
-    odds = [s.log_probabilities(values)[0] for s in sources.values() if isinstance(s, RegimeSource)]
+    log_probabilities = {
+        group.classifier: source.log_probabilities(values)[0]
+        for group in groups
+        if isinstance(source := group.sources[0], RegimeSource)
+    }
     terms = []
-    for regimes in product(*(range(len(each)) for each in odds)):
-        regime = dict(zip(sources, regimes, strict=True))
+    for choice in product(*(range(len(each)) for each in log_probabilities.values())):
+        regimes = dict(zip(log_probabilities, choice, strict=True))  # Empty if there are none.
         given = [
-            g.in_regime(s, regime.get(g.classifier, 0)) for g, s in zip(groups, states, strict=True)
+            group.in_regime(state, regimes.get(group.classifier, 0))
+            for group, state in zip(groups, states, strict=True)
         ]
-        log_probability = sum(each[k] for each, k in zip(odds, regimes, strict=True))
+        log_probability = sum(log_probabilities[key][regime] for key, regime in regimes.items())
         terms.append(log_probability + _given_regimes(groups, given))
     return float(logsumexp(terms))
 
 
 def _given_regimes(groups: Sequence["Group"], states: Sequence["State"]) -> float:
-    residuals, covariances, shared, total = [], [], [], 0.0
-    for group, (weights, variances, nuisance) in zip(groups, states, strict=True):
-        values, mean = group.values, group.prediction(weights[0])
-        patterns = group.shared_sds(variances).T * group.shared_patterns
-        if group.response:
-            latent = matrix(group.latent_errors(variances[0], nuisance[0]), group.size)
-            latent += group.free_levels()
-            sites, correction = _propagated(group, mean, latent, nuisance)
-            values, covariance = sites.values, latent + np.diag(sites.variances)
-            total += correction
-        else:
-            covariance = matrix(group.errors(variances[0], nuisance[0]), group.size)
-            total += group.log_jacobian
-        kept = np.eye(group.size)
-        if group.levels is not None:  # Only the differences from each level are observed.
-            kept = linalg.null_space(group.levels.toarray().T).T
-        residuals.append(kept @ (values - mean))
-        covariances.append(kept @ covariance @ kept.T)
-        shared.append(patterns @ kept.T)
-
+    """Return the normal log density of all the groups' values together."""
+    residuals, covariances, shared, corrections = zip(*map(_normal, groups, states), strict=True)
     patterns = linalg.block_diag(*shared)
-    covariance = (
-        linalg.block_diag(*covariances) + patterns.T @ shared_correlation(groups) @ patterns
-    )
+    between_groups = patterns.T @ shared_correlation(groups) @ patterns
+    covariance = linalg.block_diag(*covariances) + between_groups
+
     root = np.linalg.cholesky(covariance)
     white = linalg.solve_triangular(root, np.concatenate(residuals), lower=True)
-    return total - float(white @ white / 2 + np.log(np.diag(root)).sum() + len(white) * LOG_2PI / 2)
+    log_determinant = 2 * np.log(np.diag(root)).sum()
+    return float(sum(corrections) - 0.5 * (white @ white + log_determinant + len(white) * LOG_2PI))
+
+
+def _normal(group: "Group", state: "State") -> tuple[Array, Array, Array, float]:
+    """Return a group's residual, covariance, shared errors, and any term to add to the density."""
+    weights, variances, hyperparameters = (row[0] for row in state)
+    mean = group.prediction(weights)
+    shared = group.shared_sds(state.variances).T * group.shared_patterns
+    if group.response is None:
+        observed, correction = group.values, group.log_jacobian
+        covariance = matrix(group.errors(variances, hyperparameters), group.size)
+    else:
+        latent = matrix(group.latent_errors(variances, hyperparameters), group.size)
+        sites, correction = _propagated(group, mean, latent + group.free_levels(), state.nuisance)
+        observed, covariance = sites.values, latent + np.diag(sites.variances)
+    if group.levels is None:
+        return observed - mean, covariance, shared, correction
+    contrasts = linalg.null_space(group.levels.toarray().T)  # Only these are observed.
+    covariance = contrasts.T @ covariance @ contrasts
+    return (observed - mean) @ contrasts, covariance, shared @ contrasts, correction
 
 
 def _propagated(group: "Group", mean: Array, latent: Array, nuisance: Array) -> tuple[Sites, float]:

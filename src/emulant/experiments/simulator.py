@@ -19,6 +19,7 @@ from emulant.emulation.space import Parameter, Space
 from emulant.errors import InputError
 from emulant.experiments.designs import design
 from emulant.experiments.running import call
+from emulant.priors import as_prior
 
 PILOT = 128  # The runs that show the outputs' axes and spread.
 OWN_VARIANCES = 64  # Up to this many cells, each has its own variance. More share one factor.
@@ -69,7 +70,7 @@ class Simulator(Emulator):
         if not callable(function):
             raise InputError(f"The simulator is {function!r:.60}. Give a function.")
         pilot = design(parameters, PILOT, method="sobol", rng=0)
-        space = Space(tuple(_parameter(name, pilot[name].variable) for name in parameters))
+        space = Space(tuple(_parameter(k, v, pilot[k].variable) for k, v in parameters.items()))
         inputs, calls = space.encode(pilot), _Calls(function, space, vectorised)
         fields = calls.labelled(inputs, coords or {})
         names = [k for k in fields if not (k.endswith(SD) and k.removesuffix(SD) in fields)]
@@ -153,9 +154,14 @@ class _Calls:
         return {str(name): value for name, value in result.items()}
 
 
-def _parameter(name: str, variable: xr.Variable) -> Parameter:
+def _parameter(name: str, stated: object, variable: xr.Variable) -> Parameter:
     """Describe a parameter. Its range is all that was stated, and not what the pilot reached."""
-    listed = "lower" not in variable.attrs and len(np.unique(variable)) > 1
+    if hasattr(stated, "cdf") and not as_prior(stated).is_storable:
+        raise InputError(
+            f"The prior of {name} is not one that a Simulator can keep. Give its bounds here, and "
+            "the prior itself in calibrate's priors=."
+        )
+    listed = "scale" not in variable.attrs and len(np.unique(variable)) > 1  # Priors have a scale.
     parameter = Parameter.of(name, variable, categorical=listed)
     return replace(parameter, smallest=parameter.lower, largest=parameter.upper)
 
