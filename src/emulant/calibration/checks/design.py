@@ -31,7 +31,7 @@ def design_warnings(problem: Problem, points: Array) -> list[str]:
         for column, in_runs in zip(columns, each.emulator.design.T, strict=True):
             runs[parameters.space.names[column]] = in_runs
 
-    warnings = []
+    warnings: list[str] = []
     for i, parameter in enumerate(parameters.space.parameters):
         name, draws = parameter.name, values[:, i]
         if name in parameters.numbers:

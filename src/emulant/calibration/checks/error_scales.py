@@ -30,7 +30,7 @@ def variance_factors(source: Source) -> Array:
 
     middles = UPPER_TAILS[1:] + PROBABILITIES / 2
     factors = scale * degrees / chdtri(degrees, 1 - middles)
-    return np.r_[1, np.maximum(factors[1:], 1)]
+    return np.concatenate([[1.0], np.maximum(factors[1:], 1)])
 
 
 def _student(errors: Array) -> tuple[float, float]:

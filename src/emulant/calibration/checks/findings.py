@@ -134,7 +134,7 @@ def _conflicts(hypotheses: list[Hypothesis], best: Linearised, found: list[Findi
         regressions = [_regression(h, best, i, level) for i, h in enumerate(hypotheses)]
         own = predictive.conflicts(regressions, correlation)
         joint = predictive.together(regressions, correlation)
-        return np.r_[own * n_tests / CONFLICT_LEVEL, joint / JOINT_LEVEL]
+        return np.append(own * n_tests / CONFLICT_LEVEL, joint / JOINT_LEVEL)
 
     *own, joint = _averaged(test, 1)
     if min(own) < 1 and n_tests > 1:

@@ -39,12 +39,7 @@ def linearised(problem: Problem, points: Array, hypotheses: Sequence[Hypothesis]
     """
     priors = [problem.priors[name] for name in problem.parameters.numbers]
     columns = [problem.names.index(name) for name in problem.parameters.numbers]
-    pairs = [(each.group, each.errors().whiten) for each in hypotheses]
-    # As whitened values and loadings, reduced to as many numbers as there are weights.
-    reduced = [
-        np.linalg.qr(whiten(np.vstack([group.values - group.mean, group.loadings])).T, mode="r").T
-        for group, whiten in pairs
-    ]
+    reduced = [_reduced(hypothesis) for hypothesis in hypotheses]
 
     def weights_at(x: Array) -> list[Array]:
         return [state.weights for *_, state in problem.evaluate(x)]
@@ -80,3 +75,10 @@ def linearised(problem: Problem, points: Array, hypotheses: Sequence[Hypothesis]
         predictions.append(group.prediction(weights[0]))
         slopes.append((weights[1:] - weights[0]) @ group.loadings / STEP)
     return Linearised(scores, predictions, slopes)
+
+
+def _reduced(hypothesis: Hypothesis) -> Array:
+    """Return the whitened values, and then the loadings, in a basis of their own span."""
+    group, whiten = hypothesis.group, hypothesis.errors().whiten
+    rows = whiten(np.vstack([group.values - group.mean, group.loadings]))
+    return np.asarray(np.linalg.qr(rows.T, mode="r")).T
