@@ -25,7 +25,7 @@ PRIORS = {
     "delta": em.LogNormal(-3, 0.5),
 }
 TIMES = 2.1 * np.arange(10)
-FIRST, BATCH = 80, 20
+FIRST, BATCH = 40, 16
 FAR = 8  # In Mahalanobis distance from the reference.
 
 
@@ -70,7 +70,7 @@ def rows(totals, seed, numbers):
             yield number, *score(emulator, stream, reference, seed)
 
 
-def main(totals=(200, 260), seed=0, numbers=range(1, 6)):
+def main(totals=(200, 264), seed=0, numbers=range(1, 6)):
     warnings.simplefilter("ignore", em.EmulantWarning)
     header = ["Observation", "Runs", "Converged", "Classifier's accuracy", "Share far away"]
     with patch("emulant.experiments.refining.simulate", simulate):

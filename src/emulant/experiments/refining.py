@@ -1,14 +1,18 @@
 """Run the simulator where the posterior lies, until the emulator's error no longer matters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import xarray as xr
 
 from emulant.arrays import Seed
+from emulant.calibration.problem import Streams
+from emulant.calibration.stated_priors import Priors
 from emulant.data import storage
 from emulant.data.runs.joining import joined
 from emulant.emulation.constraints import Constraint
@@ -24,18 +28,18 @@ from emulant.files import FilePath
 
 def refine(
     emulator: Emulator,
-    simulator: Any,
-    streams: Any,
+    simulator: Callable[..., object] | str | Sequence[str],
+    streams: Streams,
     folder: FilePath,
     *,
     max_runs: int,
     batch: int = 8,
     tolerance: float = 0.2,
-    priors: Mapping[str, Any] | None = None,
-    fixed: Mapping[str, Any] | None = None,
+    priors: Priors = None,
+    fixed: Mapping[str, object] | None = None,
     constraint: Constraint = None,
     rng: Seed = None,
-    **options: Any,
+    **options: object,
 ) -> Emulator:
     """Alternate `next_runs`, `simulate` and `fit`, and return the last emulator.
 
@@ -43,6 +47,8 @@ def refine(
 
     Parameters
     ----------
+    emulator : Emulator
+        The emulator of a first design. Ten runs for each parameter are enough.
     simulator, folder, **options
         As for `simulate`.
     streams, priors, fixed, constraint
@@ -60,11 +66,17 @@ def refine(
     Emulator
         Its `ensemble` has all the runs. There, `attrs["emulator_error"]` is the error before the
         first round and after each.
+
+    Examples
+    --------
+    >>> refined = refine(emulator, "model.py:run", streams, "runs", max_runs=40)  # doctest: +SKIP
+    >>> refined.ensemble.attrs["emulator_error"]  # doctest: +SKIP
     """
     check_count("max_runs", max_runs, MAX_RUNS)
     check_count("batch", batch, MAX_BATCH)
     if not (isinstance(tolerance, Real) and float(tolerance) > 0):
         raise InputError(f"tolerance is {tolerance!r}. Give a positive number such as 0.2.")
+    run: Callable[..., xr.Dataset] = partial(simulate, simulator, **cast(dict[str, Any], options))
     generator, errors, made = np.random.default_rng(rng), [], 0
     while True:
         size = max(min(batch, max_runs - made), 1)
@@ -79,20 +91,20 @@ def refine(
             break
         storage.write(proposed, plan, "design")
         try:
-            new = simulate(simulator, proposed, folder, **options)
-            ensemble = extended(emulator.runs(), new, list(emulator.outputs))
+            ensemble = extended(emulator.runs(), run(proposed, folder), list(emulator.outputs))
         except NoRunFinished:
-            if not made:
+            if not made:  # The simulator has never worked. Later, failures teach where not to go.
                 raise
             ensemble = joined(emulator.runs(), as_design([emulator.runs(), proposed]))[0]
         emulator = fit(ensemble, **emulator.options)
         made += proposed.sizes["run"]
-    doubt = (
+
+    unfinished = (
         f"After {made} more runs the emulator's error is {errors[-1]:.2g} posterior standard "
         "deviations, which the intervals allow for. Raise max_runs to narrow them or, if the "
         "simulator is noisy, give the stream a Variability term."
     )
-    doubts = [] if errors[-1] <= tolerance else [doubt]
-    warn(doubts)
+    warnings = [] if errors[-1] <= tolerance else [unfinished]
+    warn(warnings)
     ensemble = emulator.runs().assign_attrs(emulator_error=errors)
-    return replace(emulator, ensemble=ensemble, warnings=(*emulator.warnings, *doubts))
+    return replace(emulator, ensemble=ensemble, warnings=(*emulator.warnings, *warnings))

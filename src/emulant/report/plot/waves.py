@@ -64,7 +64,7 @@ def space_left(waves: Waves, parameters: Names = None, truth: Truth = None) -> F
     left, rng = tree["left"].to_dataset(), np.random.default_rng(0)
     across, up = rng.uniform(-JITTER, JITTER, (2, left.sizes["sample"]))
     usual = [name for name in _most_narrowed(tree, USUAL_PANELS) if name in left]
-    for name in chosen("parameter", parameters, left, usual):
+    for name in chosen("parameter", parameters, left, usual) if shares[1] else ():
         values = left[name]
         axes = grid.panel("after wave", label(values))
         heights = along(axes.yaxis, values) + up * bool(levels(values))

@@ -17,6 +17,7 @@ MEASURES = {
     "third": "the third largest over the observations",
 }
 MINIMUM = "The least implausibility over the other parameters. Where it is orange, none is left."
+TARGETS = "The targets, with the model's 95% range over what is left or, on a map, its misfit."
 DEPTH = "Optical depth: the share of the other parameters' space that is left."
 
 
@@ -48,19 +49,21 @@ def waves(tree: xr.DataTree, truth: Truth = None) -> Section:
     tables = [_by_wave(result), _by_stream(result), _by_measure(result)]
     plots = [
         Plot("space_left", (tree, None, truth), "What each wave leaves. Wave 0 is the prior."),
-        Plot("targets", (tree,), "The targets, and the model's 95% range over what is left."),
+        Plot("targets", (tree,), TARGETS),
         Plot("minimum_implausibility", (tree, None, truth), MINIMUM),
     ]
     if share:
         tables.insert(1, _ranges(result, left, truth))
         plots.append(Plot("optical_depth", (tree, None, truth), DEPTH))
+    else:  # The answer is then where the model misses.
+        plots.insert(0, plots.pop(1))
 
     faults = result.attrs["mismatch"]
     checks = [Check(not faults, faults or "Some inputs match every target.")]
     measures = " and then ".join(MEASURES[k] for k in dict.fromkeys(result["measure_used"].data))
     methods = (
         f"History matching ruled out the inputs whose implausibility exceeded {cutoff:g} in any "
-        f"wave, as measured by {measures}. What was left was sampled by tempering."
+        f"wave, as measured by {measures}."
     )
     text = [tree.attrs["next"]] if "next" in tree.attrs else []
     return Section(TITLE, tables, plots, methods, checks, text, kind="history")
@@ -94,8 +97,8 @@ def _by_stream(result: xr.Dataset) -> pd.DataFrame:
         explained = own["explained"].to_series().sort_values(ascending=False)
         leading = explained.index[explained >= LEADING * explained.max()][:MOST_LEADING]
         rows[f"{number}: {name}"] = {
-            "rules out": f"{share:.0%}",
-            "and no other does": f"{float(own['ruled_out_by_no_other']):.0%}",
+            "rules out": _percent(share),
+            "and no other does": _percent(float(own["ruled_out_by_no_other"])),
             "chiefly by": ", ".join(leading) if share else "–",
         }
     return table(rows, "wave: stream")
@@ -106,11 +109,14 @@ def _by_measure(result: xr.Dataset) -> pd.DataFrame:
     rows = {}
     for number in result["wave"].data:
         own = result.sel(wave=number)
-        shares = own["ruled_out_by_measure"].to_series()
-        rows[f"wave {number}"] = {
-            str(name): "–"
-            if pd.isna(share)
-            else f"{share:.0%}" + " (used)" * (name == own["measure_used"].item())
-            for name, share in shares.items()
-        }
+        row = own["ruled_out_by_measure"].to_series().map(_percent)
+        row[own["measure_used"].item()] += " (used)"
+        rows[f"wave {number}"] = {str(measure): text for measure, text in row.items()}
     return table(rows, "ruled out by")
+
+
+def _percent(share: float) -> str:
+    """Return a share of some thousand draws, which cannot tell nearly all from all."""
+    if pd.isna(share):
+        return "–"
+    return "over 99%" if share > 0.99 else f"{share:.0%}"
