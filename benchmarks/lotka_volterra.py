@@ -70,7 +70,7 @@ def rows(totals, seed, numbers):
             yield number, *score(emulator, stream, reference, seed)
 
 
-def main(totals=(200, 264), seed=0, numbers=range(1, 6)):
+def main(totals=(200, 232), seed=0, numbers=range(1, 6)):
     warnings.simplefilter("ignore", em.EmulantWarning)
     header = ["Observation", "Runs", "Converged", "Classifier's accuracy", "Share far away"]
     with patch("emulant.experiments.refining.simulate", simulate):

@@ -69,8 +69,15 @@ def refine(
 
     Examples
     --------
-    >>> refined = refine(emulator, "model.py:run", streams, "runs", max_runs=40)  # doctest: +SKIP
-    >>> refined.ensemble.attrs["emulator_error"]  # doctest: +SKIP
+    >>> import emulant as em
+    >>> def model(a):
+    ...     return {"y": 1 / (1 + 50 * a**2)}
+    >>> runs = em.design({"a": (0, 1)}, 10, rng=0)
+    >>> emulator = em.fit(runs.assign(model(runs["a"])))
+    >>> stream = em.Stream("y", 0.6, sd=0.001, discrepancy=None)
+    >>> refined = em.refine(emulator, model, stream, "campaign", max_runs=6, batch=2, rng=0)
+    >>> refined.ensemble.attrs["emulator_error"][-1] < 0.2
+    True
     """
     check_count("max_runs", max_runs, MAX_RUNS)
     check_count("batch", batch, MAX_BATCH)

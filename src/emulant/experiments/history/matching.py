@@ -45,6 +45,15 @@ class HistoryMatch:
         share of what entered a wave that each `stream` would rule out alone, and
         `ruled_out_by_measure` the same for each `measure`. Draws from the prior on what is left
         are coordinates along `sample`, with their `implausibility`.
+
+    Examples
+    --------
+    >>> import emulant as em
+    >>> runs = em.design({"a": (0, 1)}, 12, rng=0)
+    >>> emulator = em.fit(runs.assign(y=2 * runs["a"]))
+    >>> match = em.history_match(emulator, em.Stream("y", within=(1, None)), rng=0)
+    >>> bool(match.design(5)["a"].min() > 0.49)
+    True
     """
 
     waves: tuple[Wave, ...]
