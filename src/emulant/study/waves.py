@@ -82,7 +82,7 @@ class Waves:
         emulator = steps.take(name, title, inputs, lambda: em.fit(runs(), **study.emulator))
 
         def validate() -> xr.Dataset:
-            whole = emulator if emulator.ensemble else replace(emulator, ensemble=runs())
+            whole = replace(emulator, ensemble=runs()) if emulator.ensemble is None else emulator
             return em.validate(whole, streams=self.streams, rng=study.seed, **study.validation)
 
         inputs = [steps.keys[name], study.validation, study.streams, study.seed]
@@ -133,12 +133,10 @@ class Waves:
     def origin(self) -> list[Any]:
         """Where the runs come from. A simulator's code is left out: its campaigns watch that."""
         study, simulator = self.study, self.study.simulator
-        drawn = simulator and [
-            simulator.parameters,
-            simulator.runs,
-            simulator.options_for(em.design),
-        ]
-        return [study.ensemble, study.zonal, drawn, self.plan.ensembles]
+        files = [study.ensemble, study.zonal, self.plan.ensembles]
+        if simulator is None:
+            return files
+        return [*files, simulator.parameters, simulator.runs, simulator.options_for(em.design)]
 
     @property
     def settings(self) -> list[Any]:

@@ -14,7 +14,6 @@ from emulant.data.runs.joining import listed
 from emulant.experiments.history.targets import Targets
 from emulant.experiments.history.wave import Wave, implausibility, unmoved, z_score
 
-REMEDY = "Check the units and the baseline, widen the priors, or state a discrepancy."
 USUAL_CUTOFF = 3.0  # A stricter cutoff rules out more inputs, but finds no more faults.
 POPULATION, GENERATIONS = 64, 150  # Of differential evolution.
 EFFORT = 10**8  # The most misses, points times observations, that one search computes.

@@ -100,9 +100,8 @@ def left(parameters: Parameters, regions: Sequence[Region]) -> xr.Dataset:
     samples = [region.points[:SHOWN] for region in regions]
     draws = _draws(parameters, np.vstack(samples))
     number = np.repeat(np.arange(len(samples)), list(map(len, samples)))
-    return xr.Dataset(
-        {name + "_" * (name == "wave"): x for name, x in draws.items()}
-    ).assign_coords(wave=("sample", number))
+    renamed = {name + "_" * (name == "wave"): x for name, x in draws.items()}
+    return xr.Dataset(renamed, {"wave": ("sample", number)})
 
 
 def by_observation(
@@ -123,7 +122,8 @@ def by_observation(
         variables += [_observable(each, lower[own], "target_lower")]
         variables += [_observable(each, upper[own], "target_upper")]
         streams[each.name] = xr.Dataset({variable.name: variable for variable in variables})
-        streams[each.name].attrs = {"output": each.stream.output}
+        read = each.stream.observed.attrs.get("read", "")
+        streams[each.name].attrs = {"output": each.stream.output, "read": read}
     return streams
 
 
@@ -141,10 +141,7 @@ def predictions(waves: Sequence[Wave], regions: Sequence[Region]) -> dict[str, x
             continue
         band = np.quantile(wave.predicted(examined(wave, region.points)), [0.025, 0.975], axis=0)
         for each, own in wave.comparisons.items():
-            same = last[each.name].match
-            if each.match.layout.field.equals(same.layout.field) and np.array_equal(
-                each.match.kept, same.kept
-            ):
+            if _at_same_places(each, last[each.name]):
                 ends[each.name][:, number] = each.natural(band[:, own])
 
     streams = {}
@@ -154,6 +151,11 @@ def predictions(waves: Sequence[Wave], regions: Sequence[Region]) -> dict[str, x
             {key: _described(each.match.restore(end, ["wave"]), key, each) for key, end in pairs}
         ).assign_coords(wave=np.arange(len(regions)))
     return streams
+
+
+def _at_same_places(one: Comparison, other: Comparison) -> bool:
+    same_grid = one.match.layout.field.equals(other.match.layout.field)
+    return same_grid and np.array_equal(one.match.kept, other.match.kept)
 
 
 def labelled(comparison: Comparison, scores: Array, name: str, *leading: str) -> xr.DataArray:

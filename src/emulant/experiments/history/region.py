@@ -10,6 +10,7 @@ import numpy as np
 from emulant.arrays import Array
 from emulant.calibration.parameters import Parameters
 from emulant.experiments.history.wave import Wave, implausibility
+from emulant.experiments.problems import inputs_of, likely_to_finish
 from emulant.sampling import Estimate, Stopping
 from emulant.sampling.chains import run_chains
 from emulant.sampling.target import Target
@@ -64,6 +65,16 @@ def narrowed(
         return left
     points = _replenished(left.points, waves, cutoff, rng)
     return left._replace(points=points, autocorrelation=AUTOCORRELATION)
+
+
+def can_finish(waves: Sequence[Wave], x: Array) -> Array:
+    """Mark the points at which no wave's emulator expects a run to fail."""
+    parameters, finish = waves[0].problem.parameters, np.ones(len(x), bool)
+    for wave in waves:
+        for emulator in {comparison.emulator for comparison in wave.comparisons}:
+            inputs = inputs_of(emulator, parameters, wave.problem.groups, x)
+            finish &= likely_to_finish(emulator, inputs)
+    return finish
 
 
 def _passes(waves: Sequence[Wave], cutoff: float, x: Array) -> Array:

@@ -81,7 +81,9 @@ def _by_wave(result: xr.Dataset) -> pd.DataFrame:
 def _ranges(result: xr.Dataset, left: xr.Dataset, truth: Truth) -> pd.DataFrame:
     rows = {}
     for name in left.data_vars:
-        values = result.get(name, result.get(f"{name}_"))
+        values = result.get(
+            f"{name}_", result.get(name)
+        )  # A name that was taken has an underscore.
         assert values is not None
         row: dict[str, object] = {"range left": median_and_interval(values, probability=1)[1]}
         rows[label(values)] = row | ({"truth": truth.get(str(name), "")} if truth else {})
