@@ -202,7 +202,7 @@ def test_a_transform_is_kept_when_errors_are_large():
     coords = {"a": ("run", a), "b": ("run", b), "d": ("run", d), "t": t}
     emulator = em.fit(xr.Dataset({"y": (("run", "t"), model(a, b, d))}, coords), transform="log")
     observed = xr.DataArray(model(0.4, 0.6, 0.2) * rng.normal(1, 0.036, 30), {"t": t})
-    result = em.calibrate(emulator, em.Stream("y", observed, sd=0.15 * observed), **QUICK)
+    result = em.calibrate(emulator, em.Stream("y", observed, sd=0.1 * observed), **QUICK)
     assert float((result["posterior"]["d"] < 0.39).mean()) == pytest.approx(0.5, abs=0.12)
 
 

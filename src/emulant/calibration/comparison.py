@@ -27,7 +27,9 @@ from emulant.priors import Prior
 
 MAX_SETTINGS = 300
 RUNS = 48  # So many runs stand for the spread of an output that is not linear.
-STRAIGHT = 0.12  # Normal errors move to a link's scale if its slope changes less across each.
+# Normal errors move to a link's scale if the relative changes of its slope across them, added in
+# quadrature, are below this. Their skew there then needs no correction, which would be slow.
+STRAIGHT = 0.2
 SHARP = 1e-6  # The error of a bound that has none, as a share of the runs' spread.
 
 
@@ -144,7 +146,7 @@ class Comparison:
         with np.errstate(all="ignore"):
             nearby = link.inverse(link.forward(self.values) + link.slope(self.values) * self.sd)
             bend = np.log(link.slope(self.values) / link.slope(nearby))
-        return link if np.abs(bend).max() < STRAIGHT else None
+        return link if np.linalg.norm(bend) < STRAIGHT else None
 
     def _with_response(self, link: Transform | None) -> "Comparison":
         """Move the values to the scale of any link, and describe how the observations arise."""
