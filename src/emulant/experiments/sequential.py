@@ -210,7 +210,8 @@ def _choose(
 
 def _chances(emulator: Emulator, inputs: Array) -> dict[Process, Array]:
     """Return, for each process, the chance that a run finishes and falls in its regime."""
-    finishes, chances = 1 - emulator.failure_probability(inputs), {}
+    finishes = 1 - emulator.failure_probability(inputs)
+    chances: dict[Process, Array] = {}
     for output in emulator.outputs.values():
         chances |= {block.process: finishes for block in output.model.blocks}
         for regime, share in zip(output.branches, output.probabilities(inputs).T, strict=False):

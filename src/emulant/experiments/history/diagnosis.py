@@ -10,7 +10,7 @@ from scipy.optimize import differential_evolution
 from emulant.arrays import Array
 from emulant.calibration.comparison import Comparison
 from emulant.data.geometry import is_numeric, positions
-from emulant.data.runs.joining import listed
+from emulant.data.record import listed
 from emulant.experiments.history.targets import Targets
 from emulant.experiments.history.wave import Wave, implausibility, unmoved, z_score
 
