@@ -2,7 +2,7 @@
 
 Each truth gets new observations, which are written and read as the demonstration's are.
 
-Usage: python -m benchmarks.studies [drignei|haran] [TRUTHS]
+Usage: python -m benchmarks.studies [drignei|haran|haran-default] [TRUTHS]
 """
 
 import sys
@@ -17,6 +17,7 @@ import xarray as xr
 import emulant as em
 from benchmarks import common
 from emulant.calibration.parameters import Parameters
+from emulant.calibration.posterior import sample_problem
 from emulant.study.demo import observations, tables, write_demo
 from emulant.study.file import read_study
 from emulant.study.inputs import ensemble_of, streams_of
@@ -26,34 +27,38 @@ ENDS = ["lower", "median", "upper", "sd"]
 SHIFT, WIDTH = 1 / 3, 0.25  # Two routes agree within this many sd, and this share of the width.
 
 
-def drignei(study):
-    """Return a function from streams to the summaries of both approaches."""
+def both_approaches(study):
+    """Return the emulator, and a function from streams to the summaries of both approaches."""
     emulator = em.fit(ensemble_of(study))
     return emulator, lambda streams, rng: em.compare_approaches(
         emulator, streams, study.priors, stopping=STOPPING, rng=rng
     )[ENDS]
 
 
-def haran(study):
-    """Return a function from streams to the summaries of his route and of the default."""
-    runs = ensemble_of(study)
-    his, default = em.fit(runs, **study.emulator), em.fit(runs)
+def one_route(study, case, options, **changes):
+    """Return the same for one emulator's options, with any changes to the streams."""
+    emulator = em.fit(ensemble_of(study), **options)
 
-    def both(streams, rng):
-        usual = [replace(stream, discrepancy="auto") for stream in streams]
-        routes = {"Default": (default, usual), "Haran's route": (his, streams)}
-        results = (em.calibrate(*each, stopping=STOPPING, rng=rng) for each in routes.values())
-        summaries = [each["summary"].to_dataset().sel(parameter=["K_v"]) for each in results]
-        return xr.concat(summaries, "case").assign_coords(case=list(routes))[ENDS]
+    def summary(streams, rng):
+        problem = em.Problem.of(emulator, [replace(stream, **changes) for stream in streams])
+        found = sample_problem(problem, STOPPING, rng=rng)["summary"].to_dataset()
+        return found[ENDS].sel(parameter=emulator.space.names).expand_dims(case=[case])
 
-    return default, both
+    return emulator, summary
+
+
+STUDIES = {
+    "drignei": both_approaches,
+    "haran": lambda study: one_route(study, "His route", study.emulator),
+    "haran-default": lambda study: one_route(study, "Default", {}, discrepancy="auto"),
+}
 
 
 def trials(name, count):
     """Return the summaries over (trial, case, parameter), with the truths and priors' widths."""
     rng, results = np.random.default_rng(2), []
     with tempfile.TemporaryDirectory() as folder:
-        study = read_study(write_demo(name, folder))
+        study = read_study(write_demo(name.removesuffix("-default"), folder))
         emulator, summarise = STUDIES[name](study)
         priors = Parameters.of([], [emulator], study.priors, None).priors
         for _ in range(count):
@@ -86,9 +91,6 @@ def rows(name, found):
             ", ".join(f"{each.item():.2f}" for each in narrowed),
             f"{agrees.sel(case=case).mean().item():.0%}",
         ]
-
-
-STUDIES = {"drignei": drignei, "haran": haran}
 
 
 def main():
