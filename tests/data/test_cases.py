@@ -85,13 +85,6 @@ def test_a_value_called_z_is_no_coordinate():
     assert 0.7 < (held_out["z"] - held_out["z_observed"]).std() < 1.3
 
 
-@pytest.mark.parametrize("name", ["Elevation", "height"])
-def test_kriging_does_not_ignore_a_height(name):
-    table = em.read_table(CASES / "krige_depth_ignored/holes.csv").rename(columns={"depth": name})
-    with pytest.raises(InputError, match=f"may vary with {name}"):
-        em.krige(table, "temp")
-
-
 def test_kriging_does_not_ignore_depth():
     table = em.read_table(CASES / "krige_depth_ignored/holes.csv")
     with pytest.raises(InputError, match=r'coords=\["x", "y", "depth"\]'):

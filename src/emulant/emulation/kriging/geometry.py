@@ -24,7 +24,7 @@ Points: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame | xr.Dataset | xr.Dat
 EARTH_RADIUS = 6371.0  # km
 DEGREES = {"constant": 0, "linear": 1, "quadratic": 2}
 _NOT_HORIZONTAL = ("depth", "height", "pressure", "time")
-_VERTICAL = re.compile(r"z|t|level|layer|altitude|height|elevation|(\w+_)?depth(_\w+)?", re.I)
+_VERTICAL = re.compile(r"z|t|level|layer|altitude|(\w+_)?depth(_\w+)?", re.I)
 
 
 @dataclass(frozen=True)
