@@ -126,7 +126,9 @@ def test_climate_sensitivity_from_uvic_and_hadcrut(data):
     assert_allclose(
         result["posterior"]["CS"].quantile([0.025, 0.5, 0.975]), [2.0, 3.2, 5.55], rtol=0.1
     )
-    assert result["streams/temperature_anomaly"].attrs["matches"]
+    # The reported errors cannot explain the weather, but allowing for it moves the answer little.
+    fit = result["streams/temperature_anomaly"].attrs
+    assert "discrepancy term" in fit["verdict"] and fit["influence"] < 1
 
 
 def test_a_narrow_peak_is_not_lost_to_a_large_discrepancy():
@@ -159,7 +161,7 @@ def test_errors_that_a_log_would_distort_stay_on_their_own_scale(ensemble, obser
     assert_allclose(group.values, observed.values.ravel())
 
 
-def test_a_misfit_to_a_curved_model_gets_the_states_that_it_needs():
+def test_a_misfit_to_a_curved_model_gets_the_nodes_that_it_needs():
     t, a = np.linspace(0, 1, 40), np.linspace(0, 1, 30)
 
     def model(a):

@@ -28,7 +28,7 @@ from emulant.sampling.weights import effective, resample, steepest
 TRIALS = 256  # The candidates in a round of AMIS.
 ROUNDS, MORE_ROUNDS = 16, 24  # The most rounds for one stream, and for each joined to it.
 NEEDS = np.array([1.0, 0.15, 0.15])  # Each stand-in's effective candidates, against the first's.
-BEST_FITS = 8
+BEST_FITS = 32  # Under a misfit, the parameters' posterior is broad, and φ differs across it.
 # The shares of the nodes that follow each (stand-in, power). The low powers cover the tails.
 SHARES = {(0, 1.0): 0.5, (1, 1.0): 0.13, (2, 1.0): 0.13, (0, 0.3): 0.12, (0, 0.03): 0.06}
 GOLDEN = (5**0.5 - 1) / 2

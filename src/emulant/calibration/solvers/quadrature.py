@@ -20,7 +20,9 @@ from emulant.priors import Uniform
 
 NODES = 1024
 KEPT = 32  # The statistics that stay moved, when there are too many to tabulate.
-FEWEST_NODES = 10  # A rule is too coarse if the posterior rests on fewer, or on a tenth of them.
+# A rule is too coarse if the posterior rests on fewer nodes, or on a tenth of them. With this many,
+# the error of a hyperparameter's mean is under a fifth of its standard deviation.
+FEWEST_NODES = 30
 UNLIKELY = 0.05  # The least share of the sampled index, against a likely node's.
 
 
