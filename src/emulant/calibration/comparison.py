@@ -13,11 +13,12 @@ from emulant.arrays import Array, evenly
 from emulant.calibration.algebra import apply
 from emulant.calibration.families import Censored, Family, Gaussian
 from emulant.calibration.response import Response, Sites
-from emulant.calibration.streams import Stream, aligned
+from emulant.calibration.streams import Stream
 from emulant.data.geometry import counterpart
 from emulant.data.missing import as_missing
 from emulant.data.operators import LinearMap, Match, match, reduce
 from emulant.data.operators.linear import Sparse
+from emulant.data.operators.matching import aligned
 from emulant.data.record import check_unused
 from emulant.data.tables import find_column
 from emulant.emulation.emulator import Emulator, Output

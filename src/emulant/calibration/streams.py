@@ -14,6 +14,7 @@ from emulant.arrays import Array
 from emulant.calibration import terms
 from emulant.calibration.families import Family, Gaussian, SplitNormal
 from emulant.data import operators
+from emulant.data.operators.matching import aligned
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError, LimitError
 from emulant.priors import Prior
@@ -229,20 +230,6 @@ class JointStreams:
 def storable(name: object) -> str:
     """Return a name that a DataTree can hold."""
     return str(name).replace("/", "_")
-
-
-def aligned(values: Values | ArrayLike, observed: xr.DataArray, name: str) -> xr.DataArray:
-    """Return a number, an array or a DataArray with a value for each observation."""
-    try:
-        if isinstance(values, xr.DataArray):
-            values = xr.align(observed, values, join="left")[1].broadcast_like(observed)
-            values = values.transpose(*observed.dims)
-        return observed.copy(data=np.broadcast_to(np.asarray(values, float), observed.shape))
-    except ValueError as error:
-        raise InputError(
-            f"{name} has the shape {np.shape(values)}, and the observations {observed.shape}. "
-            "Give it their coordinates, or one number."
-        ) from error
 
 
 def _labelled(values: object) -> object:

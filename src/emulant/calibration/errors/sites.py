@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from emulant.arrays import Array
+from emulant.covariance.knots import centroids, lattice_boxes
 from emulant.data.geometry import axis_kind, find_axis, is_numeric, positions, unit_vectors
 from emulant.data.layout import Layout
 from emulant.data.operators.interpolation import at
@@ -100,27 +101,14 @@ def knots(axes: list[Axis], sites: int, limit: int) -> tuple[list[Axis], Array]:
     """Gather the sites in at most `limit` boxes. Return the boxes' centres, and each site's box."""
     if sites <= limit:
         return axes, np.arange(sites)
-    ranks = [_ranks(column) for axis in axes for column in axis.points.T]
-
-    def boxes(resolution: float) -> Array:
-        index = np.zeros(sites, int)
-        for rank in ranks:
-            index = index * int(resolution + 1) + (rank * resolution).astype(int)
-            if index.max() > 10 * sites:
-                index = np.unique(index, return_inverse=True)[1]
-        return np.asarray((np.cumsum(np.bincount(index) > 0) - 1)[index])
-
-    low, high = 1.0, float(limit)
-    while high > 1.02 * low:
-        middle = np.sqrt(low * high)
-        low, high = (middle, high) if boxes(middle).max() < limit else (low, middle)
-    index = boxes(low)
-    counts, first = np.bincount(index), np.unique(index, return_index=True)[1]
+    ranks = np.column_stack([_ranks(column) for axis in axes for column in axis.points.T])
+    index = lattice_boxes(ranks, limit, finest=limit)
+    first = np.unique(index, return_index=True)[1]
 
     def centres(axis: Axis) -> Axis:
         if axis.labels:
             return replace(axis, points=axis.points[first])
-        means = np.column_stack([np.bincount(index, column) / counts for column in axis.points.T])
+        means = centroids(axis.points, index)
         blur = float(np.linalg.norm(axis.points - means[index], axis=1).mean())
         return replace(axis, points=_rounded(means, axis.extent), blur=blur)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from emulant.arrays import Array
 from emulant.data import geometry, units
@@ -76,7 +77,7 @@ class Match:
         scale, given = self.scale, np.asarray(sd)
         if isinstance(sd, xr.DataArray):
             scale *= units.factor(sd.attrs.get("units"), self.observed.attrs.get("units"), "sd")
-            given = as_missing(_aligned(sd, self.observed))
+            given = as_missing(aligned(sd, self.observed, "The sd").to_numpy())
         errors = np.broadcast_to(given, self.observed.shape).ravel()
         summary = self.summary.tosparse()
         if (errors[summary.indices] < 0).any():
@@ -251,13 +252,16 @@ def _offset(
     return 0.0 if re.search("anomal|change|difference|warming", words, re.I) else shift
 
 
-def _aligned(sd: xr.DataArray, observed: xr.DataArray) -> Any:
+def aligned(values: xr.DataArray | ArrayLike, observed: xr.DataArray, name: str) -> xr.DataArray:
+    """Return a number, an array or a DataArray with a value for each observation."""
     try:
-        sd = xr.align(observed, sd, join="left")[1]
-        return sd.broadcast_like(observed).transpose(*observed.dims).to_numpy()
+        if isinstance(values, xr.DataArray):
+            values = xr.align(observed, values, join="left")[1].broadcast_like(observed)
+            values = values.transpose(*observed.dims)
+        return observed.copy(data=np.broadcast_to(np.asarray(values, float), observed.shape))
     except ValueError as error:
         raise InputError(
-            f"The sd has dimensions {dict(sd.sizes)}, and the observations {dict(observed.sizes)}. "
+            f"{name} has the shape {np.shape(values)}, and the observations {observed.shape}. "
             "Give it their coordinates, or one number."
         ) from error
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from emulant.arrays import Array
+from emulant.covariance.knots import centroids, lattice_boxes
 from emulant.emulation.kriging.exact import cholesky, correlation
 
 ROWS = 512
@@ -16,16 +17,8 @@ ROWS = 512
 def place_knots(points: Array, count: int) -> Array:
     """Return at most `count` knots: the centroids of the points in the cells of a lattice."""
     offsets = points - points.min(0)
-    fine, coarse, cell = offsets.max() / count**2, offsets.max() * 2, np.zeros(len(points), int)
-    for _ in range(12):
-        spacing, trial = np.sqrt(fine * coarse), np.zeros(len(points), int)
-        for column in (offsets // spacing).astype(int).T:
-            trial = np.unique(trial * (column.max() + 1) + column, return_inverse=True)[1]
-        if trial.max() < count:
-            coarse, cell = spacing, trial
-        else:
-            fine = spacing
-    return np.column_stack([np.bincount(cell, column) / np.bincount(cell) for column in points.T])
+    # The cells are cubes. They may be very small, since points may come in tight clusters.
+    return centroids(points, lattice_boxes(offsets / offsets.max(), count, finest=count**2))
 
 
 def mixing_basis(
