@@ -1,6 +1,11 @@
-"""Settings for the examples in docstrings, which pytest runs beside the tests."""
+"""Settings for the tests, and for the examples in docstrings, which pytest runs beside them."""
+
+import os
 
 import pytest
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Every core already has a worker.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

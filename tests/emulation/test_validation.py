@@ -111,3 +111,8 @@ def test_an_axis_or_parameter_may_have_a_name_that_results_use(name, role):
     assert [result.y.shape for result in results[:2]] == [(3, 15, 20), (2, 15, 20)]
     assert results[2].skill.dims == ("output",)
     assert sum(f"{name}_" in result.variables for result in results) == 1
+
+
+def test_an_output_that_is_exactly_linear_passes():
+    runs = em.design({"a": (0, 1), "b": (0, 1)}, 30, rng=0)
+    assert not em.validate(em.fit(runs.assign(y=2 * runs["a"] - runs["b"]))).attrs["warnings"]

@@ -118,6 +118,7 @@ def test_the_verdict_follows_the_checks(study, tmp_path, monkeypatch):
     clean, doubtful, stuck, unmatched = (study.posterior.copy(deep=True) for _ in range(4))
     clean.attrs["warnings"], doubtful.attrs["warnings"] = "", "It is near an edge. Move it."
     stuck.attrs["converged"] = unmatched["streams/total"].attrs["matches"] = 0
+    unmatched["streams/total"].attrs["influence"] = 3.0
     scores = study.validation.assign_attrs(warnings="")
     assert verdict(clean, scores).startswith("No check raised")
     assert verdict(clean).startswith("Use these results with care")

@@ -11,8 +11,14 @@ from emulant.emulation.validation.scores import SCORES, means
 LEAST_COVERAGE, LEAST_LOCAL_COVERAGE = 0.88, 0.8  # Of 95% intervals: overall, and in one region.
 LEAST_SKILL = 0.1  # One less the CRPS over that of the ensemble's mean.
 WORSE = 1.25  # A CRPS over a baseline's.
+PERFECT_SKILL = 0.999  # Beyond this, only rounding tells an emulator from an exact linear fit.
 FALSE_ALARMS = 0.02  # The chance of a false warning about any of one output's regions.
 MIN_RUNS = 5  # In a region, before it is judged.
+
+
+def linear_is_better(crps: float, linear_crps: float, skill: float) -> bool:
+    """Whether a linear fit beats the emulator, by enough to matter."""
+    return bool(crps > WORSE * linear_crps and skill < PERFECT_SKILL)
 
 
 def overall_warnings(subject: str, by_run: Array) -> Iterator[str]:
@@ -29,7 +35,7 @@ def overall_warnings(subject: str, by_run: Array) -> Iterator[str]:
             f"skill is {scores['skill']:.2f}), so it says little of the parameters. Check that "
             "runs and inputs are paired rightly, and add runs or average out their noise."
         )
-    elif scores["crps"] > WORSE * scores["baseline_crps"]:
+    elif linear_is_better(*(float(scores[key]) for key in ("crps", "baseline_crps", "skill"))):
         yield f"A linear fit predicts {subject} better than the emulator does. Add runs."
 
 
@@ -48,9 +54,10 @@ def regional_warnings(name: str, by_run: Array, regions: dict[str, Array]) -> It
             0.95 - own["coverage"], level
         ):
             uncovered.append(f"{region} ({own['coverage'].mean():.0%})")
-        beaten = own["crps"].mean() > WORSE * own["baseline_crps"].mean()
+        skill = 1 - own["crps"].mean() / (own["mean_crps"].mean() or np.inf)
+        beaten = linear_is_better(own["crps"].mean(), own["baseline_crps"].mean(), skill)
         # The mean is a good guess for middling runs, so the error must also be large there.
-        like_mean = own["crps"].mean() > (1 - LEAST_SKILL) * own["mean_crps"].mean()
+        like_mean = skill < LEAST_SKILL
         if (beaten and _positive(own["crps"] - own["baseline_crps"], level)) or (
             like_mean and _positive(own["crps"] - terms["crps"][others].mean(), level)
         ):

@@ -5,7 +5,7 @@ import xarray as xr
 
 from emulant.emulation.emulator import Emulator, Output
 from emulant.emulation.transforms import UNBOUNDED
-from emulant.emulation.validation.verdicts import LEAST_COVERAGE, LEAST_SKILL, WORSE
+from emulant.emulation.validation.verdicts import LEAST_COVERAGE, LEAST_SKILL, linear_is_better
 from emulant.report.results import as_text, label
 from emulant.report.sections.experiments import design_plot
 from emulant.report.sections.section import Check, Plot, Section
@@ -115,7 +115,7 @@ def _skill_checks(scores: xr.Dataset, prefix: str, names: list[str]) -> list[Che
     if f"{prefix}skill" not in scores:
         return []
     skill, crps, linear = (scores[prefix + key].data for key in ("skill", "crps", "baseline_crps"))
-    poor = (skill < LEAST_SKILL) | (crps > WORSE * linear)
+    poor = (skill < LEAST_SKILL) | list(map(linear_is_better, crps, linear, skill))
     if poor.any():
         named = ", ".join(name for name, fails in zip(names, poor, strict=True) if fails)
         text = f"The emulator predicts {named} little or no better than a mean or a linear fit."
