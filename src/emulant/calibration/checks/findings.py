@@ -118,7 +118,8 @@ def _alone(hypothesis: Hypothesis, best: Linearised, index: int, n_groups: int) 
     shift = search.shifts[score.argmax()]
     region, squares = search.regions[score.argmax()], (misfit / sd) ** 2
     inside, outside = squares[shift > 0], squares[shift == 0]
-    if outside.size and outside.mean() > inside.mean() / 2:  # The region does not stand out.
+    # The misfit is everywhere if the rest has twice its variance, and half the region's.
+    if outside.size and outside.mean() > max(2, inside.mean() / 2):
         region, inside = Region.whole(region.comparison), squares
     excess = float(np.sqrt(inside.mean()))
     return Finding(hypothesis.excused, p_value, p_value < level, region, excess, shift)
