@@ -13,7 +13,11 @@ from emulant.calibration.solvers.base import Solver
 from emulant.calibration.terms import Normalisation
 
 NOTICEABLE = 0.1  # The variance that an inflation may add to whitened values, in all.
-WORDS = {"noise": "noise of unknown size", "detail": "detail that may be misplaced"}
+WORDS = {
+    "correlated": "correlated errors",
+    "noise": "noise of unknown size",
+    "detail": "detail that may be misplaced",
+}
 
 
 def record(group: Group, solver: Solver, error: float) -> dict[str, dict[str, float | str]]:
@@ -76,9 +80,9 @@ def _in_words(group: Group, comparison: Comparison) -> str:
         comparison.has_errors and stated and not comparison.samples_noise
     )
     errors += ["the emulator's error"] * bool(source.blocks)
-    errors += comparison.stream.terms
+    errors += [WORDS.get(kind, kind) for kind in comparison.stream.terms]
     own = [term.kind for term in group.terms if term.name == f"{comparison.name}_{term.kind}"]
-    errors += [WORDS[kind] for kind in own if kind in WORDS]
+    errors += [WORDS.get(kind, kind) for kind in own if kind not in comparison.stream.terms]
     return f"{text}, with {', '.join(errors)}" if errors else text
 
 

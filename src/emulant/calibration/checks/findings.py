@@ -26,6 +26,7 @@ from emulant.calibration.problem import Problem
 # The rate of false alarms that each kind of test is allowed, over all streams. With the test of
 # the priors' tails they come to under 5%. A conflict of 4 sd needs 2% to be caught 9 times in 10.
 MISFIT_LEVEL, CONFLICT_LEVEL, JOINT_LEVEL = 0.015, 0.02, 0.0025
+WIDESPREAD = 1.5  # A misfit of this many sd outside the worst region is worth mentioning too.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +39,8 @@ class Finding:
         The kinds of error that the posterior has, and the test of the misfit left out.
     p_value, misfits
         The probability of so large a misfit, and whether that fails the test.
-    region, excess
-        Where the misfit is worst, and its root mean square there in standard deviations.
+    region, excess, elsewhere
+        Where the misfit is worst, and its root mean square in standard deviations there and beyond.
     conflicts
         Whether the group disagrees with the others.
     shift
@@ -53,6 +54,7 @@ class Finding:
     misfits: bool
     region: Region
     excess: float
+    elsewhere: float
     shift: Array
     conflicts: bool = False
     influence: float = 0.0
@@ -118,11 +120,18 @@ def _alone(hypothesis: Hypothesis, best: Linearised, index: int, n_groups: int) 
     shift = search.shifts[score.argmax()]
     region, squares = search.regions[score.argmax()], (misfit / sd) ** 2
     inside, outside = squares[shift > 0], squares[shift == 0]
-    # The misfit is everywhere if the rest has twice its variance, and half the region's.
-    if outside.size and outside.mean() > max(2, inside.mean() / 2):
-        region, inside = Region.whole(region.comparison), squares
-    excess = float(np.sqrt(inside.mean()))
-    return Finding(hypothesis.excused, p_value, p_value < level, region, excess, shift)
+    elsewhere = float(outside.mean()) if outside.size else 0.0
+    if elsewhere > max(WIDESPREAD**2, inside.mean() / 2):  # The region does not stand out.
+        region, inside, elsewhere = Region.whole(region.comparison), squares, 0.0
+    return Finding(
+        excused=hypothesis.excused,
+        p_value=p_value,
+        misfits=p_value < level,
+        region=region,
+        excess=float(np.sqrt(inside.mean())),
+        elsewhere=elsewhere**0.5,
+        shift=shift,
+    )
 
 
 def _conflicts(hypotheses: list[Hypothesis], best: Linearised, found: list[Finding]) -> list[bool]:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from emulant.arrays import Array
 from emulant.calibration.checks.design import design_warnings
-from emulant.calibration.checks.findings import Finding, findings
+from emulant.calibration.checks.findings import WIDESPREAD, Finding, findings
 from emulant.calibration.checks.hypotheses import MODEL_ERRORS
 from emulant.calibration.checks.outliers import many_outliers
 from emulant.calibration.checks.raw_runs import worse_than_runs
@@ -72,7 +72,9 @@ def _in_words(fit: Fit, comparison: Comparison, rows: slice, finding: Finding) -
 
     if finding.misfits and finding.region.comparison is comparison:
         where = f"at {finding.region.name}" if finding.region.name else "throughout"
-        misses = f"{where} it misses by {finding.excess:.2g} times the errors"
+        misses = f"it misses by {finding.excess:.2g} times the errors {where}"
+        if finding.elsewhere > WIDESPREAD:
+            misses += f", and by {finding.elsewhere:.2g} times elsewhere"
         moves = f"That moves the parameters by up to {finding.influence:.2g} posterior sd."
         excuse = listed([kind for kind in sampled if kind in finding.excused])
         if not excuse:
@@ -82,7 +84,7 @@ def _in_words(fit: Fit, comparison: Comparison, rows: slice, finding: Finding) -
                 f"wrong. {moves}{allow} {REMEDY}"
             )
         if finding.excess < MODEST:
-            return True, f"The model matches {name} only with {excuse}: without, {misses}."
+            return True, f"The model matches {name} only with {excuse}. Without that, {misses}."
         return False, (
             f"The model cannot match {name} without {excuse}: {misses}. The posterior allows for "
             f"that, but rests on the term's form. {moves} {REMEDY}"
