@@ -18,8 +18,14 @@ CANDIDATES = np.geomspace(2.5, 200, 24)  # For ν.
 UPPER_TAILS = np.array([1, 0.3, 0.1, 0.03, 0.008, 0.002, 0])
 PROBABILITIES = -np.diff(UPPER_TAILS)
 
+# The pattern of a field's error is known less well than its size: much of it is taken as
+# independent between cells, and is not. So a field's factors are at least these, by which a misfit
+# must survive about three times the emulator's standard deviation.
+LEAST_FOR_FIELDS = np.array([1, 3, 6, 12, 20, 30])
+FEW_VALUES = 10  # A stream with no more is not taken for a field.
 
-def variance_factors(source: Source) -> Array:
+
+def variance_factors(source: Source, n_values: int) -> Array:
     """Return a factor on the emulator's variance for each of the `PROBABILITIES`, rising from 1."""
     if not source.model.blocks:
         return np.ones(len(PROBABILITIES))
@@ -30,7 +36,8 @@ def variance_factors(source: Source) -> Array:
 
     middles = UPPER_TAILS[1:] + PROBABILITIES / 2
     factors = scale * degrees / chdtri(degrees, 1 - middles)
-    return np.concatenate([[1.0], np.maximum(factors[1:], 1)])
+    least = LEAST_FOR_FIELDS[1:] if n_values > FEW_VALUES else 1
+    return np.concatenate([[1.0], np.maximum(factors[1:], least)])
 
 
 def _student(errors: Array) -> tuple[float, float]:

@@ -62,7 +62,8 @@ class Hypothesis:
 
     @cached_property
     def _factors(self) -> Array:
-        factors = [variance_factors(source.leading) for source in self.fit.group.sources]
+        group = self.fit.group
+        factors = [variance_factors(source.leading, group.size) for source in group.sources]
         return np.asarray(np.max(factors, axis=0))
 
     @cached_property
