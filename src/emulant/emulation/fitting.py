@@ -13,7 +13,7 @@ from emulant.data.ensemble import open_ensemble, output_names, parameter_names
 from emulant.data.tables import find_column
 from emulant.emulation.decomposition.runs import SLAB
 from emulant.emulation.emulator import Emulator
-from emulant.emulation.outputs import fit_outputs, separable_options
+from emulant.emulation.output_fitting import fit_outputs, separable_options
 from emulant.emulation.selection.stated import (
     BoundsOption,
     TransformOption,

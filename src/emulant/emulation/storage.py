@@ -18,7 +18,8 @@ from emulant.data.ensemble import open_ensemble
 from emulant.data.layout import Layout
 from emulant.emulation.blocks import Block, BlockModel
 from emulant.emulation.classifier import Boundary, Classifier
-from emulant.emulation.emulator import Emulator, Output
+from emulant.emulation.emulator import Emulator
+from emulant.emulation.output import Output
 from emulant.emulation.space import Parameter, Space
 from emulant.emulation.transforms import Transform
 from emulant.errors import InputError

@@ -7,7 +7,7 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.emulation.decomposition.principal import BLEW_UP
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.emulation.selection.garbage import COPIED, GARBAGE
 from emulant.emulation.space import Space
 

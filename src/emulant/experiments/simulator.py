@@ -14,7 +14,8 @@ from emulant.arrays import Array
 from emulant.calibration.surrogate import SimulatorModel
 from emulant.covariance.simple import LowRank
 from emulant.data.layout import Layout
-from emulant.emulation.emulator import Emulator, Output
+from emulant.emulation.emulator import Emulator
+from emulant.emulation.output import Output
 from emulant.emulation.space import Parameter, Space
 from emulant.errors import InputError
 from emulant.experiments.designs import design

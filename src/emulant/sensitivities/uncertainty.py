@@ -8,7 +8,7 @@ import numpy as np
 from emulant.arrays import Array
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import Dense, LowRank
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.gp.base import Process
 from emulant.gp.process import GaussianProcess
 from emulant.sensitivities.anova import shares

@@ -15,7 +15,8 @@ from emulant.data import operators
 from emulant.data.geometry import area_weights
 from emulant.data.layout import Layout
 from emulant.data.operators import LinearMap, match
-from emulant.emulation.emulator import Emulator, Output
+from emulant.emulation.emulator import Emulator
+from emulant.emulation.output import Output
 from emulant.errors import InputError
 
 CHUNK_VALUES = 2_000_000

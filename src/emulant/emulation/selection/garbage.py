@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 from emulant.arrays import Array, evenly
 from emulant.emulation.decomposition.principal import Decomposition, decompose, filled
 from emulant.emulation.decomposition.repeats import firsts
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.emulation.selection.bounds import sides
 from emulant.emulation.selection.trials import Fitter
 

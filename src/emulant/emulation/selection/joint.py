@@ -16,7 +16,7 @@ from emulant.arrays import Array
 from emulant.covariance.simple import LowRank
 from emulant.emulation.correlation import error_correlation
 from emulant.emulation.decomposition.principal import Decomposition, decompose
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.emulation.selection.trials import Fitter
 from emulant.emulation.transforms import UNBOUNDED
 

@@ -11,7 +11,7 @@ from emulant.arrays import Array
 from emulant.covariance.simple import LowRank
 from emulant.emulation.decomposition.principal import Decomposition, decompose, filled
 from emulant.emulation.decomposition.runs import SLAB
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.emulation.selection.bounds import sides
 from emulant.emulation.selection.censoring import complete
 from emulant.emulation.selection.trials import CENSORED, Fitter

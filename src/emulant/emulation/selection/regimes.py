@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from emulant.arrays import Array
 from emulant.emulation.classifier import Classifier, fit_boundary
 from emulant.emulation.decomposition.principal import MIN_RUNS, Decomposition, decompose, filled
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.emulation.selection.pilot import Pilot
 from emulant.emulation.selection.splits import likeliest_split
 from emulant.emulation.selection.trials import Fitter

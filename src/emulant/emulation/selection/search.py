@@ -6,7 +6,7 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.emulation.decomposition.principal import Decomposition, decompose, filled
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.emulation.selection.bounds import evident_bounds
 from emulant.emulation.selection.garbage import faulty_runs
 from emulant.emulation.selection.joint import Member, with_scaled_cells

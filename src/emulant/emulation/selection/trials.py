@@ -13,7 +13,7 @@ from emulant.emulation.basis.partial import completed
 from emulant.emulation.basis.wavelets import fit_wavelets
 from emulant.emulation.blocks import expand
 from emulant.emulation.decomposition.principal import Decomposition
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.emulation.predictive import LatentNormal, Predictive
 from emulant.emulation.selection.pilot import Pilot
 from emulant.emulation.selection.small_cells import with_small_cells

@@ -11,7 +11,7 @@ from emulant.arrays import Array
 from emulant.data.operators import LinearMap
 from emulant.emulation.blocks import expand
 from emulant.emulation.decomposition.runs import Runs
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.emulation.predictive import LatentNormal, Predictive
 from emulant.emulation.transforms import Transform
 from emulant.emulation.validation.scores import SCORES, baseline_terms, emulator_terms

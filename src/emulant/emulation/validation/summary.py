@@ -14,8 +14,9 @@ from emulant.data.layout import Layout
 from emulant.data.operators import match
 from emulant.emulation.decomposition.repeats import firsts
 from emulant.emulation.decomposition.runs import Runs
-from emulant.emulation.emulator import OWN_AXIS, Emulator, Output, making_room, name_own_axis
+from emulant.emulation.emulator import OWN_AXIS, Emulator, making_room, name_own_axis
 from emulant.emulation.fitting import fit_quietly
+from emulant.emulation.output import Output
 from emulant.emulation.validation.held_out import Fold, Sums, cell_sums, mapped_sums
 from emulant.emulation.validation.scores import linear_basis, means
 from emulant.emulation.validation.verdicts import overall_warnings, regional_warnings

@@ -3,7 +3,8 @@
 import pandas as pd
 import xarray as xr
 
-from emulant.emulation.emulator import Emulator, Output
+from emulant.emulation.emulator import Emulator
+from emulant.emulation.output import Output
 from emulant.emulation.transforms import UNBOUNDED
 from emulant.emulation.validation.verdicts import LEAST_COVERAGE, LEAST_SKILL, linear_is_better
 from emulant.report.results import as_text, label

@@ -17,7 +17,7 @@ from emulant.emulation.basis.partial import completed
 from emulant.emulation.classifier import Classifier
 from emulant.emulation.decomposition.principal import Decomposition, screen
 from emulant.emulation.decomposition.runs import Runs
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.emulation.selection.joint import Member, can_join, joined
 from emulant.emulation.selection.links import with_near_bounds
 from emulant.emulation.selection.search import Search
