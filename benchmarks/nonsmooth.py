@@ -22,7 +22,7 @@ ASKED = [*LEVELS, 0.025, 0.975]
 NEW_RUNS = 200
 
 
-def collapse(unit, rng):
+def collapse(unit, rng=None):
     """Stommel's two boxes under rising freshwater. A third of the runs' circulations collapse."""
     freshwater, rise, mixing, speed, strength = unit.T
     salinity, flows = 0.2 + 0 * rise, []
@@ -34,7 +34,7 @@ def collapse(unit, rng):
     return np.array(flows[::20]).T
 
 
-def sea_ice(unit, rng):
+def sea_ice(unit, rng=None):
     """The ice cover of 16 latitudes in 12 months, which is often exactly 0 or 1."""
     warming, gradient, season, lag, sharpness = unit.T[..., None, None]
     latitude, month = np.linspace(0, 1, 16)[:, None], 2 * np.pi * np.arange(12) / 12
@@ -43,7 +43,7 @@ def sea_ice(unit, rng):
     return (-temperature / (6 + 6 * sharpness)).clip(0, 1).reshape(len(unit), -1)
 
 
-def pulse(unit, rng):
+def pulse(unit, rng=None):
     """A tracer that passes a well: a narrow peak, whose time and width vary."""
     velocity, dispersion, mass, decay = unit.T[..., None]
     time = np.linspace(0.3, 2, 80)

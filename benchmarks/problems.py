@@ -10,6 +10,8 @@ import emulant as em
 from emulant import climate
 from emulant.experiments.tables import as_design
 
+STATIONS, TIMES = np.linspace(0, 4, 5), np.linspace(3, 60, 20)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -36,21 +38,22 @@ def zonal(design):
     return climate.simulate(design, outputs=outputs, years=(1900, 2024), variability=0)
 
 
-def spills(design):
+def spill_levels(columns):
     """Two spills diffuse and drift along a channel, and five stations sample it 20 times."""
-    p = {name: design[name].to_numpy()[:, None, None] for name in SPILLS.bounds}
-    place, time = np.linspace(0, 4, 5), np.linspace(3, 60, 20)
+    p = {name: np.asarray(columns[name])[:, None, None] for name in SPILLS.bounds}
 
     def plume(mass, origin, start):
-        age = np.maximum(time - start, 1e-9)
-        gap, width = place[:, None] - origin - p["drift"] * age, 4 * p["diffusivity"] * age + 0.3
+        age = np.maximum(TIMES - start, 1e-9)
+        gap, width = STATIONS[:, None] - origin - p["drift"] * age, 4 * p["diffusivity"] * age + 0.3
         arrival = 1 - np.exp(-((age / 6) ** 2))
         return mass * arrival * np.exp(-(gap**2) / width - p["decay"] * age) / np.sqrt(width)
 
-    total = plume(p["first"], p["origin"], 0) + plume(p["second"], p["place"], p["delay"])
-    return design.assign(level=xr.DataArray(total, dims=("run", "station", "time"))).assign_coords(
-        station=place, time=time
-    )
+    return plume(p["first"], p["origin"], 0) + plume(p["second"], p["place"], p["delay"])
+
+
+def spills(design):
+    level = xr.DataArray(spill_levels(design), dims=("run", "station", "time"))
+    return design.assign(level=level).assign_coords(station=STATIONS, time=TIMES)
 
 
 ZONAL = Case(climate.BOUNDS, zonal, {"global_temperature": 0.1, "ocean_heat": 20.0})
