@@ -10,6 +10,8 @@ from threadpoolctl import threadpool_limits
 import emulant as em
 from emulant import parallel
 from emulant.emulation.decomposition import runs
+from emulant.emulation.decomposition.principal import decompose
+from emulant.emulation.decomposition.runs import Runs
 from tests.emulation.toys import TIME, coverage, response, rmse, toy
 
 ENSEMBLE, TRUTH = toy(), toy(300, seed=1)
@@ -217,3 +219,14 @@ def test_an_exactly_linear_output_with_a_category_can_be_predicted():
     coords = {name: ("run", values) for name, values in inputs.items()}
     emulator = em.fit(xr.Dataset({"y": (("run", "t"), runs)}, coords))
     assert_allclose(emulator.predict(inputs)["y"], runs, atol=1e-2)
+
+
+@pytest.mark.parametrize(("noise", "kept"), [(0.01, 3), (0, 40)])
+def test_components_of_white_noise_are_not_kept(noise, kept):
+    """Three patterns of equal size have a flat spectrum too, but are no noise."""
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((40, 3)) @ rng.standard_normal((3, 2000))
+    values += noise * rng.standard_normal(values.shape)
+    runs = Runs.of(xr.Dataset({"y": (("run", "cell"), values)}), "y")
+    # The law holds in the limit, so a few more may pass its edge.
+    assert kept <= decompose(runs, np.ones(2000)).above_noise <= kept + 6

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 from scipy.special import gamma, kv
 from scipy.stats import multivariate_normal
 
@@ -11,7 +12,7 @@ from emulant.gp.fitting import at_optimum
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.hyperpriors import Hyperprior
 from emulant.gp.kernels import KERNELS
-from emulant.gp.likelihood import Likelihood
+from emulant.gp.likelihood import Likelihood, inverse_factor
 from emulant.gp.process import GaussianProcess
 from emulant.gp.search import maximise
 from emulant.gp.sites import Sites
@@ -208,3 +209,9 @@ def test_errors_without_a_second_run_match_leaving_it_out(hyper):
     errors, variances = fewer.leave_one_out()
     expected = np.mean(errors**2 / likelihood.scales, axis=1) / variances
     assert_allclose(likelihood.squared_errors()[1][0, 1:], expected, rtol=1e-6)
+
+
+def test_a_factor_is_inverted_by_halves_as_by_lapack():
+    points = np.random.default_rng(0).random((171, 3))
+    factor = np.linalg.cholesky(np.exp(-cdist(points, points)))
+    assert_allclose(inverse_factor(factor), np.linalg.inv(factor), atol=1e-10)

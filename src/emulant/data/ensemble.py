@@ -171,8 +171,10 @@ def _assembled(
     if table is None or not parameter_names(table):
         ensemble = with_parameters(ensemble, names)
     check_complete(ensemble)
-    ordered = {name: run_first(ensemble.variables[name]) for name in output_names(ensemble)}
-    return ensemble.assign(ordered), warnings + cf.absent_measures(ensemble)
+    for name in output_names(ensemble):
+        if ensemble.variables[name].dims[0] != "run":
+            ensemble = ensemble.assign({name: run_first(ensemble.variables[name])})
+    return ensemble, warnings + cf.absent_measures(ensemble)
 
 
 def _warned(ensemble: xr.Dataset, warnings: list[str]) -> xr.Dataset:

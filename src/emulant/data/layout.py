@@ -38,12 +38,14 @@ class Layout:
         """Describe an ensemble's output without reading its values. Every cell starts as valid."""
         field = ensemble[name].isel(run=0, drop=True)
         mask = xr.DataArray(np.ones(field.shape, bool), field.coords, field.dims, attrs=field.attrs)
-        stated = map(bounds_name, field.coords.values())
-        bounds = {key: ensemble[key].variable for key in stated if key in ensemble.variables}
+        stated = map(bounds_name, field.coords.variables.values())
+        bounds = {key: ensemble.variables[key] for key in stated if key in ensemble.variables}
         return cls(name, xr.Dataset({name: mask, **bounds}).compute())
 
     def masked(self, valid: Array) -> "Layout":
         """Return this layout with values only in the cells where `valid` is true."""
+        if np.array_equal(valid, self.valid):
+            return self
         mask = self.field.copy(data=valid.reshape(self.shape))
         return Layout(self.name, self.grid.assign({self.name: mask}))
 

@@ -48,12 +48,12 @@ def suspects(values: Array, keep: Sequence[float]) -> list[Suspect]:
 
 def _judged(values: Array, extreme: float) -> Suspect | None:
     hits = values == extreme
-    if hits.sum() < 2:
+    n_hits = varying(hits).sum(axis=0)
+    if n_hits.max(initial=0) < 2:
         return None
     within = (np.nanmin(values) <= _CODES) & (np.nanmax(values) >= _CODES)
     coded = np.isin(values, _CODES[within])  # A program may have a code for each kind of failure.
     others = np.where(hits | coded, np.nan, values)
-    n_hits = varying(hits).sum(axis=0)
     ranges = np.nan_to_num(np.fmax.reduce(others) - np.fmin.reduce(others))
     cell = np.lexsort([ranges, n_hits])[-1]  # Of those hit most, the one that varies most.
     levels, repeats = np.unique(others[~np.isnan(others[:, cell]), cell], return_counts=True)

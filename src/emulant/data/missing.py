@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from emulant.arrays import Array
+from emulant.arrays import Array, extent
 
 Marks: TypeAlias = str | float | Sequence[str | float]
 
@@ -38,12 +38,12 @@ def as_missing(values: Array) -> Array:
     values = np.asarray(values)
     if values.dtype not in (np.float32, np.float64):
         values = values.astype(float)
-    low, high = (end.reduce(values, axis=None, initial=0) for end in (np.fmin, np.fmax))
-    if max(-float(low), float(high)) > _UNUSABLE:
+    low, high = extent(values)
+    if max(-low, high) > _UNUSABLE:
         unusable = np.isinf(values) if values.dtype == np.float32 else abs(values) > _UNUSABLE
         return as_missing(np.where(unusable, np.nan, values))
-    fills = np.unique(FILL_VALUES.astype(values.dtype))
-    for fill in fills[(low <= fills) & (fills <= high)]:
+    fills = FILL_VALUES.astype(values.dtype)
+    for fill in np.unique(fills[(low <= fills) & (fills <= high)]):
         hits = values == fill
         if hits.any() and not _passes_through(values, float(fill), int(hits.sum()), fills):
             values = np.where(hits, np.nan, values)

@@ -156,7 +156,7 @@ def fit_quietly(
     """`fit` with checked options and a given space. Its warnings are stored but not issued."""
     _check_limits(ensemble, options, space)
     design = space.encode(ensemble)
-    outputs, faults = fit_outputs(ensemble, options, space, client)
+    outputs, faults = fit_outputs(ensemble, options, space, design, client)
     warnings = fit_warnings(space, design, ensemble["run"].to_numpy(), outputs, faults)
     return Emulator(space, outputs, design, options, (*space.notes, *warnings), ensemble)
 

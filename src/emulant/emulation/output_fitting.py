@@ -42,10 +42,9 @@ class _Fit(NamedTuple):
 
 
 def fit_outputs(
-    ensemble: xr.Dataset, options: dict[str, Any], space: Space, client: Any
+    ensemble: xr.Dataset, options: dict[str, Any], space: Space, design: Array, client: Any
 ) -> tuple[dict[str, Output], dict[str, Faults]]:
     """Return the emulator and the failed runs of each output."""
-    design = space.encode(ensemble)
     fits: dict[str, _Fit] = {}
     for name in options["outputs"]:
         errors = stated_errors(ensemble, name, options.get("errors", {}).get(name))

@@ -191,17 +191,18 @@ class Space:
                 f"The inputs are a {type(inputs).__name__}, with no names. Give a dict, DataFrame "
                 f"or Dataset that has each of {self.names}."
             )
-        keys = self.keys_in(inputs.variables if isinstance(inputs, xr.Dataset) else inputs.keys())
+        given: Any = inputs.variables if isinstance(inputs, xr.Dataset) else inputs
+        keys = self.keys_in(given.keys())
         if isinstance(inputs, dict) and (extra := [k for k in inputs if k not in keys.values()]):
             raise unknown("parameter", extra[0], set(self.names) - set(keys) or self.names)
         columns = []
         for parameter in self.parameters:
             if key := keys.get(parameter.name):
-                units = inputs[key].attrs.get("units") if isinstance(inputs, xr.Dataset) else None
+                units = given[key].attrs.get("units") if isinstance(inputs, xr.Dataset) else None
                 if isinstance(inputs, pd.DataFrame):
                     units = inputs.attrs.get("units", {}).get(key)
                 labelled = split_units(key)[1] if key != parameter.name else None
-                columns.append(parameter.encode(inputs[key], units or labelled))
+                columns.append(parameter.encode(given[key], units or labelled))
             elif parameter.varies:
                 raise InputError(f"No value for {parameter.name}. Give each of {self.names}.")
             else:

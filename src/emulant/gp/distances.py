@@ -23,4 +23,7 @@ def lift_left(points: Array) -> Array:
 
 def lift_right(points: Array) -> Array:
     """Return (-2y, 1, |y|²) as a column for each point."""
-    return np.vstack([-2 * points.T, np.ones(len(points)), np.einsum("ij,ij->i", points, points)])
+    lifted = np.ones((points.shape[1] + 2, len(points)))
+    lifted[:-2] = -2 * points.T
+    lifted[-1] = np.einsum("ij,ij->i", points, points)
+    return lifted

@@ -1,6 +1,7 @@
 """The marginal likelihood of hyperparameters, with its gradient and its curvature."""
 
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -13,6 +14,7 @@ from emulant.gp.sites import Sites
 
 # Beyond this the linear step overstates what leaving a run out would change.
 MAX_LEVERAGE = 0.6
+HALVED_SIZES = (80, 600)
 BLOCK_ROWS = 256  # Taken at a time, so that no temporary is as large as the matrix.
 
 
@@ -25,6 +27,19 @@ def factorise(correlation: Array, noise: Array, trend: Array) -> Array:
     if failed:
         raise np.linalg.LinAlgError("The covariance of the runs is not positive definite.")
     return np.asarray(factor)
+
+
+def inverse_factor(factor: Array) -> Array:
+    """Invert a lower triangular matrix. Between these sizes, halves are faster than LAPACK."""
+    if not HALVED_SIZES[0] < len(factor) < HALVED_SIZES[1]:
+        return np.asarray(lapack.dtrtri(factor, lower=1)[0])
+    top, bottom = slice(len(factor) // 2), slice(len(factor) // 2, None)
+    inverse = np.zeros(factor.shape, order="F")
+    for half in (top, bottom):
+        inverse[half, half] = inverse_factor(factor[half, half])
+    corner = blas.dtrmm(-1.0, inverse[bottom, bottom], factor[bottom, top], lower=1)
+    inverse[bottom, top] = blas.dtrsm(1.0, factor[top, top], corner, side=1, lower=1, overwrite_b=1)
+    return inverse
 
 
 class Likelihood:
@@ -44,9 +59,8 @@ class Likelihood:
         self._features = features = hyper.features(sites.inputs)
         self._noise = hyper.nugget * sites.noise
         self._trend = np.asfortranarray(features.trend / features.amplitude[:, None])
-        squared = squared_distances(features.points, features.points)
-        self._correlation, self._slope = KERNELS[hyper.kernel].value_and_slope(squared)
-        self._factor = factorise(self._correlation.copy(), self._noise, self._trend)
+        self._correlation, self._slope = _lower_kernel(hyper.kernel, features.points)
+        self._factor = factorise(self._correlation.T.copy(), self._noise, self._trend)
 
         amplitude = features.amplitude
         white = blas.dtrsm(1.0, self._factor, sites.means / amplitude[:, None], lower=1)
@@ -73,7 +87,7 @@ class Likelihood:
         w = blas.dsyrk(1.0, alpha, -columns, self.precision, lower=1)
         d_log_nugget = self._noise @ w.diagonal() / 2
         d_trend = blas.dsymm(1.0, w, trend, lower=1)
-        w *= self._slope.T
+        w *= self._slope
         summed = blas.dsymm(1.0, w, np.column_stack([points, np.ones(len(points))]), lower=1)
         d_points = summed[:, :-1] - summed[:, -1:] * points
 
@@ -154,7 +168,7 @@ class Likelihood:
     @cached_property
     def whitener(self) -> Array:
         """L⁻¹, for K = L Lᵀ."""
-        return np.asarray(lapack.dtrtri(self._factor, lower=1)[0])
+        return inverse_factor(self._factor)
 
     @cached_property
     def precision(self) -> Array:
@@ -239,9 +253,21 @@ class Likelihood:
         return stretch, by_input(z * (s_dz - dz * s) + dz * s_z) - s_zdz
 
 
+def _lower_kernel(kernel: str, points: Array) -> tuple[Array, Array]:
+    """Return the lower triangles of a kernel's values and slopes, which take half the work."""
+    packed = lapack.dtrttp(squared_distances(points, points).T, "L")[0]
+    value, slope = KERNELS[kernel].value_and_slope(packed)
+    matrix = lapack.dtpttr(len(points), value, "L")[0]
+    return matrix, matrix if slope is value else lapack.dtpttr(len(points), slope, "L")[0]
+
+
 def _products(matrix: Array, a: Array, *rows: Array) -> list[Array]:
-    """Return (rows × α) @ matrix for each set of rows, given α as (columns, 1, sites)."""
+    """Return (rows × α) @ matrix for each set of rows, given α as (columns, 1, sites).
+
+    The matrix is symmetric, and only its lower triangle is read.
+    """
     weighted = np.concatenate(rows) * a
-    products = (weighted.reshape(-1, len(matrix)) @ matrix).reshape(weighted.shape)
-    ends = np.cumsum([len(each) for each in rows]).tolist()
+    flat = blas.dsymm(1.0, matrix, weighted.reshape(-1, len(matrix)).T, lower=1)
+    products = flat.T.reshape(weighted.shape)
+    ends = accumulate(map(len, rows))
     return [products[:, end - len(each) : end] for each, end in zip(rows, ends, strict=True)]

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from emulant.arrays import Array
+from emulant.gp.distances import squared_distances
 from emulant.gp.grids import MAX_LEVELS, value_counts
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.kernels import KERNELS
@@ -62,9 +62,9 @@ def _subsets(inputs: Array, thorough: bool) -> Iterator[list[int]]:
 
 def _agreement(points: Array, residuals: Array) -> float:
     """Return Moran's statistic between nearest neighbours, in its standard errors under noise."""
-    own = np.arange(len(points))
-    first, second = KDTree(points).query(points, 2)[1].T
-    neighbour = np.where(first == own, second, first)
-    mutual = np.sum(neighbour[neighbour] == own)  # These pairs count twice.
+    distances = squared_distances(points - 0.5, points - 0.5)
+    np.fill_diagonal(distances, np.inf)
+    neighbour = distances.argmin(1)
+    mutual = np.sum(neighbour[neighbour] == np.arange(len(points)))  # These pairs count twice.
     variance = (len(points) + mutual) * residuals.shape[1]
     return float(np.vdot(residuals, residuals[neighbour]) / np.sqrt(variance))

@@ -70,7 +70,8 @@ def without_markers(
         for name in names
         if failed[name].any()
     }
-    return ensemble.assign(cleaned).assign_attrs({KEPT: np.unique(keep)} if keep else {}), warnings
+    ensemble = ensemble.assign(cleaned) if cleaned else ensemble
+    return ensemble.assign_attrs({KEPT: np.unique(keep)} if keep else {}), warnings
 
 
 def _replaced(variable: xr.Variable, values: Array) -> xr.Variable:

@@ -24,7 +24,7 @@ def parameter_names(ensemble: xr.Dataset) -> list[str]:
     """Name the coordinates along `run`, but for text that differs in every run, such as ids."""
     return [
         str(name)
-        for name, values in ensemble.coords.items()
+        for name, values in ensemble.coords.variables.items()
         if values.dims == ("run",) and name != "run" and not _is_label(values)
     ]
 
@@ -35,8 +35,10 @@ def output_names(ensemble: xr.Dataset) -> list[str]:
     return [name for name, v in found.items() if "run" in v.dims and v.dtype.kind in "iufb"]
 
 
-def _is_label(values: xr.DataArray) -> bool:
-    return not is_numeric(values) and 2 < values.size == len(set(values.to_numpy()))
+def _is_label(values: xr.Variable) -> bool:
+    if values.dtype.kind in "iuf":
+        return False
+    return not is_numeric(xr.DataArray(values)) and 2 < values.size == len(set(values.to_numpy()))
 
 
 def with_parameters(dataset: xr.Dataset, names: Sequence[str] | None) -> xr.Dataset:
@@ -48,7 +50,7 @@ def with_parameters(dataset: xr.Dataset, names: Sequence[str] | None) -> xr.Data
         return dataset
     dataset = dataset.drop_vars([name for name in dataset.data_vars if LOG.fullmatch(str(name))])
     scalars = [str(name) for name in dataset.data_vars if dataset.variables[name].dims == ("run",)]
-    scalars = [name for name in scalars if not _is_label(xr.DataArray(dataset.variables[name]))]
+    scalars = [name for name in scalars if not _is_label(dataset.variables[name])]
     fields = [name for name in output_names(dataset) if name not in scalars]
     if len(scalars) == 1 and fields:  # An ensemble varies something, and nothing else can be it.
         return _stated(dataset, scalars)
@@ -92,11 +94,11 @@ def on_one_grid(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     for key in bounds & set(dataset.variables):  # As xarray.concat leaves them.
         if "run" in dataset[key].dims and dataset[key].ndim > 2:
             dataset = dataset.assign({key: dataset.variables[key].isel(run=0)})
-    for name, coordinate in list(dataset.coords.items()):
+    for name, coordinate in list(dataset.coords.variables.items()):
         if "run" not in coordinate.dims or coordinate.ndim == 1 or name in bounds:
             continue
-        first = coordinate.variable.isel(run=0)
-        if coordinate.variable.broadcast_equals(first):
+        first = coordinate.isel(run=0)
+        if coordinate.broadcast_equals(first):
             dataset = dataset.assign_coords({name: first})
             continue
         dataset = dataset.drop_vars([name])
@@ -120,7 +122,10 @@ def check_complete(dataset: xr.Dataset) -> None:
         )
     for name in parameters:
         values = dataset.variables[name].load().to_numpy()
-        if (blank := pd.isna(values) | np.isin(values.astype(str), ["nan", ""])).any():
+        blank = pd.isna(values)
+        if values.dtype.kind not in "iuf":
+            blank |= np.isin(values.astype(str), ["nan", ""])
+        if blank.any():
             raise InputError(
                 f"The parameter {name!r} has no value in these runs: "
                 f"{listed(dataset['run'].to_numpy()[blank])}. Fill it in, remove those runs, or "

@@ -35,7 +35,7 @@ class Fitted(NamedTuple):
 def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Settings) -> Fitted:
     """Fit the emulator of one output to its principal components, at the used runs' `inputs`."""
     count, cells = found.runs.shape
-    most = min(max(15, LOADING_VALUES // cells), max(1, count // 2))
+    most = max(1, min(max(15, LOADING_VALUES // cells), count // 2, found.above_noise))
     unit, names = space.scale(inputs), np.array(space.unit_names)
     parameters = [np.flatnonzero(names == name) for name in dict.fromkeys(names)]
     components = min(most, MAX_COMPONENTS)
@@ -47,7 +47,7 @@ def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Setti
     rank = len(root)
     shrinkage = _remainder_shares(found.variances, root, most if cells > most else cells)
     project = partial(_project, found.filler, found.scores, root, shrinkage)
-    patterns = found.runs.map(project, found.variance > 0, combine=side_by_side)
+    patterns = found.runs.map(project, found.variance, combine=side_by_side)
     remainder = LowRank(patterns[rank:-1], patterns[-1])
     mixing = np.ascontiguousarray(solve_triangular(root, np.eye(rank)))
     model = BlockModel(space, found.mean, patterns[:rank], mixing, blocks, remainder, scale)
@@ -90,14 +90,14 @@ def _remainder_shares(variances: Array, root: Array, most: int) -> Array:
 
 
 def _project(
-    filler: Filler | None, scores: Array, root: Array, shares: Array, values: Array, varies: Array
+    filler: Filler | None, scores: Array, root: Array, shares: Array, values: Array, variance: Array
 ) -> Array:
     """Return, for a piece of cells, the loadings, the remainder's factor, and its diagonal."""
     centred, _, _, hidden = centre(values, filler)
-    count, rank = len(values), len(root)
-    patterns = scores[:, : rank + len(shares)].T @ centred * (varies / count)
-    patterns[rank:] *= np.sqrt(shares)[:, None]
-    variance = np.einsum("ij,ij->j", centred, centred) * (varies / count)
+    count, rank, varies = len(values), len(root), variance > 0
+    sizes = np.sqrt(np.concatenate([np.ones(rank), shares]))
+    patterns = (scores[:, : len(sizes)] * sizes / count).T @ centred
+    patterns[:, ~varies] = 0
     noise = (variance - np.einsum("ij,ij->j", patterns, patterns)).clip(1e-14 * variance)
     new_run = (count + 1) / (count - 1) * widening(count)
     factor = patterns[rank:] * np.sqrt(new_run)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
 
-from emulant.arrays import Array, evenly
+from emulant.arrays import Array, evenly, extent
 from emulant.emulation.decomposition.gaps import Filler
 from emulant.emulation.decomposition.repeats import repeats
 from emulant.emulation.decomposition.runs import SLAB, Runs
@@ -19,6 +19,8 @@ BLEW_UP = "blew up"
 MIN_RUNS = 3
 SAMPLE_CELLS = 2000
 PROBE_CELLS, PROBE_VALUES = 128, 16_000  # The probe has at most so many, but at least 16 cells.
+CELLS_PER_RUN = 10  # From here on, white noise's components differ by a factor of under four.
+LEAST_NOISE_COMPONENTS = 20  # Fewer may be that alike by chance.
 BLOW_UP = 100  # How many times further out than all the rest a run lies before it has blown up.
 
 
@@ -55,10 +57,24 @@ class Decomposition:
     def gappy(self) -> Array:
         return np.asarray(self.valid & (self.seen < len(self.scores)))
 
-    @property
+    @cached_property
     def points(self) -> Array:
         """The runs as points, as far apart as their outputs are, with a total variance of 1."""
         return np.asarray(self.scores * np.sqrt(self.variances))
+
+    @property
+    def above_noise(self) -> int:
+        """The number of components that white noise cannot account for; or that of the runs.
+
+        Such noise gives a component for each run. By Marchenko and Pastur's law, their variances
+        are in the ratio of (1 - r)² to (1 + r)² at the most, where r² = runs / cells.
+        """
+        runs, cells = len(self.scores), np.count_nonzero(self.variance)
+        if cells < CELLS_PER_RUN * runs or len(self.variances) < runs - 1:
+            return runs
+        r = np.sqrt(runs / cells)
+        noise = self.variances <= self.variances[-1] * ((1 + r) / (1 - r)) ** 2
+        return int(np.sum(~noise)) if noise.sum() >= LEAST_NOISE_COMPONENTS else runs
 
     def sample(self, count: int = SAMPLE_CELLS) -> Array:
         """Mark up to `count` of the cells that vary."""
@@ -195,7 +211,7 @@ def _tally(
     matrix = centred @ centred.T if wide else centred
     # Each piece offers more than its share, so that the probe hardly depends on the pieces.
     probe = _spread(variance * (seen > len(values) / 2), max(8, int(8 * probed * len(cells))))
-    ends = np.array([end.reduce(values, axis=None) for end in (np.fmin, np.fmax)])
+    ends = np.array(extent(values))
     by_cell = np.array([mean, variance, seen])
     return _Tally(matrix, by_cell, present, ends, values[:, probe], cells[probe])
 
@@ -207,10 +223,9 @@ def _combine(tallies: Iterator[_Tally]) -> _Tally:
         matrix += tally.matrix
         rest.append(tally[1:])
     by_cell, present, ends, probe, cells = zip(*rest, strict=True)
-    lowest, highest = np.transpose(ends)
-    extent = np.array([np.fmin.reduce(lowest), np.fmax.reduce(highest)])
+    overall = np.array(extent(np.array(ends)))
     return _Tally(
-        matrix, np.hstack(by_cell), np.sum(present, 0), extent, np.hstack(probe), np.hstack(cells)
+        matrix, np.hstack(by_cell), np.sum(present, 0), overall, np.hstack(probe), np.hstack(cells)
     )
 
 

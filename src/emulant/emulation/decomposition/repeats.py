@@ -3,10 +3,10 @@
 import numpy as np
 
 from emulant.arrays import Array
+from emulant.gp.sites import distinct
 
-STOCHASTIC = (
-    0.05  # The share of runs at repeated inputs whose outputs differ, if chance is at work.
-)
+# The share of runs at repeated inputs whose outputs differ, if chance is at work.
+STOCHASTIC = 0.05
 
 
 def repeats(inputs: Array, outputs: Array) -> Array:
@@ -22,10 +22,14 @@ def repeats(inputs: Array, outputs: Array) -> Array:
     active = np.ones(inputs.shape[1], bool)
     for column in np.flatnonzero(_has_ties(inputs)):
         others = active & (np.arange(len(active)) != column)
+        if not others.any():
+            break
         first = firsts(inputs[:, others])
         moved = inputs[first, column] != inputs[:, column]
-        if others.any() and moved.mean() > 0.25 and _same(outputs, first)[moved].all():
+        if moved.mean() > 0.25 and _same(outputs, first)[moved].all():
             active = others
+    if active.all() and not replicates.any():
+        return replicates
     # Keep a different twin each time, so that the kept runs still span the idle parameters.
     order = np.lexsort((*outputs.T.round(6) ** 2, *inputs.T, *inputs[:, active].T))
     inputs, outputs = inputs[order][:, active], outputs[order]
@@ -37,14 +41,14 @@ def repeats(inputs: Array, outputs: Array) -> Array:
 
 def _has_ties(inputs: Array) -> Array:
     """Mark the columns for which all the others have repeated values."""
-    distinct = (np.diff(np.sort(inputs, axis=0), axis=0) != 0).all(0)
-    return np.asarray(distinct.sum() - distinct == 0)
+    untied = (np.diff(np.sort(inputs, axis=0), axis=0) != 0).all(0)
+    return np.asarray(untied.sum() - untied == 0)
 
 
 def firsts(rows: Array) -> Array:
     """Return the index of the first row that equals each row."""
-    _, first, inverse = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-    return np.asarray(first[inverse])
+    first, index = distinct(rows)
+    return np.asarray(first[index])
 
 
 def _same(outputs: Array, other: Array) -> Array:

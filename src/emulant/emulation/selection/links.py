@@ -1,5 +1,6 @@
 """Choosing an output's transform, and whether to complete the values at its bounds."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from emulant.arrays import Array
+from emulant.arrays import Array, evenly
 from emulant.covariance.simple import LowRank
 from emulant.emulation.decomposition.principal import Decomposition, decompose, filled
 from emulant.emulation.decomposition.runs import SLAB
@@ -18,6 +19,7 @@ from emulant.emulation.selection.trials import CENSORED, Fitter
 from emulant.emulation.transforms import Bounds, Transform, resolution
 
 MIN_GAIN = 0.1  # Box-Cox log likelihood per value, before the pilot looks at any transform.
+GAIN_CELLS = 32  # So many cells are enough to estimate that.
 PROMISING = 0.97  # The pilot's score over that with no transform, before one is fitted.
 # A rival's held-out score over the plain fit's, before it is kept. A link slows calibration and
 # sensitivity, so it must earn more where the plain fit needs none.
@@ -171,10 +173,23 @@ def _skew_transforms(found: Decomposition, side: Array, bounds: Bounds) -> list[
         offset = resolution(np.minimum(values - bounds[0], bounds[1] - values)) * side.any()
         logit = Transform(bounds[0] - offset, bounds[1] + offset, limits=bounds)
         transforms += [logit] if logit.lower < found.lowest < found.highest < logit.upper else []
-    return transforms if any(_gain(each, values) > MIN_GAIN for each in transforms) else []
+    return transforms if any(gain > MIN_GAIN for gain in _gains(transforms, values)) else []
 
 
-def _gain(transform: Transform, values: Array) -> float:
-    """Return Box and Cox's log likelihood per value, less that with no transform."""
-    spreads = np.nanstd(values, axis=0) / (np.nanstd(transform.forward(values), axis=0) + 1e-300)
-    return float(np.mean(np.log(spreads) + np.nanmean(np.log(transform.slope(values)), axis=0)))
+def _gains(transforms: list[Transform], values: Array) -> Iterator[float]:
+    """Yield Box and Cox's log likelihood per value, less that with no transform."""
+    values = evenly(values.T, GAIN_CELLS).T
+    seen = np.isfinite(values)
+    weights = seen / seen.sum(0)
+    values = np.where(seen, values, np.fmax.reduce(values))
+
+    def mean(each: Array) -> Array:
+        return np.asarray(np.einsum("ij,ij->j", weights, each))
+
+    def log_sd(each: Array) -> Array:
+        return np.asarray(np.log(mean((each - mean(each)) ** 2) + 1e-300) / 2)
+
+    plain = log_sd(values)
+    for transform in transforms:
+        jacobian = mean(np.log(transform.slope(values)))
+        yield float(np.mean(plain - log_sd(transform.forward(values)) + jacobian))

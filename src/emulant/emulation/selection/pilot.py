@@ -16,6 +16,7 @@ from emulant.gp.held_out import normal_crps
 
 MAX_RUNS = 200
 NUGGETS = 10.0 ** np.arange(-7, 1)
+NUGGET_CELLS = 16  # So many cells choose among those.
 LEVELS = 8  # Quantiles are enough to compare the pilot's scores.
 
 
@@ -37,8 +38,9 @@ class Pilot:
     def of(cls, inputs: Array, probe: Array) -> "Pilot":
         """Take some runs at distinct inputs, whatever their order. A gap gets its cell's median."""
         rows = evenly(np.unique(inputs, axis=0, return_index=True)[1], MAX_RUNS)
-        values = np.where(np.isnan(probe), np.nanmedian(probe, axis=0), probe)
-        return cls(inputs[rows], values[rows], rows)
+        if (gaps := np.isnan(probe)).any():
+            probe = np.where(gaps, np.nanmedian(probe, axis=0), probe)
+        return cls(inputs[rows], probe[rows], rows)
 
     def part(self, members: Array) -> "Pilot":
         """Return the pilot of the runs that a mask over the whole probe marks."""
@@ -61,12 +63,12 @@ class Pilot:
     def held_out(self, values: Array) -> tuple[Array, Array]:
         """Return the leave-one-out errors and their relative variances, at the best nugget."""
         eigenvalues, vectors = self._spectrum
-        rotated, results = vectors.T @ (values - values.mean(0)), []
-        for nugget in NUGGETS:
-            inverse = 1 / (eigenvalues + nugget)
-            variances = 1 / (vectors**2 @ inverse)[:, None]
-            results.append((vectors @ (inverse[:, None] * rotated) * variances, variances))
-        return min(results, key=lambda each: np.abs(each[0]).sum())
+        rotated = vectors.T @ (values - values.mean(0))
+        inverses = 1 / (eigenvalues + NUGGETS[:, None])[..., None]
+        variances = 1 / (vectors**2 @ inverses)
+        trials = vectors @ (inverses * evenly(rotated.T, NUGGET_CELLS).T) * variances
+        best = np.abs(trials).sum((1, 2)).argmin()
+        return vectors @ (inverses[best] * rotated) * variances[best], variances[best]
 
     @cached_property
     def _spectrum(self) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import orth
 
 from emulant.arrays import Array
 from emulant.emulation.decomposition.principal import MIN_RUNS, Decomposition
@@ -17,68 +18,75 @@ MAX_ROUNDS = 8  # Of fitting a trend and a split in turn. They usually settle in
 
 def likeliest_split(found: Decomposition, unit: Array) -> Array | None:
     """Mark the larger part of the best split of the runs, or return None if no split gains much."""
-    gain, members = max(_splits(found, unit), key=lambda split: split[0])
-    return members if gain >= MIN_GAIN else None
+    gains, members = map(np.concatenate, zip(*_splits(found, unit), strict=True))
+    return np.asarray(members[gains.argmax()]) if gains.max() >= MIN_GAIN else None
 
 
-def _splits(found: Decomposition, unit: Array) -> Iterator[tuple[float, Array]]:
-    """Yield splits of each leading component with their gains: as it is, and about a trend.
+def _splits(found: Decomposition, unit: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield gains (k,) and splits (k, runs) of the leading scores: as they are, and about a trend.
 
     Runs that die out may lie amid the others in every component, so their size is tried too.
     """
     if found.probe.shape[1] > 1:
-        yield _two_normals(np.sqrt(np.nan_to_num(found.probe - found.lowest).clip(0)).mean(1))
-    design = np.column_stack([np.ones(len(unit)), unit])
+        sizes = np.sqrt(np.fmax(found.probe - found.lowest, 0)).mean(1)
+        yield _two_normals(sizes[None])
+    scores = found.scores.T[: np.clip(np.sum(found.variances > MIN_SHARE), 1, COMPONENTS)]
+    gains, members = _two_normals(scores)
+    yield gains, members
+
+    terms = np.column_stack([np.ones(len(unit)), unit])
     if len(unit) >= 2 * RUNS_PER_TERM * (2 * unit.shape[1] + 1):
-        design = np.column_stack([design, unit**2])
-    for score in found.scores[:, : min(COMPONENTS, max(1, np.sum(found.variances > MIN_SHARE)))].T:
-        gain, members = _two_normals(score)
-        yield gain, members
-        if len(unit) < RUNS_PER_TERM * design.shape[1]:
-            continue
-        residual = score - design @ np.linalg.lstsq(design, score)[0]
-        for start in (members, _two_normals(residual)[1], _best_step(residual, design)):
-            yield _two_parallel_trends(score, design, start, residual.std())
+        terms = np.column_stack([terms, unit**2])
+    if len(unit) >= RUNS_PER_TERM * terms.shape[1]:
+        trends = orth(terms)
+        residuals = _detrended(scores, trends)
+        starts = [members, _two_normals(residuals)[1], _best_steps(residuals, unit, trends)]
+        yield _two_parallel_trends(np.tile(residuals, (len(starts), 1)), np.vstack(starts), trends)
 
 
-def _best_step(residual: Array, design: Array) -> Array:
-    """Return the step in one input that explains most of what the trend leaves."""
-    cuts = np.quantile(design[:, 1:], np.linspace(0.1, 0.9, 9), axis=0)
-    steps = (design[:, None, 1:] > cuts).reshape(len(design), -1)
-    beyond_trend = steps - design @ np.linalg.lstsq(design, steps)[0]
-    explained = (residual @ beyond_trend) ** 2 / (np.sum(beyond_trend**2, axis=0) + 1e-9)
-    return np.asarray(steps[:, explained.argmax()])
+def _detrended(rows: Array, trends: Array) -> Array:
+    """Return the residuals of rows from their regression on orthonormal `trends` (runs, terms)."""
+    return np.asarray(rows - rows @ trends @ trends.T)
 
 
-def _two_parallel_trends(
-    score: Array, design: Array, members: Array, spread: float
-) -> tuple[float, Array]:
-    """Find a jump that the trend hides, by fitting the slopes and the split in turn."""
+def _best_steps(residuals: Array, unit: Array, trends: Array) -> Array:
+    """Return, for each row of residuals, the step in one input that explains most of it."""
+    cuts = np.quantile(unit, np.linspace(0.1, 0.9, 9), axis=0)
+    steps = (cuts[..., None] < unit.T).reshape(-1, len(unit))
+    beyond = _detrended(steps, trends)
+    explained = (residuals @ beyond.T) ** 2 / (np.vecdot(beyond, beyond) + 1e-9)
+    return np.asarray(steps[explained.argmax(1)])
+
+
+def _two_parallel_trends(residuals: Array, members: Array, trends: Array) -> tuple[Array, Array]:
+    """Find jumps that a trend hides, by fitting the trend with a jump, and the split, in turn."""
     for _ in range(MAX_ROUNDS):
-        slopes = np.linalg.lstsq(np.column_stack([design, members]), score)[0][:-1]
-        level, previous = score - design @ slopes, members
-        gain, members = _two_normals(level)
+        beyond, previous = _detrended(members, trends), members
+        jumps = np.vecdot(residuals, beyond) / (np.vecdot(beyond, beyond) + 1e-9)
+        levels = residuals + jumps[:, None] * (members - beyond)  # The scores less that trend.
+        gains, members = _two_normals(levels)
         if (members == previous).all():
             break
-    return gain + float(np.log((spread + 1e-12) / (level.std() + 1e-12))), members
+    return gains + np.log((residuals.std(1) + 1e-12) / (levels.std(1) + 1e-12)), members
 
 
-def _two_normals(values: Array) -> tuple[float, Array]:
-    """Cut values in two by minimum-error thresholding. Return the gain, and the larger part."""
-    ordered = np.sort(values - values.mean()) / (values.std() + 1e-300)
-    counts = np.arange(1, len(values))
+def _two_normals(rows: Array) -> tuple[Array, Array]:
+    """Cut each row in two by minimum-error thresholding. Return the gains, and the larger parts."""
+    count, ordered = rows.shape[1], np.sort(rows)
+    z = ordered - rows.mean(1, keepdims=True)
+    z /= np.sqrt(np.vecdot(z, z) / count)[:, None] + 1e-300
 
-    def variances(ordered: Array) -> Array:
-        means = np.cumsum(ordered)[:-1] / counts
-        return np.asarray(np.cumsum(ordered**2)[:-1] / counts - means**2).clip(0)
+    # The sizes and the variances of the parts below and above each cut: (2, rows, cuts).
+    sizes = np.array([np.arange(1, count), np.arange(count - 1, 0, -1)])[:, None]
+    sums, squares = z.cumsum(1)[:, :-1], (z * z).cumsum(1)[:, :-1]
+    variances = (np.array([squares, count - squares]) / sizes - (sums / sizes) ** 2).clip(0)
+    shares = sizes / count
+    gains = np.sum(shares * (np.log(shares) - np.log(variances + NARROWEST**2) / 2), axis=0)
 
-    shares = np.array([counts, counts[::-1]]) / len(values)
-    spreads = np.array([variances(ordered), variances(ordered[::-1])[::-1]])
-    gains = np.sum(shares * (np.log(shares) - np.log(spreads + NARROWEST**2) / 2), axis=0)
     # A small part must stand apart, by more than its own sd. Else it is just a long tail.
-    own_sd = np.sqrt(np.where(shares[0] < 0.5, *spreads))
-    needed = np.where(shares.min(0) < SMALL_PART, own_sd, 0)
-    allowed = (np.minimum(counts, counts[::-1]) >= MIN_RUNS) & (np.diff(ordered) > needed + 1e-9)
-    cut = np.argmax(np.where(allowed, gains, -np.inf))
-    below = values <= np.sort(values)[cut]
-    return gains[cut] if allowed.any() else -np.inf, below if below.mean() > 0.5 else ~below
+    own_sd = np.sqrt(np.where(shares[0] < 0.5, *variances))
+    needed = own_sd * (shares.min(0) < SMALL_PART)
+    allowed = (sizes.min(0) >= MIN_RUNS) & (np.diff(z) > needed + 1e-9)
+    gains = np.where(allowed, gains, -np.inf)
+    below = rows <= ordered[np.arange(len(rows)), gains.argmax(1), None]
+    return gains.max(1), below == (2 * below.sum(1, keepdims=True) > count)
