@@ -1,14 +1,14 @@
-"""How often the checks of `calibrate` raise a false alarm, andand catch a planted fault.
+"""How often the checks of `calibrate` raise a false alarm, and catch a planted fault.
 
     python -m benchmarks.checks [TRIALS [auto|none [DATA ...]]]
 
 Held-out runs are observed with noise of a tenth of the runs' spread, on at most 240 cells. Here
-"sd" counts that noise and the emulator's error together.
+"sd" counts every error that the model states: that noise, and the emulator's at the run's inputs.
 
 - No fault: any failed stream, a prior's far tail, or a fit that is worse than the runs is an alarm.
 - Misfit: the values in a random fifth of the first axis are moved by 4 sd.
-- Conflict: alternate values make two streams. The second is of a run whose parameters differ, in
-  the direction that the streams know best, by 4 sd of the difference between their two estimates.
+- Conflict: alternate values make two streams. The second is moved as by a change of the parameters,
+  in the direction that the streams know best, by 4 sd of the difference between their estimates.
 
 It uses only names that every version has, so it can be run on an earlier one.
 """
@@ -23,7 +23,8 @@ import emulant as em
 from benchmarks import common
 from benchmarks.recovery import load
 
-DATA = ("uvic", "sicopolis", "genie", "field", "epidemic", "plume", "river", "oscillator")
+DEVELOPED_ON = ("uvic", "sicopolis", "field", "plume", "oscillator", "epidemic")
+DATA = (*DEVELOPED_ON, "genie", "river", "predators", "chaos")
 CELLS = 240
 QUICK = em.Stopping(precision=0.5, max_draws=100_000)
 
@@ -114,7 +115,7 @@ def rows(trials, discrepancy, names):
     yield f"all {len(pooled)}", *(f"{share:.1%}" for share in np.mean(pooled, axis=0))
 
 
-def main(trials="50", discrepancy="auto", *names):
+def main(trials="20", discrepancy="auto", *names):
     warnings.simplefilter("ignore", em.EmulantWarning)
     false_alarms = "False: one stream", "False: prior, runs", "False: two streams"
     header = ["Set", *false_alarms, "Misfit caught", "Conflict caught"]

@@ -15,3 +15,9 @@ def data():
     if not (folder / "uvic").is_dir():
         pytest.skip("needs the public data sets: set EMULANT_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def seed():
+    """The seed of the statistical tests, which must pass with any EMULANT_SEED."""
+    return int(os.environ.get("EMULANT_SEED", 0))

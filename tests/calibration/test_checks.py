@@ -3,14 +3,20 @@
 import numpy as np
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import linalg, stats
+from scipy.ndimage import gaussian_filter1d
 
 import emulant as em
-from emulant.calibration.algebra import Whitener, independent
-from emulant.calibration.checks import predictive
-from emulant.calibration.checks.error_scales import _student
+from emulant.calibration.algebra import Across, Whitener, independent, matrix
+from emulant.calibration.checks import monte_carlo, predictive
+from emulant.calibration.checks.findings import findings
+from emulant.calibration.checks.hypotheses import Hypothesis
+from emulant.calibration.checks.linear_model import LinearModel
+from emulant.calibration.checks.linearised import linearised
 from emulant.calibration.checks.quantile_residuals import as_normal
+from emulant.calibration.checks.regions import Search
 from emulant.calibration.checks.residuals import Errors, Regression, Solution
+from emulant.calibration.fits import Fit
 from emulant.covariance.simple import LowRank
 
 pytestmark = pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
@@ -37,57 +43,122 @@ def observed(values):
     return xr.DataArray(values + 0.02 * noise, {"time": YEARS})
 
 
-def calibrated(emulator, streams, priors=None):
-    return em.calibrate(emulator, streams, priors, stopping=QUICK, rng=0)
+@pytest.fixture
+def calibrated(seed):
+    return lambda *problem: em.calibrate(*problem, stopping=QUICK, rng=seed)
 
 
-@pytest.mark.parametrize("correlation", [0.0, 0.9])
-def test_p_values_are_uniform_in_a_linear_model(correlation):
-    rng = np.random.default_rng(0)
-    slopes = 3 * rng.standard_normal((2, 2, 12))
-    patterns = 0.3 * slopes[:, :1]  # An error that mimics a parameter, in both groups.
-    groups = []
-    for pattern in patterns:
-        parts = [independent(np.full(12, 0.25)), LowRank(pattern)]
-        whiten = Whitener(parts, 12, None)
-        groups.append(Errors(parts, whiten, whiten(pattern)))
-    between = correlation * (1 - np.eye(2))
+def fits_at(problem, point):
+    return [Fit(*each) for each in problem.evaluate(point)]
 
+
+def linear_model(problem, point):
+    hypotheses = [Hypothesis(fit) for fit in fits_at(problem, point)]
+    return LinearModel([h.errors for h in hypotheses], *linearised(problem, point, hypotheses))
+
+
+def white(size):
+    parts = [independent(np.ones(size))]
+    return Errors(parts, Whitener(parts, size, None))
+
+
+def noisy_runs(count, rng):
+    """Runs of 120 values, each with smooth noise of its own, of sd 0.05."""
+    a, b = rng.random((2, count))
+    t = np.linspace(0, 1, 120)
+    noise = gaussian_filter1d(rng.standard_normal((count, 120)), 1.5, mode="wrap")
+    y = np.outer(a, t) + np.outer(b, np.sin(5 * t)) + 0.05 * noise / noise.std()
+    return xr.Dataset({"y": (("run", "t"), y)}, {"a": ("run", a), "b": ("run", b), "t": t})
+
+
+@pytest.fixture(scope="module")
+def noisy(seed):
+    return em.fit(noisy_runs(40, np.random.default_rng(seed)))
+
+
+def test_p_values_are_uniform_in_a_linear_model(seed):
+    rng = np.random.default_rng(seed)
+    slopes = 3 * rng.standard_normal((2, 3, 12))  # The last coefficient is a shared error.
     p_values = []
-    for _ in range(600):
-        shared = rng.multivariate_normal([0, 0], np.eye(2) + between)
-        values = rng.standard_normal(2) @ slopes + shared[:, None] * patterns[:, 0]
-        values += rng.normal(0, 0.5, values.shape)
-        both = list(map(Regression.of, groups, values, slopes, np.zeros((2, 2))))
-        overall, together = predictive.overall(both[0]), predictive.together(both, between)
-        p_values.append([overall, together, predictive.conflicts(both, between)[0]])
+    for _ in range(400):
+        values = rng.standard_normal((1, 3)) @ slopes + rng.standard_normal((2, 1, 12))
+        both = list(map(Regression, [white(12)] * 2, values, slopes))
+        overall, together = predictive.overall(both[0]), predictive.together(both)
+        p_values.append([overall, together, predictive.conflicts(both, 2)[0]])
     assert stats.kstest(p_values, "uniform").pvalue.min() > 1e-4
+
+
+def test_monte_carlo_p_values_are_uniform_whatever_the_errors(seed):
+    rng = np.random.default_rng(seed)
+    slopes, search = 3 * rng.standard_normal((2, 2, 12)), Search(np.tri(12))
+    p_values, of_regions = [], []
+    for _ in range(150):
+        errors = rng.standard_t(3, (2, 200, 12)).cumsum(axis=-1)
+        values = rng.standard_normal((200, 2)) @ slopes + errors
+        both = list(map(Regression, [white(12)] * 2, values, slopes))
+        overall, together = monte_carlo.overall(both[0]), monte_carlo.together(both)
+        p_values.append([overall, together, monte_carlo.conflicts(both, 2)[0]])
+        of_regions.append(monte_carlo.worst_region(both[0], search, np.ones(12), np.inf))
+    assert stats.kstest(p_values, "uniform").pvalue.min() > 1e-4
+    assert stats.kstest(of_regions, "uniform", alternative="greater").pvalue > 1e-4  # Bonferroni.
 
 
 def test_the_fit_matches_ridge_regression():
     rng = np.random.default_rng(0)
     slopes, values = rng.standard_normal((3, 9)), rng.standard_normal(9)
-    parts = [independent(np.ones(9))]
-    errors = Errors(parts, Whitener(parts, 9, None), np.zeros((0, 9)))
     dual = slopes @ np.linalg.solve(np.eye(9) + slopes.T @ slopes, values)
-    np.testing.assert_allclose(Solution.of([Regression(errors, values, slopes)]).mean, dual)
+    found = Solution.of([Regression(white(9), values[None], slopes)])
+    np.testing.assert_allclose(found.mean[0], dual)
 
 
-def test_heavy_tails_are_measured_from_held_out_errors():
-    rng = np.random.default_rng(0)
-    normal = rng.standard_normal((4000, 5))
-    heavy = normal / np.sqrt(rng.chisquare(6, (4000, 1)) / 6)
-    assert _student(normal)[0] > 40 and 4.5 < _student(heavy)[0] < 8
+def test_errors_that_streams_share_match_dense_algebra(noisy):
+    run, point = noisy_runs(1, np.random.default_rng(0))["y"][0], np.array([[0.5, 0.5]])
+    options = {"sd": 0.01, "discrepancy": None, "inflation": 1.0}
+    shifts = [em.Systematic(0.1, name="both"), em.Systematic(0.2)]
+    streams = [em.Stream("y", run[i::2], name=f"y{i}", errors=shifts, **options) for i in (0, 1)]
+    found = linear_model(em.Problem.of(noisy, streams), point)
+
+    model, order = noisy["y"].model, np.r_[0:120:2, 1:120:2]
+    variances = [*model.evaluate(point)[1][0], 1]
+    terms = zip(variances, [*model.covariances, model.remainder], strict=True)
+    emulator = sum(v * term.multiply(np.eye(120)) for v, term in terms)[np.ix_(order, order)]
+    stated = 0.01**2 * np.eye(120) + 0.1**2 + linalg.block_diag(*np.full((2, 60, 60), 0.2**2))
+    values, slopes = np.hstack(found.values), np.hstack(found.slopes)
+    dense = values @ np.linalg.solve(slopes.T @ slopes + emulator + stated, values)
+    np.testing.assert_allclose(predictive.joint_distance(found.regressions), dense)
 
 
-def test_a_right_model_passes_with_no_warning(emulator):
+def test_errors_across_many_control_settings_are_drawn_without_their_matrix(monkeypatch, seed):
+    monkeypatch.setattr("emulant.calibration.algebra.DENSE", 0)
+    rng, count = np.random.default_rng(seed), 10_000
+    within = LowRank(rng.uniform(-0.5, 0.5, (2, 6)), 0.5)  # No variance exceeds one.
+    errors = Across(within, 0.6 + 0.4 * np.eye(3), np.arange(6) % 3)
+    found = np.cov(errors.draw(count, rng).T)
+    np.testing.assert_allclose(found, matrix([errors], 6), atol=4.5 * np.sqrt(2 / count))
+
+
+def test_new_runs_pass_although_few_runs_gave_the_patterns_of_error(noisy, seed):
+    """Normal theory rejects far too many of them. A misfit of 6 sd in a tenth is still found."""
+    count = 16
+    by_chance = stats.binom.isf(1e-3, count, 0.05)
+    normal, plain, shifted = np.zeros((3, count), bool)
+    for i, run in enumerate(noisy_runs(count, np.random.default_rng(seed + 1))["y"]):
+        point = np.clip([[run["a"], run["b"]]], 0.1, 0.9)
+        for failed, shift in (shifted, 0.3 * (abs(run["t"] - 0.6) < 0.05)), (plain, 0):
+            problem = em.Problem.of(noisy, em.Stream("y", run + shift, sd=0.01, discrepancy=None))
+            failed[i] = not findings(problem, point, fits_at(problem, point))[0].outcome.matches
+        normal[i] = predictive.overall(*linear_model(problem, point).regressions) < 0.05
+    assert plain.sum() <= by_chance < min(normal.sum(), shifted.sum())
+
+
+def test_a_right_model_passes_with_no_warning(calibrated, emulator):
     result = calibrated(emulator, em.Stream("y", observed(model(0.5, 0.4)), sd=0.02))
     assert result.attrs["verdict"] == "The model matches 'y' within the fixed errors."
     assert not result.attrs["warnings"]
 
 
 @pytest.mark.parametrize("discrepancy", [None, "auto"])
-def test_a_misfit_is_found_and_its_region_named(emulator, discrepancy):
+def test_a_misfit_is_found_and_its_region_named(calibrated, emulator, discrepancy):
     values = observed(model(0.5, 0.4) + 0.08 * ((YEARS >= 2020) & (YEARS < 2030)))
     result = calibrated(emulator, em.Stream("y", values, sd=0.02, discrepancy=discrepancy))
     attrs = result["streams/y"].attrs
@@ -95,13 +166,13 @@ def test_a_misfit_is_found_and_its_region_named(emulator, discrepancy):
     assert attrs["region"] in result.attrs["warnings"]
 
 
-def test_a_discrepancy_that_does_the_work_is_named(emulator):
+def test_a_discrepancy_that_does_the_work_is_named(calibrated, emulator):
     values = observed(model(0.5, 0.4) + 0.026 * np.cos(14 * T))
     verdict = calibrated(emulator, em.Stream("y", values, sd=0.02)).attrs["verdict"]
     assert "fixed errors" not in verdict and " term of " in verdict
 
 
-def test_streams_that_match_alone_can_conflict(emulator):
+def test_streams_that_match_alone_can_conflict(calibrated, emulator):
     streams = [
         em.Stream("y", observed(model(a, 0.4))[i::2], sd=0.02, name=name, discrepancy=None)
         for i, (name, a) in enumerate({"early": 0.45, "late": 0.55}.items())
@@ -112,23 +183,23 @@ def test_streams_that_match_alone_can_conflict(emulator):
     assert result["streams/late"].attrs["influence"] > 3
 
 
-def test_noisy_scalars_five_sd_apart_conflict():
-    design = em.design({"a": (0, 1), "b": (0, 1)}, 30, rng=0)
-    scatter = np.random.default_rng(0).normal(0, 0.03, (2, 30))
-    noisy = em.fit(design.assign(u=design["a"] + scatter[0], v=design["a"] + scatter[1]))
+def test_noisy_scalars_five_sd_apart_conflict(calibrated, seed):
+    design = em.design({"a": (0, 1), "b": (0, 1)}, 30, rng=seed)
+    scatter = np.random.default_rng(seed).normal(0, 0.03, (2, 30))
+    scalars = em.fit(design.assign(u=design["a"] + scatter[0], v=design["a"] + scatter[1]))
     streams = [
         em.Stream(k, z, sd=0.01, discrepancy=None) for k, z in {"u": 0.39, "v": 0.61}.items()
     ]
-    assert "they conflict" in calibrated(noisy, streams).attrs["warnings"]
+    assert "they conflict" in calibrated(scalars, streams).attrs["warnings"]
 
 
-def test_a_posterior_in_its_priors_far_tail_is_flagged(emulator):
+def test_a_posterior_in_its_priors_far_tail_is_flagged(calibrated, emulator):
     stream = em.Stream("y", observed(model(0.7, 0.4)), sd=0.02, discrepancy=None)
     result = calibrated(emulator, stream, {"a": em.Normal(0.4, 0.06)})
     assert "a lies in the far tail of its prior" in result.attrs["warnings"]
 
 
-def test_a_fit_worse_than_many_runs_is_flagged(emulator):
+def test_a_fit_worse_than_many_runs_is_flagged(calibrated, emulator):
     """Two values that are wrong, and claim great precision, decide the parameters."""
     trusted = np.isin(YEARS, [2012, 2039])
     values = observed(np.where(trusted, model(0.9, 0.9), model(0.2, 0.2)))
@@ -137,7 +208,9 @@ def test_a_fit_worse_than_many_runs_is_flagged(emulator):
     assert "runs were before calibration" in result.attrs["warnings"]
 
 
-def test_the_headline_weighs_a_failure_by_its_influence(emulator, tmp_path, monkeypatch):
+def test_the_headline_weighs_a_failure_by_its_influence(
+    calibrated, emulator, tmp_path, monkeypatch
+):
     monkeypatch.setattr("emulant.report.html._images", lambda plot: [])
 
     def headline(year, size):
@@ -150,27 +223,27 @@ def test_the_headline_weighs_a_failure_by_its_influence(emulator, tmp_path, monk
     assert "Do not rely" in headline(2039, 0.3)
 
 
-def test_a_heavy_tailed_family_cannot_hide_half_a_stream(emulator):
+def test_a_heavy_tailed_family_cannot_hide_half_a_stream(calibrated, emulator):
     values = observed(model(0.5, 0.4) + np.resize([0, 0, 0, 0.5, -0.5], 40))
     stream = em.Stream("y", values, sd=0.02, family=em.StudentT(4), discrepancy=None)
     assert "16 of the 40 values of 'y'" in calibrated(emulator, stream).attrs["warnings"]
 
 
-def test_recovery_draws_counts_from_the_family():
+def test_recovery_draws_counts_from_the_family(seed):
     design = em.design({"rate": (20, 80)}, 20, rng=0)
     counted = em.fit(design.assign(y=design["rate"]))
     stream = em.Stream("y", 50, family=em.Poisson(), discrepancy=None)
-    found = em.recover(counted, stream, runs=3, folds=1, rng=0)
+    found = em.recover(counted, stream, runs=3, folds=1, rng=seed)
     half_widths = (found["upper"] - found["lower"]) / 2
     assert (half_widths < 1.3 * 1.645 * np.sqrt(found["median"])).all() and (half_widths > 3).all()
 
 
 @pytest.mark.parametrize("family", [em.StudentT(3), em.Poisson()], ids=str)
-def test_quantile_residuals_are_standard_normal(family):
+def test_quantile_residuals_are_standard_normal(family, seed):
     size = 1000
     design = em.design({"a": (1, 5)}, 8, rng=0)
     flat = em.fit(design.assign(y=design["a"] * xr.DataArray(np.ones(size), {"t": range(size)})))
-    values = family.draw(np.full(size, 2.0), np.ones(size), np.random.default_rng(3))
+    values = family.draw(np.full(size, 2.0), np.ones(size), np.random.default_rng(seed + 1))
     options = {"sd": 1.0 if family.has_scale else None, "family": family, "discrepancy": None}
     stream = em.Stream("y", xr.DataArray(values, {"t": range(size)}), **options)
     (group,) = em.Problem.of(flat, stream).groups

@@ -62,7 +62,12 @@ class Across:
         return result
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return Dense(matrix([self], len(self.setting))).draw(count, rng)
+        if len(self.setting) <= DENSE:
+            return Dense(matrix([self], len(self.setting))).draw(count, rng)
+        draws = np.zeros((count, len(self.setting)))
+        for row in Dense(self.correlation).root:
+            draws += row[self.setting] * self.part.draw(count, rng)
+        return draws
 
 
 def log_sum(logs: Array) -> Array:

@@ -3,11 +3,10 @@
 Each numerical parameter is measured by its normal score u = Φ⁻¹(F(θ)), for its prior's
 distribution function F. So the prior of u is standard normal, and near the best fit
 
-    z  ≈  N( m + Jᵀ(u - û),  Σ ).
+    z  ≈  N( m + Jᵀu,  Σ ).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -23,19 +22,13 @@ STEP_LENGTHS = 0.5 ** np.arange(6)  # Each step tries these shares of its full l
 SETTLED = 0.01  # The search ends once a step lowers the squared distance by less.
 
 
-@dataclass(frozen=True, eq=False)
-class Linearised:
-    """The best fit's `scores` û, and each group's `predictions` m (n,) and `slopes` J (p, n)."""
+def linearised(
+    problem: Problem, points: Array, hypotheses: Sequence[Hypothesis]
+) -> tuple[list[Array], list[Array]]:
+    """Return each group's values z - m (n,), and its slopes J (p, n).
 
-    scores: Array
-    predictions: list[Array]
-    slopes: list[Array]
-
-
-def linearised(problem: Problem, points: Array, hypotheses: Sequence[Hypothesis]) -> Linearised:
-    """Minimise the squared distance plus |u|², from the best of the posterior's `points`.
-
-    Categories stay as they are at that point.
+    The best fit minimises the squared distance plus |u|². Its search starts at the best of the
+    posterior's `points`, and categories stay as they are at that point.
     """
     priors = [problem.priors[name] for name in problem.parameters.numbers]
     columns = [problem.names.index(name) for name in problem.parameters.numbers]
@@ -70,15 +63,16 @@ def linearised(problem: Problem, points: Array, hypotheses: Sequence[Hypothesis]
             break
         scores = trials[distances.argmin()]
 
-    predictions, slopes = [], []
-    for group, weights in zip(problem.groups, weights_at(points_at(scores + nudges)), strict=True):
-        predictions.append(group.prediction(weights[0]))
+    values, slopes = [], []
+    groups = [hypothesis.group for hypothesis in hypotheses]
+    for group, weights in zip(groups, weights_at(points_at(scores + nudges)), strict=True):
         slopes.append((weights[1:] - weights[0]) @ group.loadings / STEP)
-    return Linearised(scores, predictions, slopes)
+        values.append(group.values - group.prediction(weights[0]) + scores @ slopes[-1])
+    return values, slopes
 
 
 def _reduced(hypothesis: Hypothesis) -> Array:
     """Return the whitened values, and then the loadings, in a basis of their own span."""
-    group, whiten = hypothesis.group, hypothesis.errors().whiten
+    group, whiten = hypothesis.group, hypothesis.errors.total.whiten
     rows = whiten(np.vstack([group.values - group.mean, group.loadings]))
     return np.asarray(np.linalg.qr(rows.T, mode="r")).T

@@ -1,29 +1,36 @@
-"""Predictive tests in the linearised model. Each returns the probability of a misfit as large.
+"""Predictive tests in the linearised model, if its errors are normal and as stated.
 
 The residuals' covariance is known exactly, with the part that fitting removes. So these p-values
 are uniform if the model is right, where plain posterior predictive ones cluster about a half.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 from scipy.special import chdtrc, ndtr
 
 from emulant.arrays import Array
-from emulant.calibration.checks.regions import Region, partitions
+from emulant.calibration.checks.regions import Search
 from emulant.calibration.checks.residuals import Regression, Solution
-from emulant.calibration.model import Group
 
 CANDIDATES = 8  # The regions that look worst value by value are tested with the full covariance.
 NO_MISFIT = 4.0  # A squared distance below this passes: no value is as far off as 2 sd.
+TESTABLE = 0.01  # A shift is tested if the fit leaves this share of it. Rounding swamps less.
+
+
+class Worst(NamedTuple):
+    """The region that fits worst: a mask of its values, its z-score, and the search's p-value."""
+
+    inside: Array
+    score: float
+    p_value: float
 
 
 def overall(regression: Regression) -> float:
     """Test the whitened sum of squares of one group, fitted alone, against a scaled chi-square."""
     solution = Solution.of([regression])
-    distance = float(np.sum(solution.residual(regression) ** 2))
+    distance = solution.squares(regression).item()
     if distance < NO_MISFIT:
         return 1.0
     hat = solution.covariance @ regression.information
@@ -36,101 +43,57 @@ def overall(regression: Regression) -> float:
     return float(chdtrc(mean / scale, distance / scale))
 
 
-def together(regressions: Sequence[Regression], correlation: Array) -> float:
-    """Test all groups and the prior at once: their smallest squared distance is chi-square.
+def worst_region(regression: Regression, search: Search, misfit: Array, sd: Array) -> Worst:
+    """Test a shift of each value in a region by its `sd`, by generalised least squares.
 
-    The `correlation` is that between different groups' shared errors, which widens the test.
+    Bonferroni's rule allows for the search.
     """
-    solution = Solution.of(regressions)
-    distance = solution.mean @ solution.mean
-    distance += sum(np.sum(solution.residual(each) ** 2) for each in regressions)
+    solution = Solution.of([regression])
+    masks = search.largest(misfit / sd, CANDIDATES)
+    shifts = regression.errors.whiten(masks * sd)
+    variances = np.diag(solution.scatter(regression, shifts))
+    testable = variances > TESTABLE * np.vecdot(shifts, shifts)
+    sds = np.sqrt(np.where(testable, variances, np.inf))
+    scores = abs(shifts @ solution.residual(regression)[0]) / sds
+    p_value = min(2 * float(ndtr(-scores.max())) * search.size, 1.0)
+    return Worst(masks[scores.argmax()], float(scores.max()), p_value)
 
+
+def together(regressions: Sequence[Regression]) -> float:
+    """Test all groups and the prior at once: their smallest squared distance is chi-square."""
     counts = [each.errors.whiten.degrees_of_freedom for each in regressions]
-    within = np.dot(counts, [each.errors.overdispersion for each in regressions])
-    seen = block_diag(*(each.errors.shared @ each.errors.shared.T for each in regressions))
-    linked = correlation @ seen
-    scale = (within + np.sum(linked * linked.T)) / sum(counts)
-    return float(chdtrc(sum(counts) / scale, distance / scale))
+    scale = np.average([each.errors.overdispersion for each in regressions], weights=counts)
+    return float(chdtrc(sum(counts) / scale, joint_distance(regressions).item() / scale))
 
 
-def conflicts(regressions: Sequence[Regression], correlation: Array) -> Array:
-    """Test whether each group pulls the parameters away from where all groups put them.
+def conflicts(regressions: Sequence[Regression], n_parameters: int) -> list[float]:
+    """Test whether each group pulls the parameters away from where all groups put them."""
+    return [
+        float(chdtrc(pull.size, np.sum(pull**2))) if pull.size else 1.0
+        for pull in pulls(regressions, n_parameters)
+    ]
 
-    This is the score test of giving the group parameters of its own. It looks only along the
-    directions in which both the group and the others know more than the prior.
+
+def bonferroni(p_values: Sequence[float]) -> float:
+    """Return the p-value of the worst of several tests."""
+    return min(len(p_values) * min(p_values), 1.0)
+
+
+def joint_distance(regressions: Sequence[Regression]) -> Array:
+    """Return the smallest squared distance of the groups and the prior, for each row of values."""
+    solution = Solution.of(regressions)
+    return np.asarray(np.sum(solution.mean**2, axis=1) + sum(map(solution.squares, regressions)))
+
+
+def pulls(regressions: Sequence[Regression], n_parameters: int) -> Iterator[Array]:
+    """Yield each group's standardised scores (rows of values, k) for parameters of its own.
+
+    They are along the k directions in which both it and the others know more than the prior.
     """
     solution = Solution.of(regressions)
-    # A shared error moves its own group's pull directly, and every group's through the fit.
-    direct = [each.slopes @ each.errors.shared.T for each in regressions]
-    through_fit = solution.covariance @ np.hstack(direct)
-    owner = np.repeat(np.arange(len(direct)), [own.shape[1] for own in direct])
-
-    p_values = np.ones(len(regressions))
-    for i, regression in enumerate(regressions):
-        pull = regression.slopes @ solution.residual(regression)
-        variances, axes = np.linalg.eigh(solution.scatter(regression, regression.slopes))
+    for regression in regressions:
+        slopes = regression.slopes[:n_parameters]
+        variances, axes = np.linalg.eigh(solution.scatter(regression, slopes))
         informed = variances > 1
-        if informed.any():
-            white = (axes[:, informed] / np.sqrt(variances[informed])).T
-            moved = -regression.information @ through_fit
-            moved[:, owner == i] += direct[i]
-            covariance = np.eye(len(white)) + white @ moved @ correlation @ (white @ moved).T
-            distance = white @ pull @ np.linalg.solve(covariance, white @ pull)
-            p_values[i] = chdtrc(len(white), distance)
-    return p_values
-
-
-@dataclass(frozen=True, eq=False)
-class Suspects:
-    """The regions of a group that look worst, out of `searched`, with their `shifts` (k, n).
-
-    A shift moves each value of its region by that value's standard deviation.
-    """
-
-    regions: list[Region]
-    shifts: Array
-    searched: int
-
-    @classmethod
-    def among_regions(cls, group: Group, misfit: Array, sd: Array) -> "Suspects":
-        ways = [partitions(comparison) for comparison in group.comparisons]
-        return cls._among(group, ways, misfit, sd)
-
-    @classmethod
-    def among_values(cls, group: Group, misfit: Array, sd: Array) -> "Suspects":
-        ways = [[np.arange(len(comparison.values))] for comparison in group.comparisons]
-        return cls._among(group, ways, misfit, sd)
-
-    @classmethod
-    def _among(cls, group: Group, ways: list[list[Array]], misfit: Array, sd: Array) -> "Suspects":
-        scored, searched = [], 0
-        for comparison, rows, own in zip(group.comparisons, group.rows, ways, strict=True):
-            for numbers in own:
-                sizes = np.bincount(numbers)
-                sums = np.bincount(numbers, (misfit / sd)[rows])
-                scores = abs(sums) / np.sqrt(np.maximum(sizes, 1))
-                searched += int(np.count_nonzero(sizes))
-                for number in np.argsort(-scores)[:CANDIDATES]:
-                    scored.append((scores[number], comparison, rows, numbers, number))
-
-        worst = sorted(scored, key=lambda each: -each[0])[:CANDIDATES]
-        regions, shifts = [], np.zeros((len(worst), group.size))
-        for shift, (_, comparison, rows, numbers, number) in zip(shifts, worst, strict=True):
-            regions.append(Region(comparison, np.flatnonzero(numbers == number)))
-            shift[rows] = sd[rows] * (numbers == number)
-        return cls(regions, shifts, searched)
-
-    def scores(self, regression: Regression) -> Array:
-        """Return the z-score of each region's shift, by generalised least squares."""
-        solution = Solution.of([regression])
-        directions = regression.errors.whiten(self.shifts)
-        variances = np.diag(solution.scatter(regression, directions))
-        # A shift that the parameters can mimic says nothing of the model, and rounding swamps it.
-        testable = variances > 0.01 * np.vecdot(directions, directions)
-        pulls = directions @ solution.residual(regression)
-        return np.asarray(pulls / np.sqrt(np.where(testable, variances, np.inf)))
-
-    def probability(self, regression: Regression) -> float:
-        """Test the worst region, allowing for the search by Bonferroni's rule."""
-        worst = abs(self.scores(regression)).max()
-        return min(2 * float(ndtr(-worst)) * self.searched, 1.0)
+        standardising = axes[:, informed] / np.sqrt(variances[informed])
+        yield solution.residual(regression) @ slopes.T @ standardising

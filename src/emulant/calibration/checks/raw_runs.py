@@ -27,8 +27,7 @@ def worse_than_runs(problem: Problem, points: Array, fits: Sequence[Fit]) -> lis
     for fit, (group, _, state) in zip(fits, problem.evaluate(runs), strict=True):
         weights = np.vstack([fit.state.weights.mean(axis=0), state.weights])
         basis = np.vstack([group.values - group.mean, group.loadings])
-        if group.levels is not None:
-            basis = basis - (basis @ group.levels / group.levels.sum(axis=0)) @ group.levels.T
+        basis -= [group.free_offsets(group.values - row) for row in basis]  # Less their levels.
         mixes = np.column_stack([np.ones(len(weights)), -weights])
         squares += np.vecdot(mixes @ (basis @ basis.T), mixes) / (group.spread.sum() or np.inf)
 

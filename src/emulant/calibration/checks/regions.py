@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, product
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
 from emulant.arrays import Array
 from emulant.calibration.comparison import Comparison
+from emulant.calibration.model import Group
 from emulant.data.geometry import is_numeric, positions
+from emulant.data.operators.linear import Sparse
 
 STRIPS = (2, 4, 8, 16)  # A numerical axis is cut into this many strips, and again halfway between.
 BOXES = (2, 4)  # A pair of axes is cut into this many along each.
@@ -23,6 +27,12 @@ class Region:
 
     comparison: Comparison
     indices: Array
+
+    @classmethod
+    def of(cls, group: Group, inside: Array) -> "Region":
+        """Return the region that a mask of a group's values marks."""
+        i = int(np.argmax([inside[rows].any() for rows in group.rows]))
+        return cls(group.comparisons[i], np.flatnonzero(inside[group.rows[i]]))
 
     @classmethod
     def whole(cls, comparison: Comparison) -> "Region":
@@ -42,7 +52,51 @@ class Region:
         return ", ".join(spans)
 
 
-def partitions(comparison: Comparison) -> list[Array]:
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Regions in which to look for a misfit. `members` (regions, n) marks their values."""
+
+    members: Sparse
+
+    @classmethod
+    def of_regions(cls, group: Group) -> "Search":
+        members = [_members(_partitions(comparison)) for comparison in group.comparisons]
+        return cls(sparse.block_diag(members, "csc") if len(members) > 1 else members[0])
+
+    @classmethod
+    def of_values(cls, group: Group) -> "Search":
+        return cls(_members([np.arange(group.size)]))
+
+    @property
+    def size(self) -> int:
+        return int(np.count_nonzero(self._counts))
+
+    def sums(self, values: Array) -> Array:
+        """Return the sum of values (..., n) over each region."""
+        return np.asarray((self.members @ values.T).T)
+
+    def largest(self, values: Array, count: int) -> Array:
+        """Return masks (count, n) of the regions where the values' mean is most significant."""
+        filled = np.flatnonzero(self._counts)
+        scores = abs(self.sums(values))[filled] / np.sqrt(self._counts[filled])
+        chosen = filled[np.argsort(-scores)[:count]]
+        picks = np.arange(len(self._counts))[:, None] == chosen
+        return np.asarray((self.members.T @ picks).T > 0)
+
+    @cached_property
+    def _counts(self) -> Array:
+        return self.sums(np.ones(self.members.shape[1]))
+
+
+def _members(partitions: list[Array]) -> Sparse:
+    """Return a row of marks for each region of each partition."""
+    starts = np.cumsum([0, *(numbers.max() + 1 for numbers in partitions)])
+    regions = (np.column_stack(partitions) + starts[:-1]).ravel()
+    columns = np.arange(0, len(regions) + 1, len(partitions))
+    return sparse.csc_array((np.ones(len(regions)), regions, columns))
+
+
+def _partitions(comparison: Comparison) -> list[Array]:
     """Return several ways to cut a stream up, each as the number of every value's region."""
     axes = _axes(comparison)
     whole = np.zeros(len(comparison.values), int)

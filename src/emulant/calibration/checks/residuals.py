@@ -17,20 +17,15 @@ PROBES = 8  # Random vectors that measure the correlation which an inexact white
 
 @dataclass(frozen=True, eq=False)
 class Errors:
-    """A sum of covariances over a group's values, with the map that whitens it.
-
-    The `shared` rows (k, n) are whitened patterns of error that other groups have too.
-    """
+    """A sum of covariances over a group's values, with the map that whitens it."""
 
     parts: list[Covariance]
     whiten: Whitener
-    shared: Array
 
     @classmethod
-    def of(cls, group: Group, parts: Sequence[Covariance], shared: Array | None = None) -> Self:
+    def of(cls, group: Group, parts: Sequence[Covariance]) -> Self:
         simple = [new for part in parts for new in simplified(part, group.size)]
-        whiten = Whitener(simple, group.size, group.levels)
-        return cls(simple, whiten, np.zeros((0, group.size)) if shared is None else whiten(shared))
+        return cls(simple, Whitener(simple, group.size, group.levels))
 
     def left(self, directions: Array) -> Array:
         """Multiply rows by the whitened errors' covariance, which is I if the map is exact."""
@@ -49,16 +44,19 @@ class Errors:
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """A group as `values = u @ slopes + error`, whitened, for the parameters' normal scores u."""
+    """A group as `values = u @ slopes + error`, whitened, for standard normal coefficients u.
+
+    The first coefficients are the parameters' normal scores. The first row of `values` is observed,
+    and any others are simulated.
+    """
 
     errors: Errors
     values: Array
     slopes: Array
 
     @classmethod
-    def of(cls, errors: Errors, misfit: Array, slopes: Array, scores: Array) -> Self:
-        white = errors.whiten(np.vstack([misfit + scores @ slopes, slopes]))
-        return cls(errors, white[0], white[1:])
+    def of(cls, errors: Errors, values: Array, slopes: Array) -> Self:
+        return cls(errors, errors.whiten(values), errors.whiten(slopes))
 
     @cached_property
     def information(self) -> Array:
@@ -68,14 +66,13 @@ class Regression:
     def freeing(self, directions: Array) -> "Regression":
         """Return the regression in which the values may shift along these whitened rows at will."""
         basis = np.linalg.qr(directions.T)[0]
-        both = np.vstack([self.values, self.slopes])
-        both = both - both @ basis @ basis.T
-        return Regression(self.errors, both[0], both[1:])
+        values, slopes = (rows - rows @ basis @ basis.T for rows in (self.values, self.slopes))
+        return Regression(self.errors, values, slopes)
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The posterior `mean` and `covariance` of u, given some regressions and u ~ N(0, I)."""
+    """The posterior `mean` (rows of values, p) and `covariance` of u, for u ~ N(0, I)."""
 
     mean: Array
     covariance: Array
@@ -84,11 +81,15 @@ class Solution:
     def of(cls, regressions: Sequence[Regression]) -> Self:
         information = np.sum([each.information for each in regressions], axis=0)
         covariance = np.linalg.inv(np.eye(len(information)) + information)
-        moments = np.sum([each.slopes @ each.values for each in regressions], axis=0)
-        return cls(covariance @ moments, covariance)
+        moments = np.sum([each.values @ each.slopes.T for each in regressions], axis=0)
+        return cls(moments @ covariance, covariance)
 
     def residual(self, regression: Regression) -> Array:
         return np.asarray(regression.values - self.mean @ regression.slopes)
+
+    def squares(self, regression: Regression) -> Array:
+        """Return the sum of the squared residuals of each row of values."""
+        return np.asarray(np.sum(self.residual(regression) ** 2, axis=1))
 
     def scatter(self, regression: Regression, directions: Array) -> Array:
         """Return the covariance of `directions @ residual`: the errors', less what was fitted."""
