@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import emulant as em
 from emulant.emulation.selection import censoring, trials
+from emulant.emulation.selection.bounds import censored_sides
 from tests.emulation.toys import TIME, rmse, toy
 
 PROBES = pd.DataFrame(np.random.default_rng(99).uniform(0.02, 0.98, (1500, 3)), columns=list("abc"))
@@ -62,6 +63,13 @@ def test_completing_censored_values_beats_clipping(fractions):
     low, _, high = fractions.quantiles(PROBES)["y"].values
     truth = fraction(*columns(PROBES))
     assert np.mean((low <= truth) & (truth <= high)) > 0.92
+
+
+def test_rounding_errors_at_a_bound_are_censored_but_a_tail_is_not():
+    ramp = np.linspace(-1, 1, 200)
+    rounded, tail = ramp.clip(0) + 1e-17 * np.sin(99 * ramp), np.exp(100 * (ramp - 1))
+    assert (censored_sides(rounded, (0, np.inf), 1) == -1.0 * (ramp < 0)).all()
+    assert not censored_sides(tail, (0, np.inf), 1).any()
 
 
 def test_cells_outside_the_learning_sample_are_completed_too(monkeypatch):

@@ -13,7 +13,7 @@ from emulant.covariance.simple import LowRank
 from emulant.emulation.decomposition.principal import Decomposition, decompose, filled
 from emulant.emulation.decomposition.runs import SLAB
 from emulant.emulation.output import Output
-from emulant.emulation.selection.bounds import sides
+from emulant.emulation.selection.bounds import censored_sides, sides
 from emulant.emulation.selection.censoring import complete
 from emulant.emulation.selection.trials import CENSORED, Fitter
 from emulant.emulation.transforms import Bounds, Transform, resolution
@@ -52,9 +52,10 @@ def best_link(
     """Return `plain`, or a better fit among other `transforms` or with a `completion`."""
     if not plain.model.blocks or not found.probe.size:
         return plain
-    side = sides(found.probe, fitter.bounds, found.highest - found.lowest)
+    width = found.highest - found.lowest
+    side = sides(found.probe, fitter.bounds, width)
     small = found.runs.field.size <= SLAB and len(side) <= MAX_COMPLETED_RUNS
-    censored = completion and small and _looks_censored(found.probe, side, fitter.bounds)
+    censored = completion and small and _looks_censored(found.probe, fitter.bounds, width)
     links = [Link(each) for each in _promising(fitter, found, plain, side)] if transforms else []
     if not (links or censored):
         return plain
@@ -101,8 +102,9 @@ def _narrowed(fitter: Fitter, found: Decomposition, output: Output) -> Output:
     return replace(output, model=model, held_out=(weights / factor, variances), choices=choices)
 
 
-def _looks_censored(values: Array, side: Array, bounds: Bounds) -> bool:
+def _looks_censored(values: Array, bounds: Bounds, width: float) -> bool:
     """Whether many values lie at a bound, and others come close. A jump to it is a regime."""
+    side = censored_sides(values, bounds, width)
     inside = values[(side == 0) & np.isfinite(values)]
     if not inside.size or np.mean(side != 0) < MIN_CENSORED:
         return False
@@ -127,7 +129,7 @@ def _fit(fitter: Fitter, found: Decomposition, plain: Output, link: Link, quick:
     if not link.completes:
         return fitter.fit(_transformed(found, link.transform), link.transform, quick)
     natural, runs = (replace(found.runs, transform=each) for each in (None, link.transform))
-    side = sides(natural.columns(), fitter.bounds, found.highest - found.lowest)
+    side = censored_sides(natural.columns(), fitter.bounds, found.highest - found.lowest)
     latent = complete(runs.columns(), side, fitter.scaled_inputs(plain, plain.used))
     decomposed = filled(decompose(runs.holding(latent), found.weights))
     output = fitter.fit(decomposed, link.transform, quick)
