@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from scipy.stats import norm
 
 import emulant as em
 
@@ -18,8 +19,8 @@ def points(count, names="abc", seed=0):
     return pd.DataFrame(np.random.default_rng(seed).random((count, len(names))), columns=[*names])
 
 
-def fit(runs, y, **options):
-    return em.fit(em.open_ensemble(runs.assign(y=y), list(runs)), method="basis", **options)
+def fit(runs, y, method="basis", **options):
+    return em.fit(em.open_ensemble(runs.assign(y=y), list(runs)), method=method, **options)
 
 
 def predict(emulator, inputs, **options):
@@ -73,6 +74,19 @@ def index_emulator():
 
 def local_emulator():
     return fit(points(300, "ab"), cone(points(300, "ab")))
+
+
+def bounded_emulator():
+    emulator = fit(points(50), (3 * smooth(points(50)) - 2.8).clip(0), "auto")
+    assert emulator["y"].link.censored
+    return emulator
+
+
+def regimes_emulator():
+    runs = points(70)
+    emulator = fit(runs, smooth(runs) + 4 * (runs["b"] + runs["c"] / 4 > 0.6), "auto")
+    assert len(emulator["y"].regimes) == 2
+    return emulator
 
 
 @pytest.mark.parametrize(("sites", "replicates"), [(60, 5), (300, 1)])
@@ -150,9 +164,13 @@ def test_a_kernel_is_refused_where_it_is_no_covariance():
 
 
 @pytest.mark.parametrize(
-    "make", [noisy_emulator, resolutions_emulator, anova_emulator, local_emulator, index_emulator]
+    "make",
+    [
+        *(noisy_emulator, resolutions_emulator, anova_emulator, local_emulator, index_emulator),
+        *(bounded_emulator, regimes_emulator),
+    ],
 )
-def test_a_richer_process_serves_every_use(make, tmp_path):
+def test_a_richer_emulator_serves_every_use(make, tmp_path):
     emulator = make()
     fixed = {"grid": "fine"} if "grid" in emulator.space.names else {}
     truth = dict.fromkeys(emulator.space.names, 0.2) | fixed
@@ -162,15 +180,27 @@ def test_a_richer_process_serves_every_use(make, tmp_path):
     assert 0.9 < em.validate(loaded)["coverage"].item() <= 1
     assert 0.6 < em.sensitivity(loaded, fixed=fixed, rng=0)["first"].sum() < 1.02
 
-    # The posterior of one parameter, against quadrature on the emulator's own predictions.
-    observed, grid = predict(loaded, truth)[0].item(), np.linspace(0, 1, 401)
+    # With only b free, quadrature over b and the emulator's own quantiles gives every answer.
     others = {name: value for name, value in truth.items() if name != "b"}
+    grid, priors = (np.arange(400) + 0.5) / 400, {"b": em.Uniform(0, 1)}
+    values = loaded.quantiles(others | {"b": grid}, grid)["y"].to_numpy()
     mean, sd = predict(loaded, others | {"b": grid})
-    variance = sd**2 + 0.2**2
-    density = np.exp(-((observed - mean) ** 2) / variance / 2) / np.sqrt(variance)
-    stream = em.Stream("y", xr.DataArray(observed), sd=0.2, discrepancy=None)
-    priors, stopping = {"b": em.Uniform(0, 1)}, em.Stopping(precision=0.2)
-    posterior = em.calibrate(loaded, stream, priors=priors, fixed=others, stopping=stopping, rng=0)
+    assert_allclose(values.mean(0), mean, atol=0.02 * sd.max())
+
+    projected = em.project(loaded, fixed=others, priors=priors, rng=0)
+    assert abs(projected["mean"] - values.mean()) < 4 * projected["mean_mcse"]
+    assert_allclose(projected["sd"], values.std(), rtol=0.06)
+
+    observed, error = predict(loaded, truth)[0].item(), 0.1
+    stream = em.Stream("y", xr.DataArray(observed), sd=error, discrepancy=None)
+    match = em.history_match(loaded, stream, priors, fixed=others, rng=0)
+    assert match.implausibility({"b": 0.2}) < 0.5
+    below = norm.cdf(observed, values, error).mean(0)
+    assert_allclose(match.share_left, np.mean(abs(norm.ppf(below)) < 3), atol=0.08)
+
+    density = norm.pdf(observed, values, error).mean(0)
+    stopping = em.Stopping(precision=0.2)
+    posterior = em.calibrate(loaded, stream, priors, fixed=others, stopping=stopping, rng=0)
     assert_allclose(posterior["posterior"]["b"].mean(), grid @ density / density.sum(), atol=0.04)
 
 
