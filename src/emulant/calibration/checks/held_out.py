@@ -4,17 +4,21 @@ An emulator's stated error has the right size in each cell, but is not normal wi
 
 - Some runs are missed by far more than others. So each simulation takes one run's own held-out
   errors of the weights, and draws the rest of the emulator's error at that run's size.
-- The remainder's diagonal stands for the patterns that the runs were too few to show. Those are
-  correlated like the ones that they did show, which therefore carry its variance too.
+- The remainder's diagonal stands for the patterns that the runs were too few to show. It is
+  correlated like those that they did show, up to the variance of those. The rest is white noise.
+- A new run has smooth error beyond the span of r loadings that were fitted to n runs. It is drawn
+  as shifts of the regions, with the runs' mean leverage r / n times the white noise's variance.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from emulant.arrays import Array
 from emulant.calibration.algebra import independent, variances
 from emulant.calibration.checks.components import Components, Factor
+from emulant.calibration.checks.regions import Search
 from emulant.calibration.sources import Source
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
@@ -25,30 +29,32 @@ SIMULATED_VALUES = 10**6  # Between those limits, the simulations hold this many
 MOST_WEIGHTS = 0.5  # An output has at most this many weights for each run.
 
 
+@dataclass(frozen=True, eq=False)
+class _Draws:
+    """Makes `count` draws of errors, with the same normals for factors that have one key."""
+
+    count: int
+    rng: np.random.Generator
+    normals: dict[object, Array] = field(default_factory=dict)
+
+    def shared(self, factor: Factor) -> Array:
+        if factor.key not in self.normals:
+            self.normals[factor.key] = self.rng.standard_normal((self.count, len(factor.root)))
+        return np.asarray(self.normals[factor.key] @ factor.root @ factor.patterns)
+
+    def own(self, parts: Sequence[Covariance]) -> Array | float:
+        return sum((part.draw(self.count, self.rng) for part in parts), 0.0)
+
+
 def simulated_errors(groups: Sequence[Components], rng: np.random.Generator) -> list[Array]:
     """Return each group's errors (simulations, n). A row is of the same run in all the groups."""
     n_values = sum(each.group.size for each in groups)
     count = int(np.clip(SIMULATED_VALUES // n_values, FEWEST_SIMULATIONS, MOST_SIMULATIONS))
-    normals: dict[object, Array] = {}
-
-    def shared(factor: Factor) -> Array:
-        if factor.key not in normals:
-            normals[factor.key] = rng.standard_normal((count, len(factor.root)))
-        return np.asarray(normals[factor.key] @ factor.root @ factor.patterns)
-
-    def own(parts: Sequence[Covariance]) -> Array | float:
-        return sum((part.draw(count, rng) for part in parts), 0.0)
-
+    draws = _Draws(count, rng)
     simulated = []
     for errors in groups:
-        sources = [source.leading for source in errors.group.sources]
-        sizes = np.max([_in_turn(source, _sizes(source), count) for source in sources], axis=0)
-        remainder, unpatterned = _whole_remainder(errors)
-        emulator = sizes * (shared(remainder) + own([*unpatterned, *errors.emulator]))
-        for source, factor in errors.weights.items():
-            emulator += _in_turn(source, _standardised(source), count) @ factor.patterns
-        stated = own(errors.others) + sum(map(shared, errors.systematic))
-        simulated.append(_optimism(errors) * emulator + stated)
+        stated = draws.own(errors.others) + sum(map(draws.shared, errors.systematic))
+        simulated.append(stated + _optimism(errors) * _of_emulator(errors, draws))
     return simulated
 
 
@@ -60,17 +66,32 @@ def degrees_of_freedom(errors: Components, sd: Array) -> float:
     stated = [LowRank(factor.patterns) for factor in errors.systematic] + errors.others
     share = 1 - np.mean(variances(stated, len(sd)) / sd**2)
     n_runs = min(source.leading.used.sum() for source in errors.group.sources)
-    return float(max(n_runs, 1) / max(share**2, 1e-12))
+    return float(n_runs / max(share**2, 1e-12))
 
 
-def _whole_remainder(errors: Components) -> tuple[Factor, list[LowRank]]:
-    """Return the remainder's patterns with all of its variance, and any that no pattern reaches."""
-    patterns, whole = errors.remainder.patterns, errors.working.diagonal
-    lengths = np.linalg.norm(patterns, axis=0)
-    reached = lengths > 0
-    stretched = patterns * np.sqrt(whole) / np.where(reached, lengths, np.inf)
-    rest = [] if reached.all() else [independent(whole * ~reached)]
-    return errors.remainder._replace(patterns=stretched), rest
+def _of_emulator(errors: Components, draws: _Draws) -> Array:
+    """Return the emulator's error at each held-out run in turn."""
+    sources, count = [source.leading for source in errors.group.sources], draws.count
+    patterned, white = _split_remainder(errors)
+    leverage = max(len(source.model.loadings) / source.used.sum() for source in sources)
+    smooth = np.sqrt(leverage * white) * Search.of_regions(errors.group).draw(count, draws.rng)
+    drawn = smooth + draws.shared(patterned) + draws.own([independent(white), *errors.emulator])
+
+    sizes = np.max([_in_turn(source, _sizes(source), count) for source in sources], axis=0)
+    held_out = (
+        _in_turn(source, _standardised(source), count) @ factor.patterns
+        for source, factor in errors.weights.items()
+    )
+    return np.asarray(sizes * drawn + sum(held_out))
+
+
+def _split_remainder(errors: Components) -> tuple[Factor, Array]:
+    """Return the remainder's patterns with their part of its diagonal, and the variance left."""
+    patterns = errors.remainder.patterns
+    seen = np.sum(patterns**2, axis=0)
+    unseen = np.minimum(errors.diagonal, seen)
+    stretched = patterns * np.sqrt(1 + unseen / seen.clip(1e-300))
+    return errors.remainder._replace(patterns=stretched), errors.diagonal - unseen
 
 
 def _errors(source: Source) -> Array:

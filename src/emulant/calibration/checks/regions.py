@@ -83,6 +83,11 @@ class Search:
         picks = np.arange(len(self._counts))[:, None] == chosen
         return np.asarray((self.members.T @ picks).T > 0)
 
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Return standard normal values (count, n): the sums of a random shift of each region."""
+        shifts = rng.standard_normal((len(self._counts), count))
+        return np.asarray((self.members.T @ shifts).T / np.sqrt(self.members.sum(axis=0)))
+
     @cached_property
     def _counts(self) -> Array:
         return self.sums(np.ones(self.members.shape[1]))
