@@ -14,7 +14,7 @@ from emulant.gp.sites import Sites
 
 # Beyond this the linear step overstates what leaving a run out would change.
 MAX_LEVERAGE = 0.6
-HALVED_SIZES = (80, 600)
+HALVED_SIZES = (80, 600)  # Between these, a factor is inverted by halves faster than by LAPACK.
 BLOCK_ROWS = 256  # Taken at a time, so that no temporary is as large as the matrix.
 
 
@@ -30,7 +30,7 @@ def factorise(correlation: Array, noise: Array, trend: Array) -> Array:
 
 
 def inverse_factor(factor: Array) -> Array:
-    """Invert a lower triangular matrix. Between these sizes, halves are faster than LAPACK."""
+    """Return the inverse of a lower triangular matrix."""
     if not HALVED_SIZES[0] < len(factor) < HALVED_SIZES[1]:
         return np.asarray(lapack.dtrtri(factor, lower=1)[0])
     top, bottom = slice(len(factor) // 2), slice(len(factor) // 2, None)

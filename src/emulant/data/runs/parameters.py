@@ -94,11 +94,11 @@ def on_one_grid(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     for key in bounds & set(dataset.variables):  # As xarray.concat leaves them.
         if "run" in dataset[key].dims and dataset[key].ndim > 2:
             dataset = dataset.assign({key: dataset.variables[key].isel(run=0)})
-    for name, coordinate in list(dataset.coords.variables.items()):
+    for name, coordinate in list(dataset.coords.items()):
         if "run" not in coordinate.dims or coordinate.ndim == 1 or name in bounds:
             continue
-        first = coordinate.isel(run=0)
-        if coordinate.broadcast_equals(first):
+        first = coordinate.variable.isel(run=0)
+        if coordinate.variable.broadcast_equals(first):
             dataset = dataset.assign_coords({name: first})
             continue
         dataset = dataset.drop_vars([name])

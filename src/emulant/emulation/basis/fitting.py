@@ -35,7 +35,8 @@ class Fitted(NamedTuple):
 def fit_basis(space: Space, inputs: Array, found: Decomposition, settings: Settings) -> Fitted:
     """Fit the emulator of one output to its principal components, at the used runs' `inputs`."""
     count, cells = found.runs.shape
-    most = max(1, min(max(15, LOADING_VALUES // cells), count // 2, found.above_noise))
+    affordable = max(15, LOADING_VALUES // cells)
+    most = max(1, min(affordable, count // 2, found.above_noise))
     unit, names = space.scale(inputs), np.array(space.unit_names)
     parameters = [np.flatnonzero(names == name) for name in dict.fromkeys(names)]
     components = min(most, MAX_COMPONENTS)

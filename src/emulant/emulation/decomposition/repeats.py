@@ -29,7 +29,7 @@ def repeats(inputs: Array, outputs: Array) -> Array:
         if moved.mean() > 0.25 and _same(outputs, first)[moved].all():
             active = others
     if active.all() and not replicates.any():
-        return replicates
+        return np.zeros(len(inputs), bool)
     # Keep a different twin each time, so that the kept runs still span the idle parameters.
     order = np.lexsort((*outputs.T.round(6) ** 2, *inputs.T, *inputs[:, active].T))
     inputs, outputs = inputs[order][:, active], outputs[order]
