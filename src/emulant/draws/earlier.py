@@ -11,7 +11,7 @@ from emulant.priors import LogNormal, MultivariateNormal, Normal, Prior
 from emulant.priors.joint import names_in
 from emulant.priors.mixtures import ScoreMixture
 from emulant.priors.scores import Scores
-from emulant.sampling.mixture import fit_moments, folds
+from emulant.sampling.fitting import fit_moments, folds
 
 MOST_DRAWS, LEAST_DRAWS_PER_PARAMETER = 12_000, 30
 MOST_COMPONENTS = 32

@@ -13,11 +13,14 @@ import numpy as np
 from emulant.arrays import Array, Seed, evenly
 from emulant.errors import InputError
 from emulant.parallel import one_thread
+from emulant.sampling import importance
 from emulant.sampling.checkpoints import Run
 from emulant.sampling.estimates import Estimate
 from emulant.sampling.exploring import explore
+from emulant.sampling.fitting import fit, folds
+from emulant.sampling.importance import Importance
 from emulant.sampling.kernels import Adaptive, Proposal
-from emulant.sampling.mixture import fit, folds
+from emulant.sampling.mixture import Mixture
 from emulant.sampling.moves import Trace, independence
 from emulant.sampling.stopping import Marginal, Stopping
 from emulant.sampling.target import Target
@@ -70,8 +73,9 @@ def run_chains(
 ) -> Chains:
     """Sample a target: by the adaptive default, or by one's `own` proposal and starting points.
 
-    The kernel is fixed throughout a round. A round that is still far from the precision becomes
-    warm-up: it teaches the next kernel and is discarded. All the kept draws are from one round.
+    The default is importance sampling where a mixture fits the target, and Markov chains elsewhere.
+    A Markov kernel is fixed throughout a round. A round that is still far from the precision
+    becomes warm-up: it teaches the next kernel and is discarded.
     """
     if not isinstance(stopping, Stopping):
         raise InputError(f"stopping is {stopping!r}. Give a rule such as Stopping(precision=0.05).")
@@ -103,8 +107,7 @@ class _Driver:
 
     def begin(self, own: tuple[Proposal, Array] | None) -> Run:
         if self.path and self.path.exists():
-            blank = own[0] if own else Adaptive.blank(self.target)
-            return Run.load(self.path, blank, self.target, self.rng)
+            return Run.load(self.path, own[0] if own else None, self.target, self.rng)
         if own:
             return Run(own[0], [Trace.at(self.target, own[1])], FIRST_ROUND)
         if self.target.gradient:  # A faulty one is refused now, whether or not it is needed.
@@ -114,19 +117,21 @@ class _Driver:
         if seen is not self.target and not self.is_close(seen, found.population):
             seen = self.target
             found = explore(seen, self.proceed, self.rng)
-        z, log_density = found.population.z, found.population.log_density
-        kernel = replace(
-            Adaptive.blank(seen),
-            mixture=fit(folds(z), modes=found.modes),
-            modes=found.modes,
-            delayed=seen is not self.target,
-        )
-        kernel, last = train(
-            seen, kernel, Trace(z[None], log_density[None]), self.proceed, self.rng
-        )
-        first = Trace.at(self.target, self.rng.permutation(last.z[-1])[:CHAINS])
+        z = found.population.z
+        sampler = importance.trained(seen, Importance.of(z, found.modes), self.proceed, self.rng)
+        kernel, z = (sampler, z) if sampler else self.markov(seen, z, found.modes)
         spent = self.target.tally.evaluations // CHAINS
-        return Run(kernel, [first], 2 * FIRST_ROUND, spent, spent, found.unconfirmed)
+        return Run(kernel, [self.starts(z)], 2 * FIRST_ROUND, spent, spent, found.unconfirmed)
+
+    def markov(self, seen: Target, z: Array, modes: Mixture) -> tuple[Adaptive, Array]:
+        """Train Markov moves on a population. Return them, and the population after that."""
+        mixture, delayed = fit(folds(z), modes=modes), seen is not self.target
+        kernel = replace(Adaptive.blank(seen), mixture=mixture, modes=modes, delayed=delayed)
+        kernel, last = train(seen, kernel, Trace.at(seen, z), self.proceed, self.rng)
+        return kernel, last.z[-1]
+
+    def starts(self, population: Array) -> Trace:
+        return Trace.at(self.target, self.rng.permutation(population)[:CHAINS])
 
     def is_close(self, approximation: Target, population: Population) -> bool:
         """Return whether the approximation is like the target, and hides no part of it.
@@ -154,20 +159,24 @@ class _Driver:
         self.save(run)
         while True:
             self.extend(run, needed)
-            kept = Trace(run.traces[0].z[1:], run.traces[0].log_density[1:], run.traces[0].tried)
+            trace = Trace(run.traces[0].z[1:], run.traces[0].log_density[1:], run.traces[0].tried)
+            kept = run.kernel.draws(trace) if isinstance(run.kernel, Importance) else trace
             draws, marginals, shortfalls = self.judge(kept)
             n = len(kept.z)
             needed = n * shortfalls.max()
             stuck = math.isinf(needed) and n >= LONG_ROUND
             if needed <= n or stuck or self.budget_used(run) >= 1:
                 break
-            if self.is_warm_up(run, marginals, shortfalls.max()):
+            run.goal = math.ceil(min(max(1.1 * needed, 1.2 * n), 3 * n))
+            if isinstance(run.kernel, Importance):
+                self.learn(run, run.kernel, trace)
+            elif self.is_warm_up(run, marginals, shortfalls.max()):
                 self.restart(run, kept)
-            else:
-                run.goal = math.ceil(min(max(1.1 * needed, 1.2 * n), 3 * n))
         self.save(run)
         self.progress("sampling", 1.0)
         evidence = Estimate(math.nan, math.nan)
+        if isinstance(run.kernel, Importance):
+            evidence = importance.mean_weight(kept)
         if isinstance(run.kernel, Adaptive):
             if run.kernel.delayed:  # Its own proposals saw only the approximate target.
                 fresh = independence(self.target, run.kernel.mixture, kept, 128, self.rng)
@@ -215,6 +224,20 @@ class _Driver:
         run.goal = min(max(steps // getattr(kernel, "thin", 1), FIRST_ROUND), LONG_ROUND)
         run.kernel, run.discarded = kernel, run.spent
         run.traces = [Trace(kept.z[-1:], kept.log_density[-1:])]
+
+    def learn(self, run: Run, sampler: Importance, trace: Trace) -> None:
+        """Let the latest round teach an importance sampler, or hand over to Markov chains."""
+        latest, steps = sampler.latest(trace), len(trace.z)
+        if self.budget_used(run) >= WARM_UP_BUDGET:
+            return
+        if sampler.fails(latest):
+            run.kernel, z = self.markov(self.target, sampler.population(self.rng), sampler.modes)
+            run.traces, run.goal, run.discarded = [self.starts(z)], 2 * FIRST_ROUND, run.spent
+        elif sampler.is_surprised(latest):
+            self.restart(run, latest)
+        elif run.goal >= 2 * steps:  # Otherwise too little is left to repay a refit.
+            refitted = sampler.refitted(self.target, latest, self.rng)
+            run.kernel = replace(refitted, ends=np.append(sampler.ends, steps))
 
     def save(self, run: Run) -> None:
         if self.path:

@@ -10,7 +10,8 @@ import numpy as np
 
 from emulant.errors import InputError
 from emulant.files import replacing
-from emulant.sampling.kernels import MarkovKernel
+from emulant.sampling.importance import Importance
+from emulant.sampling.kernels import Adaptive, MarkovKernel, Proposal
 from emulant.sampling.moves import Trace
 from emulant.sampling.target import Target
 
@@ -47,14 +48,15 @@ class Run:
 
     @classmethod
     def load(
-        cls, path: Path, kernel: MarkovKernel, target: Target, rng: np.random.Generator
+        cls, path: Path, own: Proposal | None, target: Target, rng: np.random.Generator
     ) -> "Run":
-        """Read a run of this target with this kind of kernel, and put `rng` back where it was."""
+        """Read a run of this target, with any `own` proposal, and put `rng` back where it was."""
         try:
             with np.load(path) as file:
                 trace = Trace(*(file[name] for name in Trace._fields))
                 counts, rng.bit_generator.state = json.loads(file["state"].item())
-                kernel, last = kernel.restored(file), file["last"]
+                default = Importance if "efficiency" in file else Adaptive
+                kernel, last = own or default.restored(file), file["last"]
         except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
             raise InputError(
                 f"{path} is not a checkpoint of this sampler. Give another file name."

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Protocol, Self, TypeAlias
 
@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from emulant.arrays import Array
 from emulant.errors import InputError
 from emulant.sampling import moves
-from emulant.sampling.mixture import Mixture, fit, folds
+from emulant.sampling.fitting import fit, folds
+from emulant.sampling.mixture import Mixture
 from emulant.sampling.moves import Trace
 from emulant.sampling.target import Target
 from emulant.sampling.weights import resample
@@ -43,9 +44,6 @@ class MarkovKernel(Protocol):
 
     def arrays(self) -> dict[str, ArrayLike]:
         """Return what was learnt, for a checkpoint."""
-
-    def restored(self, arrays: Mapping[str, Array]) -> Self:
-        """Return the kernel whose `arrays` these are."""
 
 
 @dataclass(frozen=True)
@@ -204,18 +202,15 @@ class Adaptive:
         return float(steps.any(2).mean()), float(np.mean(steps**2))
 
     def arrays(self) -> dict[str, ArrayLike]:
-        values = asdict(self)
-        for name in ("mixture", "modes"):
-            values |= {f"{name}_{key}": array for key, array in values.pop(name).items()}
-        return values
+        plain = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
+        return plain | self.mixture.arrays("mixture") | self.modes.arrays("modes")
 
-    def restored(self, arrays: Mapping[str, Array]) -> Self:
-        mixture, modes = (
-            Mixture(*(arrays[f"{name}_{field.name}"] for field in fields(Mixture)))
-            for name in ("mixture", "modes")
-        )
-        settings = (arrays[field.name].item() for field in fields(self)[3:])
-        return type(self)(mixture, modes, arrays["memory"], *settings)
+    @classmethod
+    def restored(cls, arrays: Mapping[str, Array]) -> Self:
+        """Return the kernel whose `arrays` these are."""
+        mixtures = Mixture.restored(arrays, "mixture"), Mixture.restored(arrays, "modes")
+        settings = (arrays[field.name].item() for field in fields(cls)[3:])
+        return cls(*mixtures, arrays["memory"], *settings)
 
 
 def _count(ratio: float, most: int) -> int:
@@ -266,6 +261,3 @@ class Proposal:
 
     def arrays(self) -> dict[str, ArrayLike]:
         return {}
-
-    def restored(self, arrays: Mapping[str, Array]) -> Self:
-        return self

@@ -12,8 +12,9 @@ from scipy import special
 from emulant.arrays import Array
 from emulant.sampling import moves
 from emulant.sampling.estimates import Estimate, mean
+from emulant.sampling.fitting import fit, folds
 from emulant.sampling.kernels import HMC_DISTANCE, PCN_DISTANCE, Adaptive
-from emulant.sampling.mixture import Mixture, fit, folds
+from emulant.sampling.mixture import Mixture
 from emulant.sampling.moves import Trace
 from emulant.sampling.target import Target
 from emulant.sampling.weights import resample, steepest

@@ -22,7 +22,8 @@ from emulant.calibration.solvers.projected import (
 )
 from emulant.calibration.solvers.statistics import Statistics
 from emulant.priors import Joint
-from emulant.sampling.mixture import Mixture, fit, folds
+from emulant.sampling.fitting import fit, folds
+from emulant.sampling.mixture import Mixture
 from emulant.sampling.weights import effective, resample, steepest
 
 TRIALS = 256  # The candidates in a round of AMIS.
