@@ -93,18 +93,25 @@ def pattern(shape, width, rng):
     return (field - field.mean()) / field.std()
 
 
+def fine_pattern(shape, rng):
+    """Return detail. Like real detail, it has a mean of its own by chance."""
+    field = gaussian_filter(rng.standard_normal(shape), 0.8)
+    return field / field.std()
+
+
 def misplaced_detail(trials, rng, shape, broad_width, axes):
     grid = {axis: np.arange(size, dtype=float) for axis, size in zip(axes, shape, strict=True)}
     design = em.design({"amount": (0.1, 2), "other": (-1, 1)}, 40, rng=0)
     truths, intervals, ratios = rng.uniform(0.1, 2, trials), {key: [] for key in WORLDS}, []
     for trial, truth in enumerate(truths):
         if trial % NEW_MODEL == 0:
-            broad, second, own = (pattern(shape, w, rng) for w in (broad_width, broad_width, 0.8))
+            broad, second = (pattern(shape, broad_width, rng) for _ in range(2))
+            own = fine_pattern(shape, rng)
             runs = np.multiply.outer(design["amount"].values, 1 + 0.5 * broad + 0.35 * own)
             runs += 0.2 * np.multiply.outer(design["other"].values, second)
             emulator = em.fit(design.assign(y=(("run", *grid), runs)).assign_coords(grid))
         for key, (share, bias) in WORLDS.items():
-            detail = share * own + np.sqrt(1 - share**2) * pattern(shape, 0.8, rng)
+            detail = share * own + np.sqrt(1 - share**2) * fine_pattern(shape, rng)
             world = truth * (1 + 0.5 * broad + 0.35 * detail) + 0.2 * rng.uniform(-1, 1) * second
             world += bias * (pattern(shape, broad_width, rng) + rng.normal())
             observed = xr.DataArray(rng.normal(world, 0.02), grid)

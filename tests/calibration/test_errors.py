@@ -67,11 +67,12 @@ def test_misplaced_detail_does_not_shrink_the_field(shape):
     assert (draws["y_detail_form"] > 0).mean() > 0.9
 
 
-def test_each_region_gets_the_error_that_its_residuals_show():
+@pytest.mark.parametrize("reported", [0.02, None])
+def test_each_region_gets_the_error_that_its_residuals_show(reported):
     emulator, sizes = toy(20, 5, error=1e-3), np.array([0.8, 0.1, 0.1, 0.1, 0.1])
     rng = np.random.default_rng(0)
     bias = rng.multivariate_normal(np.zeros(20), exponential(np.arange(20), 2), 5).T * sizes
-    stream = em.Stream("y", observe(emulator, sd=0.02) + bias, sd=0.02)
+    stream = em.Stream("y", observe(emulator, sd=0.02) + bias, sd=reported)
     fit = em.calibrate(emulator, stream, **QUICK)["streams/y"]
     sd = (fit["predictive_upper"] - fit["predictive_lower"]).median("time") / (2 * 1.96)
     assert (abs(np.log(sd / sizes)) < np.log(2.2)).all()

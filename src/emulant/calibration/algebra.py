@@ -88,10 +88,14 @@ def orthonormal(vectors: Array, known: Array | None = None) -> Array:
     lengths = np.linalg.norm(vectors, axis=1)
     keep = lengths > 1e-12 * lengths.max(initial=0)
     vectors = vectors[keep] / lengths[keep, None]
-    for basis in () if known is None else (known, known):  # A second pass mends the rounding.
-        vectors -= vectors @ basis.T @ basis
-    axes, values, _ = np.linalg.svd(vectors.T, full_matrices=False)
-    return axes.T[values > (1e-10 if known is None else 1e-6)]
+    if known is None:
+        axes, values, _ = np.linalg.svd(vectors.T, full_matrices=False)
+        return axes.T[values > 1e-10]
+    for _ in range(2):  # Far quicker by Gram matrices, if a second pass mends the rounding.
+        vectors -= vectors @ known.T @ known
+        squares, axes = np.linalg.eigh(vectors @ vectors.T)
+        vectors = (axes / np.sqrt(squares.clip(1e-12))).T[squares > 1e-12] @ vectors
+    return vectors
 
 
 def independent(variance: Array) -> LowRank:

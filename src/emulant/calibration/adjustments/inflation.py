@@ -152,8 +152,10 @@ def _crowding(views: Sequence[View], runs: Array, parameters: Parameters) -> flo
     values, misfits = parameters.values(parameters.joint.sample(len(runs), 0)), np.zeros(len(runs))
     for source, _, group in views:
         values[:, source.columns] = source.emulator.design[runs]
-        residuals = source.mean + source.evaluate(values)[0] @ source.loadings - group.values
-        misfits += (residuals**2 / np.where(group.spread > 0, group.spread, np.inf)).sum(1)
+        rows = np.vstack([source.mean - group.values, source.loadings])
+        rows /= np.sqrt(np.where(group.spread > 0, group.spread, np.inf))
+        weights = np.column_stack([np.ones(len(runs)), source.evaluate(values)[0]])
+        misfits += np.vecdot(weights @ (rows @ rows.T), weights)
     closest, near, overall = runs[np.argsort(misfits)[:FEWEST_RUNS]], 0.0, 0.0
     for source, solver, _ in views:
         sizes = source.output.held_out[1] @ np.einsum("bii->b", solver.statistics.blocks)

@@ -4,7 +4,8 @@ One scale for all would give the regions that the model fits well the error of t
 fits worst, and that one too little. The log of each region's factor on the scale is normal about
 zero, with a variance that is estimated too (empirical Bayes). The factors are found by Fisher
 scoring, at the other hyperparameters' best values and with the surrogate's weights integrated out.
-They are kept only if their Laplace evidence beats that of one scale.
+They are kept only if their Laplace evidence beats that of one scale. Noise that nobody stated
+cannot be told from a rough discrepancy, so it takes the same factors.
 """
 
 from dataclasses import dataclass, replace
@@ -14,8 +15,9 @@ from scipy.special import softmax
 
 from emulant.arrays import Array
 from emulant.calibration.algebra import variances
-from emulant.calibration.errors.base import locate
+from emulant.calibration.errors.base import ErrorTerm, locate
 from emulant.calibration.errors.fields import Field
+from emulant.calibration.errors.noise import Noise
 from emulant.calibration.errors.sites import Axis, knots
 from emulant.calibration.model import Group, State
 from emulant.calibration.parameters import Parameters
@@ -72,7 +74,7 @@ def regional(
             if regions is None or not _looks_uneven(group, term, regions):
                 continue
             if (factors := _factors(group, statistics, i, regions, parameters)) is not None:
-                terms = [*group.terms[:i], _scaled(term, regions, factors), *group.terms[i + 1 :]]
+                terms = _scaled(group, i, replace(regions, factors=factors))
                 group = replace(group, terms=terms)
                 group = group.recording(
                     comparison.name, regional_scales=factors.max() / factors.min()
@@ -114,11 +116,25 @@ def _looks_uneven(group: Group, field: Field, regions: Regions) -> bool:
     return bool((squares > 1.5 * fixed @ means).any() and squares.max() > UNEVEN * squares.min())
 
 
-def _scaled(field: Field, regions: Regions, factors: Array) -> Field:
-    """Return the field with these factors. Its scale is still the root mean square."""
-    white = field.white * (_at_values(field, regions) @ factors) ** 2
-    white *= field.white.sum() / white.sum()
-    return replace(field, white=white, regional=replace(regions, factors=factors))
+def _followers(group: Group, term: int) -> list[int]:
+    """Return the index of any noise, in a field's stream, that takes the field's factors."""
+    name = group.terms[term].name.removesuffix("discrepancy") + Noise.kind
+    unstated = [i for i, each in enumerate(group.terms) if each.name == name and not each.stated]
+    return [] if group.response else unstated
+
+
+def _scaled(group: Group, term: int, regions: Regions) -> list[ErrorTerm]:
+    """Return the group's terms with these factors. Each scale is still a root mean square."""
+    terms, field = list(group.terms), group.terms[term]
+    assert isinstance(field, Field)
+    terms[term] = replace(field, regional=regions)
+    squares = (_at_values(field, regions) @ regions.factors) ** 2
+    for i in (term, *_followers(group, term)):
+        scaled = terms[i]
+        assert isinstance(scaled, Field | Noise)
+        white = scaled.white * squares / np.average(squares, weights=scaled.white)
+        terms[i] = replace(scaled, white=white)
+    return terms
 
 
 def _factors(
@@ -127,13 +143,16 @@ def _factors(
     """Return each region's factor on the scale, or None if one scale does as well."""
     field = group.terms[term]
     assert isinstance(field, Field)
-    others, residual, scale, shape = _without_field(group, statistics, term, parameters)
+    others, residual, best = _at_best(group, statistics, parameters)
+    scale, shape = best[term]
     at_knots, white = field.at_knots(shape)
-    shares, matrix = regions.shares(field.axes), scale * statistics.matrix
-    seen = field.map.T @ matrix.T
-    parts = [
-        white * (matrix * field.white * own) @ matrix.T for own in _at_values(field, regions).T
-    ]
+    independent = scale**2 * white * field.white
+    independent += sum(best[i][0] ** 2 * group.terms[i].white for i in _followers(group, term))
+    for i in (term, *_followers(group, term)):
+        others -= best[i][0] ** 2 * statistics.covariance(i, best[i][1])
+    shares, matrix = regions.shares(field.axes), statistics.matrix
+    seen = scale * (field.map.T @ matrix.T)
+    parts = [(matrix * independent * own) @ matrix.T for own in _at_values(field, regions).T]
 
     def scored(logs: Array) -> tuple[float, Array, Array]:
         """Return the log likelihood of log factors, its gradient and its Fisher information."""
@@ -168,18 +187,17 @@ def _factors(
     return factors if evidence > EVIDENT else None
 
 
-def _without_field(
-    group: Group, statistics: Statistics, term: int, parameters: Parameters
-) -> tuple[Array, Array, float, int]:
-    """Return the statistics' covariance but for a field, their residual, and its best values."""
+def _at_best(
+    group: Group, statistics: Statistics, parameters: Parameters
+) -> tuple[Array, Array, list[tuple[float, int]]]:
+    """Return the statistics' covariance and residual, and each term's best scale and shape."""
     values, solver = parameters.values(parameters.joint.sample(128, 0)), Projected(statistics)
     state = State(*group.evaluate(values), values[:, :0]).usable()
     weights = group.in_regime(state, getattr(group.sources[0], "closest", 0)).weights
     rule = quadrature_rule(statistics, weights, group.typical, count=64, effective_count=8)
     best = rule.nodes.values[[rule.evidence.argmax()]]
     residual, covariance, _ = solver.normal(weights.mean(0)[None], group.typical[None], best)
-    scales, shapes = list(locate(group.terms, best))[term]
-    others = covariance[0] - scales[0] ** 2 * statistics.covariance(term, shapes[0])
     spread = signal(statistics, weights)
-    others[: statistics.moved, : statistics.moved] += spread.T @ spread
-    return others, residual[0], float(scales[0]), int(shapes[0])
+    covariance[0, : statistics.moved, : statistics.moved] += spread.T @ spread
+    located = [(float(scales[0]), int(shapes[0])) for scales, shapes in locate(group.terms, best)]
+    return covariance[0], residual[0], located

@@ -4,8 +4,9 @@ A correlated discrepancy absorbs a map's broad pattern, which leaves the fine de
 parameters. Where the world's detail is not the model's, the best fit is then to have no detail at
 all, and the whole field shrinks. The same holds in time: a model's weather is not the world's.
 
-Let h_r be run r less its own smoothed field, for a smoothing width c. This term's covariance is
-their uncentred second moment (1/n) Σ h_r h_rᵀ. The width is sampled, and may be none.
+Each run is cut into bands, by smoothing it over growing widths. This term's covariance is the sum
+of the bands' uncentred second moments (1/n) Σ_r h_r h_rᵀ, up to a width that is sampled, and may be
+none. With one band, wrong fine detail would take right medium detail with it, and bias the fit.
 """
 
 from collections.abc import Callable
@@ -82,7 +83,7 @@ class Detail:
 
     def patterns(self) -> Array:
         """Return the mean's detail. The loadings and a discrepancy's patterns span the rest."""
-        return np.array([factor[0] for factor in self.factors[1:]])
+        return self.factors[-1][:: len(self.factors[1])]
 
 
 def misplaced_detail(comparison: Comparison, term: Discrepancy, place: Sparse) -> list[Detail]:
@@ -97,17 +98,20 @@ def misplaced_detail(comparison: Comparison, term: Discrepancy, place: Sparse) -
     runs = comparison.cells[:, cells]  # Their second moment is that of the runs.
     sums = np.array([np.bincount(box, row) for row in runs])
 
+    def smoothed(width: int) -> Array:
+        if not width:
+            return np.asarray(runs)
+        kernel = _smoother(axes, (width - 1) / (len(WIDTHS) - 2))
+        return np.asarray(from_knots @ (kernel @ sums.T / (kernel @ counts)[:, None])).T
+
     def cell_patterns(shape: int) -> Array:
-        patterns = np.zeros((len(runs) if shape else 0, layout.size))
-        if shape:
-            kernel = _smoother(axes, (shape - 1) / (len(WIDTHS) - 2))
-            patterns[:, cells] = (
-                runs - (from_knots @ (kernel @ sums.T / (kernel @ counts)[:, None])).T
-            )
+        bands = -np.diff([smoothed(width) for width in range(shape + 1)], axis=0)
+        patterns = np.zeros((shape * len(runs), layout.size))
+        patterns[:, cells] = bands.reshape(-1, len(cells))
         return patterns
 
-    placed = linear.then(LinearMap((place,)))
-    factors = [apply(placed, cell_patterns(shape)) for shape in range(len(WIDTHS))]
+    bands = apply(linear.then(LinearMap((place,))), cell_patterns(len(WIDTHS) - 1))
+    factors = [bands[: shape * len(runs)] for shape in range(len(WIDTHS))]
     return [Detail(comparison.name, factors, cell_patterns)]
 
 
