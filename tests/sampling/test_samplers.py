@@ -9,8 +9,8 @@ from scipy import stats
 import emulant as em
 from emulant import priors as pr
 from emulant.draws import diagnose, sample, sample_posterior, summary
-from emulant.sampling import Proposal, Stopping, chains, mean, moves, workers
-from emulant.sampling.fitting import fit, folds
+from emulant.sampling import Proposal, Stopping, chains, importance, mean, moves, workers
+from emulant.sampling.fitting import fit, folds, improved, moments, split
 from emulant.sampling.stopping import Marginal
 from emulant.sampling.target import Target
 
@@ -76,6 +76,34 @@ def test_gamma_example(proposal, seed):
     tail = result["posterior"]["x"][..., 0] > 0.5
     assert abs(tail.mean() - 5.5 * np.exp(-4.5)) < 4 * em.mcse(tail)
     assert_allclose(result["sample_stats"]["lp"][0], gamma(result["posterior"]["x"].values[0]))
+
+
+@pytest.mark.parametrize("how", ["importance", "handed over", "chains"])
+def test_either_sampler_finds_a_curved_density(how, monkeypatch, seed):
+    def banana(x):
+        return -0.5 * x[:, 0] ** 2 - 2 * (x[:, 1] - x[:, 0] ** 2) ** 2
+
+    if how == "handed over":
+        monkeypatch.setattr(importance.Importance, "fails", lambda *_: True)
+    if how == "chains":
+        monkeypatch.setattr(importance, "trained", lambda *_: None)
+    result = sample(banana, [0.0, 0.0], rng=seed)
+    assert result.attrs["sampler"] == ("importance" if how == "importance" else "mixture")
+    assert_within_errors(result, mean=[0, 1])
+    assert_evidence(result, np.log(np.pi))
+
+
+def test_weighted_points_teach_a_mixture_their_own_moments(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.uniform(-6, 6, (4000, 1))
+    weights = stats.norm.pdf(points[:, 0], [[-3], [3]], [[0.5], [1]]).T @ [0.25, 0.75]
+    halves = split(moments(points, weights), points, weights)
+    found = improved(halves, points, weights, iterations=20)
+    order = np.argsort(found.means[:, 0])
+    error = 4 / np.sqrt(500)  # The narrow component has about 500 effective points.
+    assert_allclose(found.means[order, 0], [-3, 3], atol=error)
+    assert_allclose(found.factors[order, 0, 0], [0.5, 1], rtol=error)
+    assert_allclose(found.weights[order], [0.25, 0.75], atol=error / 3)
 
 
 def test_flat_likelihood_returns_the_priors(seed):
@@ -248,9 +276,12 @@ def test_a_budget_ends_the_run_and_the_result_says_so(budget):
     assert result["posterior"]["x"].size <= 20_000
 
 
-@pytest.mark.parametrize("proposal", [None, SCALING])
+@pytest.mark.parametrize("how", ["importance", "chains", "own"])
 @pytest.mark.parametrize("calls", [4, 6, 10])
-def test_an_interrupted_run_resumes_to_the_same_draws(tmp_path, monkeypatch, proposal, calls):
+def test_an_interrupted_run_resumes_to_the_same_draws(tmp_path, monkeypatch, how, calls):
+    proposal = SCALING if how == "own" else None
+    if how == "chains":
+        monkeypatch.setattr(importance, "trained", lambda *_: None)
     monkeypatch.setattr(chains, "SAVE_SECONDS", 0)
     options = {"proposal": proposal, "checkpoint": tmp_path / "run.npz", "rng": 0}
     stages = []
@@ -339,9 +370,14 @@ def test_refusals(call, message):
         call()
 
 
+@pytest.mark.parametrize("markov", [False, True])
 @pytest.mark.parametrize(("shift", "delayed"), [(0.4, True), (5.0, False)])
-def test_an_approximation_saves_exact_evaluations_and_changes_no_estimate(shift, delayed, seed):
+def test_an_approximation_saves_exact_evaluations_and_changes_no_estimate(
+    shift, delayed, markov, monkeypatch, seed
+):
     calls = []
+    if markov:
+        monkeypatch.setattr(importance, "trained", lambda *_: None)
 
     def exact(x):
         calls.append(len(x))

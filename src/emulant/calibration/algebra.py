@@ -15,6 +15,7 @@ from emulant.data.operators.linear import LinearMap, Sparse, scaled
 LOG_2PI = float(np.log(2 * np.pi))
 DENSE = 1500  # The most observations for which a matrix is formed without being given.
 PROBES = 64
+FAINT = 0.02  # A pattern with less than this share of the noise's variance along it changes little.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,12 @@ def apply(linear: LinearMap, vectors: Array) -> Array:
     return (linear @ vectors.T).T
 
 
+def less_product(vectors: Array, left: Array, right: Array) -> Array:
+    """Return vectors - left @ right. Mixing the two orders of memory would take thrice as long."""
+    product = np.matmul(left, right, out=np.empty_like(vectors))
+    return np.subtract(vectors, product, out=product)
+
+
 def orthonormal(vectors: Array, known: Array | None = None) -> Array:
     """Return an orthonormal basis of the rows' span, less the span of the `known` basis."""
     lengths = np.linalg.norm(vectors, axis=1)
@@ -92,7 +99,7 @@ def orthonormal(vectors: Array, known: Array | None = None) -> Array:
         axes, values, _ = np.linalg.svd(vectors.T, full_matrices=False)
         return axes.T[values > 1e-10]
     for _ in range(2):  # Far quicker by Gram matrices, if a second pass mends the rounding.
-        vectors -= vectors @ known.T @ known
+        vectors = less_product(vectors, vectors @ known.T, known)
         squares, axes = np.linalg.eigh(vectors @ vectors.T)
         vectors = (axes / np.sqrt(squares.clip(1e-12))).T[squares > 1e-12] @ vectors
     return vectors
@@ -162,8 +169,8 @@ class Whitener:
     """A map W with W N Wᵀ = I, for the sum N of `parts`.
 
     It is `exact` for few observations, for a given matrix, and for low rank plus a diagonal.
-    Otherwise the other parts are replaced by their diagonals. Each column of `levels` marks
-    observations with a free common offset, which W removes.
+    Otherwise the other parts are replaced by their diagonals, and faint patterns are left out. Each
+    column of `levels` marks observations with a free common offset, which W removes.
     """
 
     def __init__(self, parts: Sequence[Covariance], size: int, levels: Sparse | None) -> None:
@@ -185,7 +192,8 @@ class Whitener:
         if dense:
             self._factorise(matrix(parts, size))
         else:
-            self._decompose(np.vstack([np.zeros((0, size)), *(part.factor for part in simple)]))
+            factors = [self._patterns(part.factor) for part in simple]
+            self._decompose(np.vstack([np.zeros((0, size)), *factors]))
 
     def __call__(self, vectors: Array) -> Array:
         """Whiten each row."""
@@ -203,8 +211,9 @@ class Whitener:
     def precision(self) -> Array:
         """The diagonal of N⁻¹."""
         if self._root is None:
-            lengths = np.vecdot(self._axes, self._axes)
-            unit = 1 - (self._shrink * (2 - self._shrink * lengths)) @ self._axes**2
+            axes = self._turn.T @ self._factor
+            shares = self._shrink * (2 - self._shrink * np.vecdot(axes, axes))
+            unit = 1 - shares @ np.square(axes, out=axes)
         else:
             unit = np.sum(linalg.lapack.dtrtri(self._root, lower=1)[0] ** 2, axis=0)
         if self._levels is not None:
@@ -218,7 +227,8 @@ class Whitener:
 
     def _decorrelate(self, vectors: Array, trans: str) -> Array:
         if self._root is None:
-            return np.asarray(vectors - (vectors @ self._axes.T * self._shrink) @ self._axes)
+            weights = (vectors @ self._factor.T @ self._turn * self._shrink) @ self._turn.T
+            return less_product(vectors, weights, self._factor)
         solved = linalg.solve_triangular(self._root, vectors.T, trans, True, check_finite=False)
         return np.asarray(solved.T)
 
@@ -230,13 +240,21 @@ class Whitener:
         self._root = root = linalg.cholesky(unit, lower=True, check_finite=False)
         self.log_determinant += 2 * float(np.log(np.diag(root)).sum())
 
+    def _patterns(self, factor: Array) -> Array:
+        """Return the rows of a factor that are kept, in units of the independent errors."""
+        if not self.exact:
+            factor = factor[np.einsum("rn,rn,n->r", factor, factor, self.sd**-2) > FAINT]
+        return np.asarray(factor / self.sd)
+
     def _decompose(self, factor: Array) -> None:
-        factor = self._project(factor / self.sd)
-        values, vectors = np.linalg.eigh(factor @ factor.T)
+        """Find the principal axes `turn.T @ factor`, and how far W shrinks along each."""
+        self._factor = self._project(factor)
+        values, self._turn = np.linalg.eigh(self._factor @ self._factor.T)
         if values.size and values[-1] > 1e8:  # The Gram matrix has lost the small values.
-            _, lengths, self._axes = np.linalg.svd(factor, full_matrices=False)
-            values, self._shrink = lengths**2, 1 - 1 / np.sqrt(1 + lengths**2)
+            _, lengths, self._factor = np.linalg.svd(self._factor, full_matrices=False)
+            values, self._turn = lengths**2, np.eye(len(lengths))
+            self._shrink = 1 - 1 / np.sqrt(1 + values)
         else:
             roots = np.sqrt(1 + values)
-            self._axes, self._shrink = vectors.T @ factor, 1 / (roots * (1 + roots))
+            self._shrink = 1 / (roots * (1 + roots))
         self.log_determinant += float(np.log1p(values).sum())

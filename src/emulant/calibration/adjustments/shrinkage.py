@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import Whitener, apply, independent, variances
+from emulant.calibration.algebra import Whitener, apply, independent, less_product, variances
 from emulant.calibration.build import field_of
 from emulant.calibration.errors.fields import PATTERNS, Field
 from emulant.calibration.model import EMULATOR, REPORTED, Group
@@ -66,7 +66,7 @@ def _without(rows: Array, patterns: Array, whitener: Whitener) -> Array:
     """Return the residuals of rows from their generalised least-squares fit by the patterns."""
     white = whitener(patterns)
     inverse = np.linalg.pinv(white @ white.T, 1e-12, hermitian=True)
-    return np.asarray(rows - whitener(rows) @ white.T @ inverse @ patterns)
+    return less_product(rows, whitener(rows) @ white.T @ inverse, patterns)
 
 
 def _false_part(rows: Array, whitener: Whitener) -> Array:
