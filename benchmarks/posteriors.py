@@ -20,7 +20,7 @@ from benchmarks import common, nonsmooth, problems, simulators
 
 NOISE = 0.1  # Of the root mean square spread of the cells.
 SPREAD_RUNS = 1000
-STOPPING = em.Stopping(precision=0.3)  # Monte Carlo error then adds under 1% to a CRPS.
+STOPPING = em.Stopping(precision=0.3)  # Monte Carlo error then adds about 1% to a mean CRPS.
 LEVELS = (np.arange(100) + 0.5) / 100
 KEPT = Path("results/posteriors.json")
 
@@ -41,6 +41,7 @@ SIMULATORS = {
     "spills": (spills, 8, 160),
     **{name: nonsmooth.SIMULATORS[name] for name in ("collapse", "sea_ice", "pulse")},
 }
+TOO_SLOW = {"collapse"}  # Its exact posterior can take minutes.
 
 
 class Study:
@@ -99,16 +100,17 @@ def coverage(held):
 
 def rows(names, trials, compared):
     """The ratio is of each parameter's mean CRPS in the first trials, as a geometric mean."""
-    held, exactly_held, ratios = [], [], []
+    held, ratios = [], {}
     for study in map(Study, names):
         ours = np.array([study.scores(study.emulator(trial), trial) for trial in range(trials)])
-        exact = np.array([study.exact_scores(trial) for trial in range(compared)])
         held.append(ours[:, 1].mean(1))
-        exactly_held.append(exact[:, 1].mean(1))
-        ratios.append(common.geometric_mean(ours[:compared, 0].sum(0) / exact[:, 0].sum(0)))
-        yield study.name, study.runs, coverage(held[-1]), coverage(exactly_held[-1]), ratios[-1]
-    pooled = (coverage(np.ravel(each)) for each in (held, exactly_held))
-    yield "pooled; geometric mean", "", *pooled, common.geometric_mean(ratios)
+        if study.name not in TOO_SLOW:
+            exact = np.array([study.exact_scores(trial) for trial in range(compared)])
+            by_parameter = ours[:compared, 0].sum(0) / exact[:, 0].sum(0)
+            ratios[study.name] = common.geometric_mean(by_parameter)
+        yield study.name, study.runs, coverage(held[-1]), ratios.get(study.name, "")
+    mean = common.geometric_mean(ratios.values()) if ratios else ""
+    yield "pooled; geometric mean", "", coverage(np.ravel(held)), mean
 
 
 def main():
@@ -119,7 +121,7 @@ def main():
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", em.EmulantWarning)
     found = rows(arguments.names, arguments.trials, min(arguments.exact, arguments.trials))
-    common.table(["Simulator", "Runs", "Coverage", "The exact posterior's", "CRPS ratio"], found)
+    common.table(["Simulator", "Runs", "Coverage", "CRPS over the exact one's"], found)
 
 
 if __name__ == "__main__":

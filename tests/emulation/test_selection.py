@@ -65,6 +65,17 @@ def test_completing_censored_values_beats_clipping(fractions):
     assert np.mean((low <= truth) & (truth <= high)) > 0.92
 
 
+def test_intervals_hold_in_cells_that_few_runs_leave_uncensored():
+    def rare(a, b, c):
+        return (a + b**2 + np.sin(2 * c) - 3 * TIME).clip(0)
+
+    runs, truth = ensemble(rare), rare(*columns(PROBES))
+    low, _, high = em.fit(runs).quantiles(PROBES)["y"].values
+    counts = (runs["y"].values > 0).sum(0)
+    chosen = (truth > 0) & (counts > 0) & (counts <= 10)
+    assert ((low <= truth) & (truth <= high))[chosen].mean() > 0.85
+
+
 def test_rounding_errors_at_a_bound_are_censored_but_a_tail_is_not():
     ramp = np.linspace(-1, 1, 200)
     rounded, tail = ramp.clip(0) + 1e-17 * np.sin(99 * ramp), np.exp(100 * (ramp - 1))
@@ -77,7 +88,7 @@ def test_cells_outside_the_learning_sample_are_completed_too(monkeypatch):
     unit = np.random.default_rng(0).random((80, 2))
     latent = 3 * (unit[:, :1] + 0.3 * unit[:, 1:] - 0.3 - 0.6 * TIME)
     values = np.where(np.random.default_rng(1).random(latent.shape) < 0.05, np.nan, latent.clip(0))
-    found = censoring.complete(values, -1.0 * (values == 0), unit - 0.5)
+    found, _ = censoring.complete(values, -1.0 * (values == 0), unit - 0.5)
     assert (np.isnan(found) == np.isnan(values)).all()
     assert np.nanmean(np.abs(found - latent)[latent < 0]) < 0.1 * np.abs(latent[latent < 0]).mean()
 

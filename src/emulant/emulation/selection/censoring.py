@@ -47,6 +47,12 @@ class _Regression:
         inverses = np.linalg.inv(self._normal(weights)).reshape(values.shape[1], -1)
         return np.asarray(weights * (self._products @ inverses.T))
 
+    def held_out_variance(self, values: Array, side: Array, fitted: Array) -> Array:
+        """Return each cell's mean squared error at its uncensored values, left out in turn."""
+        exact = (side == 0) & np.isfinite(values)
+        errors = (values - fitted) / (1 - self.leverage(values, side, fitted)).clip(1e-12)
+        return np.asarray(np.mean(errors**2, axis=0, where=exact))
+
     def expected(self, values: Array, side: Array, fitted: Array) -> Array:
         """Replace each censored value by the mean of a normal that is truncated at its bound."""
         hazard = self._tail(values, side, fitted)[1]
@@ -77,16 +83,28 @@ class _Regression:
         return depth, hazard
 
 
-def complete(values: Array, side: Array, inputs: Array) -> Array:
-    """Return latent values (runs, cells), given the `side` on which each is censored, if any.
+def complete(values: Array, side: Array, inputs: Array) -> tuple[Array, Array]:
+    """Return latent values (runs, cells), and a variance for the completion's error in each cell.
 
-    `inputs` are scaled so that a distance of 1 is long. Gaps stay NaN.
+    That is the excess of the cell's held-out variance over the typical cell's. It is large where
+    few runs leave a cell uncensored, so that its completion is mostly a guess.
+
+    `side` is that on which each value is censored, if any. `inputs` are scaled so that a distance
+    of 1 is long. Gaps stay NaN.
     """
     cells = np.flatnonzero((side == 0).any(0) & (np.fmax.reduce(values) > np.fmin.reduce(values)))
     mean, latent = np.nanmean(values[:, cells], axis=0), values.copy()
     centred, side = values[:, cells] - mean, side[:, cells]
     sample = evenly(np.argsort(np.nanvar(centred, axis=0), kind="stable"), LEARNING_CELLS)
-    regression, centred[:, sample] = _learn(centred[:, sample], side[:, sample], _kernel(inputs))
+    variances, extra = np.zeros(len(cells)), np.zeros(values.shape[1])
+
+    def fill(batch: Array, fitted: Array) -> None:
+        data = centred[:, batch], side[:, batch]
+        latent[:, cells[batch]] = regression.expected(*data, fitted) + mean[batch]
+        variances[batch] = regression.held_out_variance(*data, fitted)
+
+    regression, fitted = _learn(centred[:, sample], side[:, sample], _kernel(inputs))
+    fill(sample, fitted)
     start = FIRST_NOISE * float(np.nanstd(values[:, cells] - mean))
     rest = np.setdiff1d(np.flatnonzero(side.any(0)), sample)
     for first in range(0, len(rest), BATCH_CELLS):
@@ -94,14 +112,13 @@ def complete(values: Array, side: Array, inputs: Array) -> Array:
         data, fitted = (centred[:, batch], side[:, batch]), np.nan_to_num(centred[:, batch])
         for noise in np.geomspace(start, regression.noise, ROUNDS):  # As when it was learnt.
             fitted = replace(regression, noise=noise).solve(*data, fitted, 1)
-        fitted = regression.solve(*data, fitted, NEWTON_STEPS)
-        centred[:, batch] = regression.expected(*data, fitted)
-    latent[:, cells] = centred + mean
-    return latent
+        fill(batch, regression.solve(*data, fitted, NEWTON_STEPS))
+    extra[cells] = (variances - np.median(variances[sample])).clip(0) * side.any(0)
+    return latent, extra
 
 
 def _learn(values: Array, side: Array, kernel: Array) -> tuple[_Regression, Array]:
-    """Return the regression, and the completed values."""
+    """Return the regression, and its fit."""
     count, exact = len(values), (side == 0) & np.isfinite(values)
     leading = count - min(PATTERNS, max(1, 2 * count // 3)), count - 1
     latent, fitted = values, np.nan_to_num(values)
@@ -123,7 +140,7 @@ def _learn(values: Array, side: Array, kernel: Array) -> tuple[_Regression, Arra
         # The noise falls slowly, so that the patterns keep up with the completion.
         residual = np.sum((values - fitted)[exact] ** 2) / np.sum(1 - leverage[exact])
         noise = max(float(np.sqrt(residual)), noise / 2)
-    return regression, latent
+    return regression, fitted
 
 
 def _kernel(inputs: Array) -> Array:

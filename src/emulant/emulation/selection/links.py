@@ -130,11 +130,14 @@ def _fit(fitter: Fitter, found: Decomposition, plain: Output, link: Link, quick:
         return fitter.fit(_transformed(found, link.transform), link.transform, quick)
     natural, runs = (replace(found.runs, transform=each) for each in (None, link.transform))
     side = censored_sides(natural.columns(), fitter.bounds, found.highest - found.lowest)
-    latent = complete(runs.columns(), side, fitter.scaled_inputs(plain, plain.used))
+    latent, variances = complete(runs.columns(), side, fitter.scaled_inputs(plain, plain.used))
     decomposed = filled(decompose(runs.holding(latent), found.weights))
     output = fitter.fit(decomposed, link.transform, quick)
     note = f"{np.mean(side[:, found.valid] != 0):.0%}, completed as latent values beyond it"
-    return replace(output, choices=output.choices | {CENSORED: note})
+    # Held-out runs cannot show the completion's error, since they share it.
+    remainder = output.model.remainder
+    model = replace(output.model, remainder=replace(remainder, noise=remainder.noise + variances))
+    return replace(output, model=model, choices=output.choices | {CENSORED: note})
 
 
 def with_near_bounds(fitter: Fitter, found: Decomposition, plain: Output) -> Output:
