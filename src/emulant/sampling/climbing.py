@@ -1,5 +1,8 @@
 """Local optima of a density, by quasi-Newton (BFGS) steps from many starts at once."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from emulant.arrays import Array
@@ -15,8 +18,16 @@ PATIENCE = 6  # Steps without a worthwhile gain, after which a climb ends.
 DIFFERENCE = 1e-6  # The step of a forward difference, where no gradient is given.
 
 
+Arrived: TypeAlias = Callable[[Array, Array], Array]
+"""Marks the climbs that need go no further, given their points and the heights that they promise."""
+
+
 def climb(
-    target: Target, starts: Array, proceed: Proceed, rng: np.random.Generator
+    target: Target,
+    starts: Array,
+    proceed: Proceed,
+    rng: np.random.Generator,
+    arrived: Arrived | None = None,
 ) -> tuple[Array, Array]:
     """Return where each of the `starts` (n, p) ends, and the log density there.
 
@@ -55,6 +66,8 @@ def climb(
             radius[better] = np.where(length > 0, 2 * length, radius[better])
 
         settled = (promise < SETTLED) & (gain < SETTLED) & (not target.nuisance)
+        if arrived:
+            settled |= arrived(z[active], height[active] - gain.clip(0) + promise / 2)
         active = active[~settled & (idle[active] < PATIENCE)]
     return z, height
 

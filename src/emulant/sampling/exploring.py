@@ -13,7 +13,7 @@ from scipy import special
 from emulant.arrays import Array
 from emulant.sampling.mixture import Mixture
 from emulant.sampling.modes import Modes
-from emulant.sampling.searching import Optima, search, trial_points
+from emulant.sampling.searching import Optima, from_starts, search, trial_points
 from emulant.sampling.target import Target
 from emulant.sampling.tempering import Population, Proceed, temper
 
@@ -75,23 +75,30 @@ class _Searches:
         self.target, self.proceed, self.rng = target, proceed, rng
         self.count = self.cost = 0
         self.optima = Optima(np.empty((0, target.p)), np.empty(0), np.empty(0, int))
+        self.modes: Modes | None = None
+        if len(target.starts):
+            self.optima = from_starts(target, proceed, rng)
+        if np.isfinite(self.optima.height).any():
+            self.modes = Modes.of(target, self.optima)
 
     def doubled(self) -> Modes:
         """Make the first searches, or as many again. Return the modes that all have found."""
         target, began = self.target, self.target.tally.evaluations
         numbers = range(self.count, max(2 * self.count, FIRST_SEARCHES))
         trials = trial_points(target, numbers, self.rng)
-        modes = self._climbed(trials, target.starts[:0] if self.count else target.starts)
+        modes = self._climbed(trials)
         if (surprising := modes.surprising(target, trials)).any():
-            modes = self._climbed(trials.rows(surprising), target.starts[:0])
+            modes = self._climbed(trials.rows(surprising))
         self.count = numbers.stop
         self.cost += target.tally.evaluations - began
         return modes
 
-    def _climbed(self, trials: Optima, starts: Array) -> Modes:
-        found = search(self.target, trials, starts, self.proceed, self.rng)
+    def _climbed(self, trials: Optima) -> Modes:
+        arrived = self.modes.arrived if self.modes else None
+        found = search(self.target, trials, self.proceed, self.rng, arrived)
         self.optima = self.optima.joined(found)
-        return Modes.of(self.target, self.optima)
+        self.modes = Modes.of(self.target, self.optima)
+        return self.modes
 
 
 def _unconfirmed(modes: Modes, local: Population, broad: Population | None) -> float:

@@ -13,6 +13,7 @@ from emulant.sampling.target import Target
 
 NEGLIGIBLE = 10.0  # A mode is dropped if its log mass is this far below the largest.
 EQUAL_SHARE = 0.25  # Of the weight. Laplace's masses can be wrong, so every mode gets some points.
+SAME_HEIGHT = 1.0  # A climb that promises this much more than a mode may be bound for another.
 HESSIAN_STEP = 1e-4
 OUTLIER = 6  # In median absolute deviations of the log of (predicted fall / actual fall).
 LEAST_RATIO = 0.02  # Added to that, since an exact normal leaves only rounding errors.
@@ -27,6 +28,7 @@ class Modes:
     """
 
     mixture: Mixture
+    heights: Array
     confirmed: Array
     n_nuisance: int
 
@@ -36,7 +38,7 @@ class Modes:
         n_nuisance, n_free = len(target.nuisance), int(target.free.sum())
         margin = NEGLIGIBLE + 2 * n_nuisance  # Random search leaves the nuisances unsettled.
         left = np.argsort(-optima.height)[: np.isfinite(optima.height).sum()]
-        found: list[tuple[float, Array, Array, bool]] = []
+        found: list[tuple[float, Array, Array, float, bool]] = []
         while left.size and len(found) < MOST_COMPONENTS:
             centre, height = optima.z[left[0]], optima.height[left[0]]
             factor = _laplace(target, centre, height)
@@ -45,15 +47,23 @@ class Modes:
             same = (white**2).sum(0) <= n_free + 1  # As near as a typical draw.
             searches = set(optima.search[left[same]])
             log_mass = height + np.log(np.diag(factor)).sum()
-            found.append((log_mass, centre, factor, len(searches) > 1 or GIVEN in searches))
+            is_confirmed = len(searches) > 1 or GIVEN in searches
+            found.append((log_mass, centre, factor, height, is_confirmed))
             left = left[~same]
             if target.bounded_width:  # No mode is wider than the prior, which bounds its mass.
                 left = left[optima.height[left] > max(mode[0] for mode in found) - margin]
-        log_masses, centres, factors, confirmed = map(np.array, zip(*found, strict=True))
+        log_masses, centres, factors, heights, confirmed = map(np.array, zip(*found, strict=True))
         kept = log_masses >= log_masses.max() - margin
         weights = (1 - EQUAL_SHARE) * special.softmax(log_masses[kept]) + EQUAL_SHARE / kept.sum()
         dof = np.full(kept.sum(), target.p + 2.0)
-        return cls(Mixture(weights, centres[kept], factors[kept], dof), confirmed[kept], n_nuisance)
+        mixture = Mixture(weights, centres[kept], factors[kept], dof)
+        return cls(mixture, heights[kept], confirmed[kept], n_nuisance)
+
+    def arrived(self, z: Array, promised: Array) -> Array:
+        """Mark the climbs that are well within a mode, and promise to end at about its height."""
+        white = self.mixture.whiten(z)[:, self.n_nuisance :]
+        within = (white**2).sum(1) <= white.shape[1] / 2
+        return np.asarray(np.any(within & (promised < self.heights[:, None] + SAME_HEIGHT), axis=0))
 
     def holds(self, z: Array, stretch: float = 1.0) -> Array:
         """Mark (mode, point) where a point is in the mode's 99% ellipsoid, times `stretch`."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emulant.arrays import Array, evenly
-from emulant.sampling.climbing import climb
+from emulant.sampling.climbing import Arrived, climb
 from emulant.sampling.target import Target
 from emulant.sampling.tempering import Proceed
 
@@ -38,16 +38,24 @@ def trial_points(target: Target, numbers: range, rng: np.random.Generator) -> Op
 
 
 def search(
-    target: Target, trials: Optima, starts: Array, proceed: Proceed, rng: np.random.Generator
+    target: Target,
+    trials: Optima,
+    proceed: Proceed,
+    rng: np.random.Generator,
+    arrived: Arrived | None = None,
 ) -> Optima:
-    """Climb from the given `starts`, and from trials that seem to have a basin to themselves."""
-    count = _climbs(target)
-    chosen = Optima(starts, np.zeros(len(starts)), np.full(len(starts), GIVEN))
+    """Climb from the trials that seem to have a basin to themselves."""
+    count, chosen = _climbs(target), trials.rows(np.empty(0, int))
     ranked = trials.rows(np.argsort(-trials.height))
     for number in np.unique(ranked.search):
         own = ranked.rows(evenly(np.flatnonzero(ranked.search == number), CLUSTERED))
         chosen = chosen.joined(own.rows(_isolated(own.z[:, target.free], count)))
-    return Optima(*climb(target, chosen.z, proceed, rng), chosen.search)
+    return Optima(*climb(target, chosen.z, proceed, rng, arrived), chosen.search)
+
+
+def from_starts(target: Target, proceed: Proceed, rng: np.random.Generator) -> Optima:
+    """Climb from the starts that the caller gave."""
+    return Optima(*climb(target, target.starts, proceed, rng), np.full(len(target.starts), GIVEN))
 
 
 def _climbs(target: Target) -> int:

@@ -47,7 +47,7 @@ def temper(
     resamples. Each half moves by a mixture fitted to the other; by its own, it would collapse.
     """
     kernel, power = Adaptive.blank(target), 0.0
-    size = _size(target, modes)
+    size = _size(target)
     z, log_density, share = target.populate(base, size, rng)
     excess, log_evidence = log_density - base.logpdf(z), math.log(share)
     stages = 0
@@ -95,12 +95,11 @@ def train(
             return kernel, last
 
 
-def _size(target: Target, modes: Mixture | None) -> int:
+def _size(target: Target) -> int:
     """Return a population's size. In few dimensions more points cost little, and fit better."""
     if target.free.sum() > FEW_PARAMETERS:
         return max(POINTS, POINTS_PER_PARAMETER * target.p)
-    several = modes is not None and len(modes.weights) > 1
-    return POINTS * (4 if several else 2)
+    return 2 * POINTS
 
 
 def _refresh(
