@@ -11,6 +11,7 @@ from emulant.sampling.target import Target
 from emulant.sampling.tempering import Proceed
 
 FIRST_RADIUS = 0.02  # Of the prior's spread. A longer first step may leave a narrow basin.
+EARLY_STEPS, EARLY_RADIUS = 8, 0.04  # So may these, if longer than that along each axis.
 LENGTHS = np.array([0.2, 1.0, 3.0])  # The multiples of a step that each line search tries.
 SETTLED = 0.02  # A gain of log density that is not worth another step.
 CATCHING_UP = 0.01  # Nor is a gain below this share of the way to the highest climb.
@@ -19,7 +20,7 @@ DIFFERENCE = 1e-6  # The step of a forward difference, where no gradient is give
 
 
 Arrived: TypeAlias = Callable[[Array, Array], Array]
-"""Marks the climbs that need go no further, given their points and the heights that they promise."""
+"""Marks the climbs that may end, given their points and the heights that they promise."""
 
 
 def climb(
@@ -41,9 +42,11 @@ def climb(
     inverse = np.tile(np.eye(n_free), (n, 1, 1))
     radius, idle = np.full(n, FIRST_RADIUS), np.zeros(n, int)
     active = np.flatnonzero(np.isfinite(height))
-    for _ in range(40 + 4 * n_free):  # BFGS learns about one direction a step.
+    for number in range(40 + 4 * n_free):  # BFGS learns about one direction a step.
         if not (active.size and proceed("tempering", 0.0)):
             break
+        if number < EARLY_STEPS:
+            radius = np.minimum(radius, EARLY_RADIUS * np.sqrt(max(n_free, 1)))
         direction = (inverse[active] @ slope[active, :, None])[..., 0]
         promise = np.vecdot(direction, slope[active])
         direction /= np.maximum(np.linalg.norm(direction, axis=1) / radius[active], 1)[:, None]

@@ -10,7 +10,8 @@ from emulant.sampling.target import Target
 from emulant.sampling.tempering import Proceed
 
 GIVEN = -1  # In place of a search's number, for a start that the caller gave.
-TRIALS = 1024  # Points that a search draws. Each costs about a hundredth of a climb.
+# The points that a search draws. Each costs about a hundredth of a climb.
+TRIALS_PER_PARAMETER, FEWEST_TRIALS, MOST_TRIALS = 320, 1024, 2560
 CLUSTERED = 512  # Starts are chosen among this many, since that takes the distance of every pair.
 CLIMBS_PER_PARAMETER, FEWEST_CLIMBS, MOST_CLIMBS = 4, 12, 40
 MOST_DIFFERENCES = 400  # Evaluations for one step's gradients, where none is given.
@@ -33,8 +34,9 @@ class Optima(NamedTuple):
 
 def trial_points(target: Target, numbers: range, rng: np.random.Generator) -> Optima:
     """Draw points from the base, for an independent search of each number."""
-    z, height, _ = target.populate(target.base, TRIALS * len(numbers), rng)
-    return Optima(z, height, np.repeat(numbers, TRIALS))
+    count = int(np.clip(TRIALS_PER_PARAMETER * target.free.sum(), FEWEST_TRIALS, MOST_TRIALS))
+    z, height, _ = target.populate(target.base, count * len(numbers), rng)
+    return Optima(z, height, np.repeat(numbers, count))
 
 
 def search(
