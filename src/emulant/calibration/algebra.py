@@ -170,16 +170,21 @@ class Whitener:
 
     It is `exact` for few observations, for a given matrix, and for low rank plus a diagonal.
     Otherwise the other parts are replaced by their diagonals, and faint patterns are left out. Each
-    column of `levels` marks observations with a free common offset, which W removes.
+    column of `levels` marks observations with a free common offset, which W removes. A `quick` one
+    is never exact for many observations, and keeps the broad patterns of any field.
     """
 
-    def __init__(self, parts: Sequence[Covariance], size: int, levels: Sparse | None) -> None:
+    def __init__(
+        self, parts: Sequence[Covariance], size: int, levels: Sparse | None, quick: bool = False
+    ) -> None:
+        if quick:
+            parts = [new for old in parts for new in simplified(old, size)]
         simple = [part for part in parts if isinstance(part, LowRank)]
         others = [part for part in parts if not isinstance(part, LowRank)]
         inner = [part.part if isinstance(part, Mapped) else part for part in others]
         formed = any(isinstance(part, Dense) and len(part.matrix) >= size for part in inner)
         dense = formed or (bool(others) and size <= DENSE)
-        self.exact = dense or not others
+        self.exact = dense or not (others or (quick and size > DENSE))
         self.sd = np.sqrt(sum((part.noise for part in simple), variances(others, size)))
         self.log_determinant = 2 * float(np.log(self.sd).sum())
         self.degrees_of_freedom, self._levels = size, None

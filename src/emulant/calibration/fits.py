@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.special import ndtri
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import Whitener, simplified, variances
+from emulant.calibration.algebra import Whitener, variances
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.errors.noise import Noise
 from emulant.calibration.model import EMULATOR, REPORTED, Group, State
@@ -145,8 +145,7 @@ class Fit:
         """The map that whitens all the errors together, at their typical sizes."""
         group = self.held
         parts = group.parts() + group.emulated(self.state.variances.mean(0))
-        parts = [new for old in parts for new in simplified(old, group.size)]
-        return Whitener(parts, group.size, group.levels)
+        return Whitener(parts, group.size, group.levels, quick=True)
 
     @cached_property
     def whitened(self) -> Array:

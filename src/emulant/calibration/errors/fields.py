@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -120,6 +120,11 @@ class Field:
 
         That share includes what the knots are too coarse to hold.
         """
+        covariance, factor, white = self._unscaled(shape)
+        return factor * covariance, white
+
+    def _unscaled(self, shape: int) -> tuple[Array, float, float]:
+        """Return a multiple of C, the factor that makes it C, and the independent share."""
         choice, *steps = np.unravel_index(shape, self.counts)
         form = self.forms[choice]
         lengths = [grid[step] for grid, step in zip(self.grids[1:], steps, strict=True)]
@@ -131,14 +136,12 @@ class Field:
             covariance *= sd
             covariance *= sd[:, None]
         gram = self._gram
-        total = max(
-            gram.data @ covariance[gram.row, gram.col], 1e-9 * gram.trace() * covariance.max()
-        )
+        least = 1e-9 * gram.trace() * covariance.diagonal().max()
+        total = max(gram.data @ covariance[gram.row, gram.col], least)
         gaps = np.array([axis.blur for axis in self.axes]) / lengths
         resolved = float(np.prod(KERNELS[form.kernel].value(gaps**2)))
         white = max(form.white, min(1 - resolved, 0.999))
-        covariance *= (1 - white) * self.white.sum() / total
-        return covariance, white
+        return covariance, (1 - white) * self.white.sum() / total, white
 
     def covariance(self, scale: float, shape: int) -> list[Covariance]:
         """Return the covariance at one scale and shape."""
@@ -152,8 +155,9 @@ class Field:
         independent_part = (matrix * self.white) @ matrix.T
 
         def at(shape: int) -> Array:
-            covariance, white = self.at_knots(shape)
-            return np.asarray(from_knots.T @ (covariance @ from_knots) + white * independent_part)
+            covariance, factor, white = self._unscaled(shape)
+            correlated = from_knots.T @ (covariance @ from_knots)
+            return np.asarray(factor * correlated + white * independent_part)
 
         return at
 
@@ -174,10 +178,9 @@ class Field:
 
     def _product(self, kernel: str, lengths: list[float]) -> Array:
         """Return the correlation between the knots, with these ranges along the axes."""
-        product = np.ones((len(self.spread),) * 2)
-        for i, length in enumerate(lengths):
-            product *= self._correlation(i, kernel, length)
-        return product
+        factors = [self._correlation(i, kernel, length) for i, length in enumerate(lengths)]
+        first, *others = factors or [np.ones((len(self.spread),) * 2)]
+        return reduce(np.multiply, others, first) if others else first.copy()
 
     def _correlation(self, i: int, kernel: str, length: float) -> Array:
         key = i, kernel, length

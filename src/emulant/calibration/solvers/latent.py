@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from emulant.arrays import Array
-from emulant.calibration.algebra import Whitener, matrix, simplified, variances
+from emulant.calibration.algebra import Whitener, matrix, variances
 from emulant.calibration.errors.base import locate
 from emulant.calibration.errors.noise import Noise
 from emulant.calibration.model import Group
@@ -94,9 +94,8 @@ class Conditionals:
     @cached_property
     def whitener(self) -> Whitener:
         """The map that whitens Σ at the point where it is held."""
-        size, errors = self.group.size, self.group.errors(*self.held)
-        parts = [new for old in errors for new in simplified(old, size)]
-        return Whitener(parts, size, self.group.levels)
+        group = self.group
+        return Whitener(group.errors(*self.held), group.size, group.levels, quick=True)
 
     @cached_property
     def _is_exact(self) -> bool:
