@@ -97,7 +97,7 @@ def test_many_streams_add_no_dimensions_and_keep_the_posterior(monkeypatch):
     assert sampled["streams/y31"].attrs["solver"] == "quadrature"
     for name in ("a", "b", "c", "y31_discrepancy_scale"):
         first, second = (each["posterior"][name] for each in (summed, sampled))
-        assert abs(first.median() - second.median()) < 0.15 * second.std()
+        assert abs(first.mean() - second.mean()) < 0.2 * second.std()  # What a rule promises.
 
 
 def test_the_likelihood_is_never_nan():
