@@ -17,7 +17,18 @@ def data():
     return folder
 
 
-@pytest.fixture(scope="session")
-def seed():
-    """The seed of the statistical tests, which must pass with any EMULANT_SEED."""
-    return int(os.environ.get("EMULANT_SEED", 0))
+def seeds():
+    """The seeds that EMULANT_SEED names: one, such as 7, or a range, such as 1-20."""
+    first, _, last = os.environ.get("EMULANT_SEED", "0").partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
+@pytest.fixture(scope="session", params=seeds(), ids="seed{}".format)
+def seed(request):
+    """The seed of the statistical tests, which must pass with any."""
+    return request.param
+
+
+def pytest_itemcollected(item):
+    if "seed" in getattr(item, "fixturenames", ()):
+        item.add_marker("statistical")
