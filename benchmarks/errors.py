@@ -10,9 +10,11 @@ Each trial draws the truth from the prior, and new errors. The studies are:
   without a smooth bias. Where the detail is right, the width is given over that with
   `Discrepancy(detail=False)`, in every third trial.
 - `regions`: six bands, of which one has five times the others' discrepancy.
+- `layout`: six numbers with correlated emulator errors, as one output and as six. It gives
+  the largest shift of a posterior mean, in sd. It takes a fifth of the trials.
 
-The last three models are linear. Given a node of the hyperparameters' quadrature rule their
-posterior is normal, so it is drawn directly, in a third of the sampler's time.
+The models of `map`, `series` and `regions` are linear. Given a node of the hyperparameters'
+quadrature rule their posterior is normal, so it is drawn directly.
 """
 
 import sys
@@ -150,12 +152,37 @@ def regions(trials, rng):
     yield row("One band of six far off (width over one scale's)", truths, intervals, ratios)
 
 
+def layout(trials, rng):
+    names, shifts = [f"y{i}" for i in range(6)], {None: [], "auto": []}
+    for _ in range(trials // 5):
+        design = em.design({"a": (0, 1), "b": (0, 1)}, 41, rng=rng)
+        runs = np.column_stack([design["a"], design["b"]]) @ rng.normal(size=(2, 6))
+        runs += rng.normal(0, 0.1, (41, 1)) + rng.normal(0, 0.03, (41, 6))
+        values, runs, design = rng.normal(runs[0], 0.02), runs[1:], design.isel(run=slice(1, None))
+        one = em.fit(design.assign(y=(("run", "k"), runs)).assign_coords(k=names))
+        six = em.fit(design.assign({k: ("run", y) for k, y in zip(names, runs.T, strict=True)}))
+        for discrepancy, found in shifts.items():
+            errors = {"sd": 0.02, "discrepancy": discrepancy}
+            whole = em.Stream("y", xr.DataArray(values, {"k": names}), **errors)
+            parts = [em.Stream(*pair, **errors) for pair in zip(names, values, strict=True)]
+            first, second = (
+                sample_problem(em.Problem.of(*each), STOPPING, rng=rng)["summary"].to_dataset()
+                for each in ((one, whole), (six, parts))
+            )
+            shift = abs(first["mean"] - second["mean"]) / first["sd"]
+            found.append(float(shift.sel(parameter=["a", "b"]).max()))
+    for discrepancy, found in shifts.items():
+        text = f"median {np.median(found):.2f}, largest {np.max(found):.2f}"
+        yield f"One output or six, discrepancy {discrepancy}", len(found), "", "", text
+
+
 STUDIES = {
     "replicates": lambda *a: unstated_noise(*a, sites=10, replicates=3),
     "single": lambda *a: unstated_noise(*a, sites=30, replicates=1),
     "map": lambda *a: misplaced_detail(*a, (18, 20), 4, ("north", "east")),
     "series": lambda *a: misplaced_detail(*a, (100,), 10, ("time",)),
     "regions": regions,
+    "layout": layout,
 }
 
 

@@ -131,6 +131,11 @@ class StudentT(Family):
     df : float
         The degrees of freedom. 1 gives Cauchy's distribution, and 30 is close to normal.
 
+    References
+    ----------
+    Lange, Little and Taylor (1989), Robust statistical modeling using the t distribution, Journal
+    of the American Statistical Association 84, 881-896.
+
     Examples
     --------
     >>> import emulant as em

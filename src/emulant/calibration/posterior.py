@@ -76,6 +76,14 @@ def calibrate(
         whether the model matches, and `warnings` holds any warnings. `log_evidence` is NaN unless
         it is a true marginal likelihood, and `evidence_withheld` then says why.
 
+    References
+    ----------
+    Kennedy and O'Hagan (2001), Bayesian calibration of computer models, Journal of the Royal
+    Statistical Society B 63, 425-464.
+
+    Higdon, Gattiker, Williams and Rightley (2008), Computer model calibration using high-
+    dimensional output, Journal of the American Statistical Association 103, 570-583.
+
     Examples
     --------
     >>> import emulant as em

@@ -75,6 +75,14 @@ class Discrepancy(_Process):
     knots : int, optional
         Mix the field from white noise on at most this many knots (kernel mixing), as Haran does.
 
+    References
+    ----------
+    Kennedy and O'Hagan (2001), Bayesian calibration of computer models, Journal of the Royal
+    Statistical Society B 63, 425-464.
+
+    Brynjarsdóttir and O'Hagan (2014), Learning about physical parameters: the importance of model
+    discrepancy, Inverse Problems 30, 114007.
+
     Examples
     --------
     >>> import emulant as em
@@ -136,6 +144,11 @@ class Normalisation:
     name : str, optional
         Terms of one name are the same error, in whichever streams they appear.
 
+    References
+    ----------
+    D'Agostini (1994), On the use of the covariance matrix to fit correlated data, Nuclear
+    Instruments and Methods A 346, 306-311.
+
     Examples
     --------
     >>> import emulant as em
@@ -165,6 +178,11 @@ class Variability:
     in_runs : bool
         Whether the ensemble's runs have such variability too. If so, the part of a new run's
         variance that it explains is taken out, so that it counts once.
+
+    References
+    ----------
+    Schäfer and Strimmer (2005), A shrinkage approach to large-scale covariance matrix estimation,
+    Statistical Applications in Genetics and Molecular Biology 4, 32.
 
     Examples
     --------

@@ -65,6 +65,17 @@ def sample(
         the estimates and their errors. The attributes say whether the run `converged`, and hold
         the `log_evidence` (the log of the density's integral) and its error.
 
+    References
+    ----------
+    Cappé, Douc, Guillin, Marin and Robert (2008), Adaptive importance sampling in general mixture
+    classes, Statistics and Computing 18, 447-459.
+
+    Del Moral, Doucet and Jasra (2006), Sequential Monte Carlo samplers, Journal of the Royal
+    Statistical Society B 68, 411-436.
+
+    Flegal, Haran and Jones (2008), Markov chain Monte Carlo: can we trust the third significant
+    figure?, Statistical Science 23, 250-260.
+
     Examples
     --------
     >>> result = sample(lambda x: -0.5 * (x[:, 0] - 3) ** 2, start=[0.0], rng=0)

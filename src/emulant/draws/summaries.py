@@ -67,6 +67,11 @@ def diagnose(result: xr.DataTree) -> xr.Dataset:
     xarray.Dataset
         `r_hat`, `ess_bulk` and `ess_tail`. They are NaN where a chain never moves.
 
+    References
+    ----------
+    Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Rank-normalization, folding, and
+    localization, Bayesian Analysis 16, 667-718.
+
     Examples
     --------
     >>> from emulant import sample

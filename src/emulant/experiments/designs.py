@@ -55,6 +55,11 @@ def design(
         Each parameter as a coordinate along `run`. `to_dataframe()` gives a table with run ids.
         Its attributes record the prior and any constraint in text, which become the defaults.
 
+    References
+    ----------
+    McKay, Beckman and Conover (1979), A comparison of three methods for selecting values of input
+    variables in the analysis of output from a computer code, Technometrics 21, 239-245.
+
     Examples
     --------
     >>> design({"drag": (0.1, 2), "scheme": ["upwind", "centred"]}, 8, rng=0).sizes["run"]

@@ -10,10 +10,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from emulant.arrays import Array, Seed, evenly
+from emulant.arrays import Array, Seed
 from emulant.errors import InputError
 from emulant.parallel import one_thread
 from emulant.sampling import importance
+from emulant.sampling.approximations import is_close
 from emulant.sampling.checkpoints import Run
 from emulant.sampling.estimates import Estimate
 from emulant.sampling.exploring import explore
@@ -24,8 +25,7 @@ from emulant.sampling.mixture import Mixture
 from emulant.sampling.moves import Trace, independence
 from emulant.sampling.stopping import Marginal, Stopping
 from emulant.sampling.target import Target
-from emulant.sampling.tempering import Population, log_evidence, train
-from emulant.sampling.weights import effective
+from emulant.sampling.tempering import log_evidence, train
 
 CHAINS = 32
 FIRST_ROUND, LEAST_DRAWS = 64, 256  # Draws in each chain.
@@ -35,9 +35,6 @@ FAR_SHORT = 5  # A round that needs this many times its draws may teach a better
 TRUSTED_ESS, GOOD_COST = 700, 16  # It will not, if it has that ESS at so few steps for each.
 SEARCH_BUDGET = 0.6  # The share of the budget at which the search and the training must end.
 WARM_UP_BUDGET = 0.35  # The share after which no round is discarded.
-COMPARISONS = 512  # Draws of the base at which an approximation is checked.
-HIDDEN = 3.0  # An approximation hides a point where its log density is this much too low.
-NEGLIGIBLE_SHARE = 0.002
 
 Progress: TypeAlias = Callable[[str, float], None]
 """Receives the stage ("tempering", "warm-up" or "sampling") and the fraction of it that is done."""
@@ -114,7 +111,7 @@ class _Driver:
             self.target.gradient(np.zeros((1, self.target.p)))
         seen = self.target.approximation or self.target
         found = explore(seen, self.proceed, self.rng)
-        if seen is not self.target and not self.is_close(seen, found.population):
+        if seen is not self.target and not is_close(self.target, seen, found.population, self.rng):
             seen = self.target
             found = explore(seen, self.proceed, self.rng)
         z = found.population.z
@@ -133,22 +130,6 @@ class _Driver:
     def starts(self, population: Array) -> Trace:
         return Trace.at(self.target, self.rng.permutation(population)[:CHAINS])
 
-    def is_close(self, approximation: Target, population: Population) -> bool:
-        """Return whether the approximation is like the target, and hides no part of it.
-
-        It is compared at its own draws, at the starts, and at draws of the base.
-        """
-        z, log_density = evenly(population.z), evenly(population.log_density)
-        kept = effective(self.target.log_density(z) - log_density) / len(z)
-        n_starts, base = len(self.target.starts), self.target.base
-        anywhere = np.concatenate([self.target.starts, base.draw(COMPARISONS, self.rng)])
-        exact = self.target.log_density(anywhere)
-        hidden = np.where(exact > approximation.log_density(anywhere) + HIDDEN, exact, -np.inf)
-        hides_a_start = np.any(hidden[:n_starts] > log_density.min())
-        lost = np.logaddexp.reduce((hidden - base.logpdf(anywhere))[n_starts:])
-        lost_share = np.exp(lost - population.log_evidence) / COMPARISONS
-        return bool(kept > 0.5 and lost_share < NEGLIGIBLE_SHARE and not hides_a_start)
-
     def proceed(self, stage: str, fraction: float) -> bool:
         self.progress(stage, fraction)
         evaluated = self.target.tally.evaluations / self.stopping.max_draws
@@ -160,33 +141,40 @@ class _Driver:
         while True:
             self.extend(run, needed)
             trace = Trace(run.traces[0].z[1:], run.traces[0].log_density[1:], run.traces[0].tried)
-            kept = run.kernel.draws(trace) if isinstance(run.kernel, Importance) else trace
+            weighted = run.kernel if isinstance(run.kernel, Importance) else None
+            kept = weighted.draws(trace) if weighted else trace
             draws, marginals, shortfalls = self.judge(kept)
             n = len(kept.z)
             needed = n * shortfalls.max()
-            stuck = math.isinf(needed) and n >= LONG_ROUND
+            # One huge weight looks like a chain that never moves, but the next round learns of it.
+            lopsided = weighted and importance.efficiency(trace) < importance.HOPELESS
+            stuck = math.isinf(needed) and n >= LONG_ROUND and not lopsided
             if needed <= n or stuck or self.budget_used(run) >= 1:
                 break
             run.goal = math.ceil(min(max(1.1 * needed, 1.2 * n), 3 * n))
-            if isinstance(run.kernel, Importance):
-                self.learn(run, run.kernel, trace)
+            if weighted:
+                self.learn(run, weighted, trace)
             elif self.is_warm_up(run, marginals, shortfalls.max()):
                 self.restart(run, kept)
         self.save(run)
         self.progress("sampling", 1.0)
-        evidence = Estimate(math.nan, math.nan)
-        if isinstance(run.kernel, Importance):
-            evidence = importance.mean_weight(kept)
-        if isinstance(run.kernel, Adaptive):
-            if run.kernel.delayed:  # Its own proposals saw only the approximate target.
-                fresh = independence(self.target, run.kernel.mixture, kept, 128, self.rng)
-                kept = kept._replace(tried=fresh.tried)
-            evidence = log_evidence(kept, run.kernel.mixture)
+        evidence = self.evidence(run, kept)
         offset = self.target.offset(kept.z.reshape(-1, self.target.p)).reshape(n, -1)
         name, density = run.kernel.name, (kept.log_density - offset).T
         return Chains(
             draws, density, marginals, shortfalls, evidence, name, self.judging, run.unconfirmed
         )
+
+    def evidence(self, run: Run, kept: Trace) -> Estimate:
+        """Return the log of the target's integral. A user's own proposal gives none."""
+        if isinstance(run.kernel, Importance):
+            return importance.mean_weight(kept)
+        if not isinstance(run.kernel, Adaptive):
+            return Estimate(math.nan, math.nan)
+        if run.kernel.delayed:  # Its own proposals saw only the approximate target.
+            fresh = independence(self.target, run.kernel.mixture, kept, 128, self.rng)
+            kept = kept._replace(tried=fresh.tried)
+        return log_evidence(kept, run.kernel.mixture)
 
     def judge(self, kept: Trace) -> tuple[Array, list[Marginal], Array]:
         """Return a round's draws, their estimates, and how many times longer each needs it."""

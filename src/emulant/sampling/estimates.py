@@ -65,6 +65,14 @@ def mcse(draws: ArrayLike, *, lugsail: bool = True, batch: int | None = None) ->
         The error, or NaN if no draw differs from another. Batches are centred on the mean of all
         chains, so chains that disagree give a large error.
 
+    References
+    ----------
+    Flegal, Haran and Jones (2008), Markov chain Monte Carlo: can we trust the third significant
+    figure?, Statistical Science 23, 250-260.
+
+    Vats and Flegal (2022), Lugsail lag windows for estimating time-average covariance matrices,
+    Biometrika 109, 735-750.
+
     Examples
     --------
     >>> round(mcse(np.random.default_rng(0).normal(size=(4, 2500))), 2)

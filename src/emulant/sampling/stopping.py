@@ -60,6 +60,11 @@ class Stopping:
     max_seconds
         The budget of time. A run that it ends cannot be repeated exactly.
 
+    References
+    ----------
+    Flegal, Haran and Jones (2008), Markov chain Monte Carlo: can we trust the third significant
+    figure?, Statistical Science 23, 250-260.
+
     Examples
     --------
     >>> Stopping(precision=0.05, max_seconds=60).probability

@@ -46,6 +46,11 @@ def main_effects(
         Each output over (parameter, point, ...), in its own units. The coordinate `value` gives
         θ_i; for a category it is the index of the `level`.
 
+    References
+    ----------
+    Oakley and O'Hagan (2004), Probabilistic sensitivity analysis of complex models: a Bayesian
+    approach, Journal of the Royal Statistical Society B 66, 751-769.
+
     Examples
     --------
     >>> import emulant as em

@@ -86,6 +86,11 @@ def project(
         and `draws` (draw, ...), over the settings and the operator's grid. `<name>_mcse` is the
         Monte Carlo error of the mean, the quantiles and the exceedance.
 
+    References
+    ----------
+    Bayarri and others (2007), A framework for validation of computer models, Technometrics 49,
+    138-154.
+
     Examples
     --------
     >>> import emulant as em

@@ -56,6 +56,11 @@ def history_match(
     HistoryMatch
         Its `design` gives the runs of the next wave.
 
+    References
+    ----------
+    Vernon, Goldstein and Bower (2010), Galaxy formation: a Bayesian uncertainty analysis, Bayesian
+    Analysis 5, 619-669.
+
     Examples
     --------
     >>> import emulant as em
