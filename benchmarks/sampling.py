@@ -22,7 +22,8 @@ from benchmarks import common
 from benchmarks.reference import Reference, Surmise
 from emulant.data.ensemble import output_names, parameter_names
 
-FEW = ("uvic", "sicopolis", "field", "large_field")
+FEW = ("uvic", "sicopolis", "field", "waves", "large_field")
+WAVES = {"waves": (500, 8, (40, 25)), "45_parameters": (264, 45, (20, 10))}
 MANY = ("al5083", "45_parameters")
 NOISE = 0.3  # The observations' error, as a share of the ensemble's typical spread.
 SECONDS = 5  # For the reference sampler, times three with many parameters.
@@ -41,7 +42,7 @@ class Quick(Reference):
 
 def case(name):
     """Return an ensemble, observations and their sd: measured ones, or a held-out run's."""
-    ensemble = common.waves(264, 45, (20, 10)) if name == "45_parameters" else common.load(name)
+    ensemble = common.waves(*WAVES[name]) if name in WAVES else common.load(name)
     if name == "al5083":
         measured = xr.load_dataset(common.data_folder() / name / "observations.nc")
         used = {"feature": [2, 3, 4, 5]}
@@ -149,7 +150,7 @@ def row(name, ratios):
     inputs, values = common.arrays(ensemble)
     seen = np.isfinite(observed.to_numpy())
     plain = inputs, values, observed.to_numpy()[seen], sd.to_numpy()[seen]
-    given = em.fit(ensemble, rng=0), ensemble, observed, sd, 1 if name in MANY else 5
+    given = em.fit(ensemble, rng=0), ensemble, observed, sd, 1 if name in MANY else 3
     rate, seconds, share, converged = ours(*given)
     default_rate, default_seconds, _, _ = ours(*given, discrepancy="auto")
     slow = reference(
@@ -158,13 +159,13 @@ def row(name, ratios):
     other = surmise_rate(*plain) if name == "uvic" else ""
     ratios[name] = rate / slow
     plain = seconds, converged, f"{share:.1%}", rate, slow, rate / slow, other
-    return name, inputs.shape[1], *plain, default_seconds, default_rate / slow
+    return name, inputs.shape[1], *plain, default_seconds, default_rate, default_rate / slow
 
 
 def main(*names):
     header = ["Case", "Parameters", "Seconds", "Converged", "Diagnostics"]
     header += ["Draws/s", "Reference", "Ratio", "surmise"]
-    header += ["Seconds with the default discrepancy", "Ratio"]
+    header += ["Seconds with the default discrepancy", "Draws/s", "Ratio"]
     ratios = {}
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         common.table(header, (row(name, ratios) for name in names or FEW))

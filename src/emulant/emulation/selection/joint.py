@@ -51,11 +51,11 @@ def can_join(member: Member) -> bool:
 
 
 def with_scaled_cells(member: Member) -> Output:
-    """Return the fit of an output's few cells at unit variance, unless its own is better."""
+    """Return the fit of an output's few cells at unit variance, unless its own is far better."""
     if not can_join(member) or not _few(member.found.runs.shape):
         return member.output
     rival = _fit_cells(member.fitter, member.found)
-    return rival if member.ratio(rival) < MARGIN else member.output
+    return rival if member.ratio(rival) < MARGIN_OF_EACH else member.output
 
 
 def joined(members: dict[str, Member]) -> dict[str, Output]:
