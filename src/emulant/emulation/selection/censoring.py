@@ -51,7 +51,7 @@ class _Regression:
         """Return each cell's mean squared error at its uncensored values, left out in turn."""
         exact = (side == 0) & np.isfinite(values)
         errors = (values - fitted) / (1 - self.leverage(values, side, fitted)).clip(1e-12)
-        return np.asarray(np.mean(errors**2, axis=0, where=exact))
+        return np.asarray(np.sum(errors**2, axis=0, where=exact) / exact.sum(0).clip(1))
 
     def expected(self, values: Array, side: Array, fitted: Array) -> Array:
         """Replace each censored value by the mean of a normal that is truncated at its bound."""
