@@ -334,3 +334,14 @@ def test_a_simulators_parameters_keep_their_priors_and_levels():
     assert [repr(problem.priors[name]) for name in priors] == list(map(repr, priors.values()))
     inputs = {"a": 0.123, "b": 1, "c": 2, "d": 4, "e": "y"}
     assert model.predict(inputs)["output"].item() == pytest.approx(0.984)
+
+
+def test_a_simulator_is_never_called_outside_its_bounds():
+    def checked(a):
+        assert ((a >= 0) & (a <= 1)).all()
+        return {"y": a}
+
+    simulator = em.Simulator(checked, {"a": (0, 1)}, vectorised=True)
+    problem = em.Problem.of(simulator, em.Stream("y", 2.0, sd=1, discrepancy=None))
+    slopes = problem.gradient(np.array([[0.0], [1.0]]))[1]
+    np.testing.assert_allclose(slopes[:, 0], [2, 1], rtol=1e-4)

@@ -8,7 +8,8 @@ from emulant.covariance.kronecker import Kronecker
 from emulant.covariance.simple import LowRank
 from emulant.data.layout import Layout
 from emulant.emulation.blocks import Block, BlockModel
-from emulant.emulation.emulator import Emulator, Output
+from emulant.emulation.emulator import Emulator
+from emulant.emulation.output import Output
 from emulant.emulation.space import Parameter, Space
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.process import GaussianProcess

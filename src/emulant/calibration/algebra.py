@@ -87,7 +87,7 @@ def apply(linear: LinearMap, vectors: Array) -> Array:
 def less_product(vectors: Array, left: Array, right: Array) -> Array:
     """Return vectors - left @ right. Mixing the two orders of memory would take thrice as long."""
     product = np.matmul(left, right, out=np.empty_like(vectors))
-    return np.subtract(vectors, product, out=product)
+    return np.asarray(np.subtract(vectors, product, out=product))
 
 
 def orthonormal(vectors: Array, known: Array | None = None) -> Array:

@@ -21,7 +21,8 @@ from emulant.data.operators.linear import Sparse
 from emulant.data.operators.matching import aligned
 from emulant.data.record import check_unused
 from emulant.data.tables import find_column
-from emulant.emulation.emulator import Emulator, Output
+from emulant.emulation.emulator import Emulator
+from emulant.emulation.output import Output
 from emulant.emulation.transforms import Transform
 from emulant.errors import InputError, LimitError
 from emulant.priors import Prior

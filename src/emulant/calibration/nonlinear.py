@@ -260,10 +260,11 @@ class SimulatedSource(NonlinearSource):
         def pullback(d_weights: Array, d_variances: Array) -> Array:
             gradient, steps = np.zeros(values.shape), STEP * self.trials.std(0)
             for column in np.flatnonzero(steps > 1e-3 * STEP * np.abs(self.trials).max(0)):
-                moved = values.copy()
-                moved[:, column] += steps[column]
+                inwards = self.trials[:, column].mean() - values[:, column]  # So within bounds.
+                step, moved = np.copysign(steps[column], inwards), values.copy()
+                moved[:, column] += step
                 change = self.evaluate(moved)[0] - weights
-                gradient[:, column] = np.vecdot(d_weights, change) / steps[column]
+                gradient[:, column] = np.vecdot(d_weights, change) / step
             return gradient
 
         return weights, variances, pullback

@@ -12,7 +12,8 @@ from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 from emulant.data.operators import LinearMap
 from emulant.emulation.blocks import BlockModel
-from emulant.emulation.emulator import Emulator, Output
+from emulant.emulation.emulator import Emulator
+from emulant.emulation.output import Output
 from emulant.gp.base import Pullback
 
 FAILED = 1e30  # Stands for the weights where the surrogate has no finite prediction.

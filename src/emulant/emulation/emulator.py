@@ -22,8 +22,6 @@ from emulant.emulation.space import Inputs, Space
 from emulant.emulation.support import Support
 from emulant.errors import InputError, LimitError, warn
 
-__all__ = ["Emulator", "Output"]
-
 MAX_VALUES = 10**9
 MAX_JOINT_INPUTS = 10_000
 OWN_AXIS = "<own axis>"  # Stands for a result's own axis, until `name_own_axis` names it.

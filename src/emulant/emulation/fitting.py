@@ -103,6 +103,14 @@ def fit(
     Emulator
         Its `warnings` name the runs that were left out, and why.
 
+    References
+    ----------
+    Higdon, Gattiker, Williams and Rightley (2008), Computer model calibration using high-
+    dimensional output, Journal of the American Statistical Association 103, 570-583.
+
+    Gu (2019), Jointly robust prior for Gaussian stochastic process in emulation, calibration and
+    variable selection, Bayesian Analysis 14, 857-885.
+
     Examples
     --------
     >>> import emulant as em

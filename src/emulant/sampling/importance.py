@@ -125,7 +125,8 @@ class Importance:
     @classmethod
     def restored(cls, arrays: Mapping[str, Array]) -> Self:
         mixtures = Mixture.restored(arrays, "fitted"), Mixture.restored(arrays, "modes")
-        return cls(*mixtures, *(arrays[field.name][()] for field in fields(cls)[2:]))
+        points, weights, ends = arrays["points"], arrays["weights"], arrays["ends"]
+        return cls(*mixtures, points, weights, ends, arrays["efficiency"].item())
 
 
 def efficiency(trace: Trace) -> float:

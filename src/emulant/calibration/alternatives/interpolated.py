@@ -16,8 +16,8 @@ from emulant.calibration.posterior import sample_problem
 from emulant.calibration.problem import Emulators, Problem, Streams
 from emulant.calibration.stated_priors import Priors
 from emulant.calibration.surrogate import SimulatorModel
-from emulant.emulation.emulator import Output
 from emulant.emulation.fitting import fit, fit_quietly
+from emulant.emulation.output import Output
 from emulant.emulation.space import Parameter, Space
 from emulant.errors import InputError, unknown, warn
 from emulant.priors import Prior, Uniform

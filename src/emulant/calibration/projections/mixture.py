@@ -9,7 +9,7 @@ from emulant.arrays import Array
 from emulant.calibration.projections.inputs import Inputs
 from emulant.calibration.projections.values import Regime, Values
 from emulant.data.operators.linear import LinearMap
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 from emulant.errors import InputError
 
 PIECE = 2**21  # The draws of about this many values are held at a time.

@@ -13,7 +13,7 @@ from emulant.calibration.projections.emulated import BlockError
 from emulant.calibration.projections.inputs import Inputs
 from emulant.calibration.surrogate import SimulatorModel
 from emulant.data.operators.linear import Sparse
-from emulant.emulation.emulator import Output
+from emulant.emulation.output import Output
 
 BATCH = 2**22  # Whole fields are drawn about this many values at a time.
 

@@ -191,6 +191,10 @@ def krige(
     Kriging
         It predicts, simulates and cross-validates the field.
 
+    References
+    ----------
+    Cressie (1993), Statistics for Spatial Data, Wiley.
+
     Examples
     --------
     >>> x = np.linspace(0, 6, 20)

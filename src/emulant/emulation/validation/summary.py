@@ -81,6 +81,14 @@ def validate(
 
         Cells with no variance are not scored.
 
+    References
+    ----------
+    Bastos and O'Hagan (2009), Diagnostics for Gaussian process emulators, Technometrics 51,
+    425-438.
+
+    Gneiting and Raftery (2007), Strictly proper scoring rules, prediction, and estimation, Journal
+    of the American Statistical Association 102, 359-378.
+
     Examples
     --------
     >>> import emulant as em
