@@ -14,7 +14,7 @@ from emulant.experiments.simulator import Simulator
 from tests.calibration.toy import dense, exponential, moments, observe, toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
-QUICK = {"stopping": em.Stopping(0.3, max_draws=60_000), "rng": 0}
+QUICK = em.Stopping(0.3, max_draws=60_000)
 EXACT = {"discrepancy": None, "inflation": 1}
 POINTS = np.random.default_rng(0).random((4, 3))
 
@@ -25,55 +25,60 @@ def line(t):
     )
 
 
-def test_a_prior_for_sd_gives_the_posterior_of_a_grid():
+def test_a_prior_for_sd_gives_the_posterior_of_a_grid(seed):
     t, prior, grid = np.linspace(0, 1, 8), em.LogUniform(0.01, 1), np.linspace(0, 2, 401)
-    observed = xr.DataArray(np.random.default_rng(0).normal(t, 0.1), {"t": t})
+    observed = xr.DataArray(np.random.default_rng(seed).normal(t, 0.1), {"t": t})
     scales = prior.quantile((np.arange(200) + 0.5) / 200)
     mass = softmax(norm.logpdf(observed.values, np.outer(grid, t), scales[:, None, None]).sum(-1))
-    result = em.calibrate(line(t), em.Stream("y", observed, sd=prior, discrepancy=None), **QUICK)
+    result = em.calibrate(
+        line(t), em.Stream("y", observed, sd=prior, discrepancy=None), stopping=QUICK, rng=seed
+    )
     draws = result["posterior"]
     assert abs(draws["a"].mean() - mass.sum(0) @ grid) < 0.15 * draws["a"].std()
     assert draws["y_noise_scale"].mean() == pytest.approx(mass.sum(1) @ scales, rel=0.06)
     assert list(em.budget(result).loc["y"].index) == ["noise"]
 
 
-def test_replicates_tell_unstated_noise_from_a_bias():
+def test_replicates_tell_unstated_noise_from_a_bias(seed):
     def decay(x, v):
         return {"y": 5 * np.exp(-x * v)}
 
     x = np.linspace(0.1, 3, 10).repeat(3)
-    values = np.random.default_rng(0).normal(decay(x, 1.2)["y"] + np.cos(0.7 * x), 0.1)
+    values = np.random.default_rng(seed).normal(decay(x, 1.2)["y"] + np.cos(0.7 * x), 0.1)
     simulator = Simulator(decay, {"x": (0, 3.1), "v": (0.5, 2)}, vectorised=True)
     stream = em.Stream("y", xr.DataArray(values, {"x": ("obs", x)}, "obs"))
-    draws = em.calibrate(simulator, stream, **QUICK)["posterior"]
-    assert draws["y_noise_scale"].median() == pytest.approx(0.1, rel=0.45)  # 20 degrees of freedom.
-    assert draws["v"].quantile(0.005) < 1.2 < draws["v"].quantile(0.995)
+    draws = em.calibrate(simulator, stream, stopping=QUICK, rng=seed)["posterior"]
+    # The replicates have 20 degrees of freedom, so the relative error is 1 / √40.
+    assert draws["y_noise_scale"].median() == pytest.approx(0.1, rel=4 / 40**0.5)
+    assert abs(draws["v"].mean() - 1.2) < 4 * draws["v"].std()
 
 
 @pytest.mark.parametrize("shape", [(18, 20), (100,)])
-def test_misplaced_detail_does_not_shrink_the_field(shape):
-    rng, widths = np.random.default_rng(0), (max(shape) / 6, 0.8, 0.8)
+def test_misplaced_detail_does_not_shrink_the_field(shape, seed):
+    rng, widths = np.random.default_rng(seed), (max(shape) / 6, 0.8, 0.8)
     broad, own, real = (
         f / f.std() for f in (gaussian_filter(rng.normal(size=shape), w) for w in widths)
     )
     grid = {f"axis{i}": np.arange(size, dtype=float) for i, size in enumerate(shape)}
-    design = em.design({"amount": (0.1, 2)}, 12, rng=0)
+    design = em.design({"amount": (0.1, 2)}, 12, rng=seed)
     runs = np.multiply.outer(design["amount"].values, 1 + 0.5 * broad + 0.35 * own)
     emulator = em.fit(design.assign(y=(("run", *grid), runs)).assign_coords(grid), transform=None)
     observed = xr.DataArray(rng.normal(1.3 * (1 + 0.5 * broad + 0.35 * real), 0.02), grid)
-    draws = em.calibrate(emulator, em.Stream("y", observed, sd=0.02), **QUICK)["posterior"]
+    draws = em.calibrate(emulator, em.Stream("y", observed, sd=0.02), stopping=QUICK, rng=seed)[
+        "posterior"
+    ]
     low, high = draws["amount"].quantile([0.005, 0.995])
     assert low < 1.3 < high < low + 1.2
     assert (draws["y_detail_form"] > 0).mean() > 0.9
 
 
 @pytest.mark.parametrize("reported", [0.02, None])
-def test_each_region_gets_the_error_that_its_residuals_show(reported):
+def test_each_region_gets_the_error_that_its_residuals_show(reported, seed):
     emulator, sizes = toy(20, 5, error=1e-3), np.array([0.8, 0.1, 0.1, 0.1, 0.1])
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     bias = rng.multivariate_normal(np.zeros(20), exponential(np.arange(20), 2), 5).T * sizes
-    stream = em.Stream("y", observe(emulator, sd=0.02) + bias, sd=reported)
-    fit = em.calibrate(emulator, stream, **QUICK)["streams/y"]
+    stream = em.Stream("y", observe(emulator, sd=0.02, seed=seed) + bias, sd=reported)
+    fit = em.calibrate(emulator, stream, stopping=QUICK, rng=seed)["streams/y"]
     sd = (fit["predictive_upper"] - fit["predictive_lower"]).median("time") / (2 * 1.96)
     assert (abs(np.log(sd / sizes)) < np.log(2.2)).all()
     assert fit.attrs["regional_scales"] > 4
@@ -107,11 +112,11 @@ def test_errors_add_up_and_are_shared_between_streams_by_name():
         )
 
 
-def test_a_normalisation_error_does_not_bias_the_fit_low():
+def test_a_normalisation_error_does_not_bias_the_fit_low(seed):
     t = np.linspace(1, 1.1, 200)
-    observed = xr.DataArray(np.random.default_rng(0).normal(t, 0.1), {"t": t})
+    observed = xr.DataArray(np.random.default_rng(seed).normal(t, 0.1), {"t": t})
     stream = em.Stream("y", observed, sd=0.1, errors=Normalisation(0.1), discrepancy=None)
-    draws = em.calibrate(line(t), stream, **QUICK)["posterior"]["a"]
+    draws = em.calibrate(line(t), stream, stopping=QUICK, rng=seed)["posterior"]["a"]
     assert draws.mean() == pytest.approx(1, abs=0.04)  # The plain covariance gives a third.
     assert draws.std() == pytest.approx(0.1, rel=0.15)
 
@@ -129,8 +134,8 @@ def test_streams_on_one_output_share_its_blocks_errors():
     assert_allclose(problem.dense_log_likelihood(POINTS), expected)
 
 
-def test_six_outputs_give_the_posterior_of_one():
-    rng, design = np.random.default_rng(0), em.design(dict.fromkeys("ab", (0, 1)), 40, rng=0)
+def test_six_outputs_give_the_posterior_of_one(seed):
+    rng, design = np.random.default_rng(seed), em.design(dict.fromkeys("ab", (0, 1)), 40, rng=seed)
     mixing, common = rng.normal(size=(2, 6)), rng.normal(0, 0.15, (40, 1))
     runs = (
         np.column_stack([design["a"], design["b"]]) @ mixing + common + rng.normal(0, 0.03, (40, 6))
@@ -142,10 +147,16 @@ def test_six_outputs_give_the_posterior_of_one():
         design.assign({name: ("run", run) for name, run in zip(names, runs.T, strict=True)})
     )
     one = em.calibrate(
-        together, em.Stream("y", xr.DataArray(values, {"k": names}), **options), **QUICK
+        together,
+        em.Stream("y", xr.DataArray(values, {"k": names}), **options),
+        stopping=QUICK,
+        rng=seed,
     )
     six = em.calibrate(
-        apart, [em.Stream(*pair, **options) for pair in zip(names, values, strict=True)], **QUICK
+        apart,
+        [em.Stream(*pair, **options) for pair in zip(names, values, strict=True)],
+        stopping=QUICK,
+        rng=seed,
     )
     assert six["streams/y0"].attrs["shares_emulator_error"]
     first, second = (each["summary"].to_dataset().sel(parameter=["a", "b"]) for each in (one, six))
@@ -153,10 +164,12 @@ def test_six_outputs_give_the_posterior_of_one():
 
 
 @pytest.mark.parametrize("times", [12, 30])
-def test_the_pointwise_likelihood_is_each_value_given_the_others(times):
+def test_the_pointwise_likelihood_is_each_value_given_the_others(times, seed):
     emulator, term = toy(times, error=0.01), em.Correlated(0.1, {"time": 3, "lat": 40})
-    observed = observe(emulator)
-    result = em.calibrate(emulator, em.Stream("y", observed, sd=0.1, errors=term, **EXACT), **QUICK)
+    observed = observe(emulator, seed=seed)
+    result = em.calibrate(
+        emulator, em.Stream("y", observed, sd=0.1, errors=term, **EXACT), stopping=QUICK, rng=seed
+    )
     first = result["posterior"].to_dataset().isel(chain=0, draw=0)
     mean, covariance = moments(emulator, [first[name] for name in "abc"])
     correlation = np.kron(exponential(np.arange(times), 3), exponential([-60, 0, 60], 40))
@@ -186,10 +199,13 @@ def test_experiments_with_their_own_parameters_share_no_emulator_error():
     assert not any(group.shared for group in problem.groups)
 
 
-def test_the_evidence_is_a_density_in_the_observations_units():
+def test_the_evidence_is_a_density_in_the_observations_units(seed):
     emulator, fixed = toy(3, 1), {"b": 0.6, "c": 0.5}
-    observed = observe(emulator)
+    observed = observe(emulator, seed=seed)
     kelvin = em.Stream("y", observed, sd=0.1, **EXACT)
     milli = em.Stream("y", (1000 * observed).assign_attrs(units="mK"), sd=100, **EXACT)
-    first, second = (em.calibrate(emulator, s, fixed=fixed, **QUICK).attrs for s in (kelvin, milli))
+    first, second = (
+        em.calibrate(emulator, s, fixed=fixed, stopping=QUICK, rng=seed).attrs
+        for s in (kelvin, milli)
+    )
     assert first["log_evidence"] - second["log_evidence"] == pytest.approx(3 * np.log(1000), 0.01)

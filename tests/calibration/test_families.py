@@ -15,7 +15,7 @@ from emulant.sampling import mcse
 from tests.calibration.toy import moments, observe, toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
-QUICK = {"stopping": em.Stopping(0.3, max_draws=60_000), "rng": 0}
+QUICK = em.Stopping(0.3, max_draws=60_000)
 T = np.linspace(0.2, 1, 6)
 GRID = np.linspace(0.5, 3, 1001)
 
@@ -79,12 +79,12 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_a_family_and_a_simulator_match_quadrature(name):
+def test_a_family_and_a_simulator_match_quadrature(name, seed):
     values, options, logpdf = FAMILIES[name]
     size = 1.0 if name == "binomial" else 10.0
     stream = em.Stream("y", series(values), discrepancy=None, **options)
     logs = logpdf(growth(GRID, size)).sum(1)
-    result = em.calibrate(simulator(size), stream, **QUICK)
+    result = em.calibrate(simulator(size), stream, stopping=QUICK, rng=seed)
     draws, mass = result["posterior"]["a"].values, softmax(logs)
     assert abs(draws.mean() - mass @ GRID) < 4 * mcse(draws)
     squares = (draws - mass @ GRID) ** 2
@@ -97,7 +97,7 @@ def test_a_family_and_a_simulator_match_quadrature(name):
 
 
 @pytest.mark.parametrize("name", ["t", "laplace", "asymmetric", "detection limit", "poisson"])
-def test_a_family_keeps_a_correlated_error(name):
+def test_a_family_keeps_a_correlated_error(name, seed):
     values, options, logpdf = FAMILIES[name]
     term = em.Discrepancy(0.25, {"t": 0.5}, "exponential")
     problem = em.Problem.of(
@@ -107,7 +107,7 @@ def test_a_family_keeps_a_correlated_error(name):
         0.25**2 * np.exp(-abs(T[:, None] - T) / 0.5),
         np.array([[2.1], [2.2], [2.3]]),
     )
-    errors = np.random.default_rng(0).multivariate_normal(0 * T, covariance, 60_000)
+    errors = np.random.default_rng(seed).multivariate_normal(0 * T, covariance, 60_000)
     logs = [logpdf(np.maximum(growth(a) + errors, 1e-9)).sum(1) for a in points[:, 0]]
     expected = logsumexp(logs, axis=1, b=1 / len(errors))
     assert_allclose(problem.dense_log_likelihood(points), expected, atol=0.1)
@@ -124,45 +124,47 @@ def test_a_bound_keeps_the_emulators_error():
         assert np.exp(found) == pytest.approx(normal.cdf(1.9) - normal.cdf(1.5), rel=0.02, abs=1e-4)
 
 
-def test_a_bound_with_no_value_holds_in_every_cell():
-    draws = em.calibrate(simulator(), em.Stream("y", within=(0.7, 6)), **QUICK)["posterior"]["a"]
+def test_a_bound_with_no_value_holds_in_every_cell(seed):
+    draws = em.calibrate(simulator(), em.Stream("y", within=(0.7, 6)), stopping=QUICK, rng=seed)[
+        "posterior"
+    ]["a"]
     allowed = GRID[((growth(GRID) > 0.7) & (growth(GRID) < 6)).all(1)]
     assert_allclose([draws.min(), draws.max()], allowed[[0, -1]], atol=0.01)
 
 
-def test_an_outlier_hardly_moves_a_student_t_posterior():
+def test_an_outlier_hardly_moves_a_student_t_posterior(seed):
     emulator = toy(5, 3, error=0.01)
-    clean = observe(emulator)
+    clean = observe(emulator, seed=seed)
     spoilt = clean.copy()
     spoilt[2, 1] += 2
     options = {"sd": 0.1, "family": StudentT(4)}
     first, second = (
-        em.calibrate(emulator, em.Stream("y", each, **options), fixed={"c": 0.5}, **QUICK)[
-            "summary"
-        ]
+        em.calibrate(
+            emulator, em.Stream("y", each, **options), fixed={"c": 0.5}, stopping=QUICK, rng=seed
+        )["summary"]
         for each in (clean, spoilt)
     )
     assert (abs(first["mean"] - second["mean"])[:2] < 0.5 * first["sd"][:2]).all()
 
 
-def test_the_scale_of_a_family_may_be_unknown():
+def test_the_scale_of_a_family_may_be_unknown(seed):
     prior = em.LogUniform(0.02, 2)
     stream = em.Stream("y", series(VALUES), sd=prior, family=StudentT(3), discrepancy=None)
     scales = prior.quantile((np.arange(100) + 0.5) / 100)
     mass = softmax(stats.t.logpdf(VALUES, 3, growth(GRID), scales[:, None, None]).sum(-1))
-    draws = em.calibrate(simulator(), stream, **QUICK)["posterior"]
+    draws = em.calibrate(simulator(), stream, stopping=QUICK, rng=seed)["posterior"]
     assert abs(draws["a"].mean() - mass.sum(0) @ GRID) < 0.15 * draws["a"].std()
     logs = np.log(draws["y_noise_scale"])
     assert abs(logs.mean() - mass.sum(1) @ np.log(scales)) < 0.2 * logs.std()
 
 
 @pytest.mark.parametrize("relative", [0.01, 0.1])
-def test_modest_errors_move_to_the_scale_of_a_transform(relative):
+def test_modest_errors_move_to_the_scale_of_a_transform(relative, seed):
     emulator, points = toy(3, 1, error=0.2, transform=Transform()), np.array([[0.4, 0.6, 0.5]])
-    observed = observe(emulator, sd=0)
+    observed = observe(emulator, sd=0, seed=seed)
     stream = em.Stream("y", observed, sd=relative * observed, discrepancy=None, inflation=1)
     mean, covariance = moments(emulator, points[0])
-    logs, rng = np.log(observed.values.ravel()), np.random.default_rng(0)
+    logs, rng = np.log(observed.values.ravel()), np.random.default_rng(seed)
     proposal = stats.multivariate_t(logs, relative**2 * np.eye(3), df=6)
     latent = proposal.rvs(100_000, rng)
     weights = stats.multivariate_normal(mean, covariance).logpdf(latent) - proposal.logpdf(latent)
@@ -190,8 +192,8 @@ def test_an_operator_sees_a_transformed_output_on_its_own_scale(link):
     assert_allclose(problem.gradient(points)[1], np.transpose(slopes) / 2e-6, rtol=1e-3)
 
 
-def test_a_transform_is_kept_when_errors_are_large():
-    t, rng = np.linspace(0, 1, 30), np.random.default_rng(0)
+def test_a_transform_is_kept_when_errors_are_large(seed):
+    t, rng = np.linspace(0, 1, 30), np.random.default_rng(seed)
 
     def model(a, b, d):
         outer = np.multiply.outer
@@ -202,12 +204,14 @@ def test_a_transform_is_kept_when_errors_are_large():
     coords = {"a": ("run", a), "b": ("run", b), "d": ("run", d), "t": t}
     emulator = em.fit(xr.Dataset({"y": (("run", "t"), model(a, b, d))}, coords), transform="log")
     observed = xr.DataArray(model(0.4, 0.6, 0.2) * rng.normal(1, 0.036, 30), {"t": t})
-    result = em.calibrate(emulator, em.Stream("y", observed, sd=0.1 * observed), **QUICK)
+    result = em.calibrate(
+        emulator, em.Stream("y", observed, sd=0.1 * observed), stopping=QUICK, rng=seed
+    )
     assert float((result["posterior"]["d"] < 0.39).mean()) == pytest.approx(0.5, abs=0.12)
 
 
-def test_the_likelihood_sums_over_regimes():
-    design = em.design(dict.fromkeys("ab", (0, 1)), 60, rng=0)
+def test_the_likelihood_sums_over_regimes(seed):
+    design = em.design(dict.fromkeys("ab", (0, 1)), 60, rng=seed)
     jump = xr.where(design["a"] + 0.5 * design["b"] < 0.8, 18 - 5 * design["a"], 2 + design["b"])
     emulator, points = (
         em.fit(design.assign(y=jump)),
@@ -227,7 +231,7 @@ def test_the_likelihood_sums_over_regimes():
         assert_allclose(problem.log_likelihood(points), expected, atol=0.01)
         assert_allclose(problem.dense_log_likelihood(points), problem.log_likelihood(points))
         streams.append(em.Stream("y", 2.5, sd=6.0, discrepancy=None, inflation=1, name="again"))
-    result = em.calibrate(emulator, em.Stream("y", 2.5, sd=0.05), **QUICK)
+    result = em.calibrate(emulator, em.Stream("y", 2.5, sd=0.05), stopping=QUICK, rng=seed)
     assert result["posterior"]["b"].median() == pytest.approx(0.5, abs=0.03)
 
 
@@ -244,17 +248,19 @@ def test_a_users_own_emulator_brings_its_variance():
     assert_allclose(problem.log_likelihood(a), expected, rtol=1e-3)
 
 
-def test_a_simulator_takes_controls_and_may_fail():
+def test_a_simulator_takes_controls_and_may_fail(seed):
     def model(a, x):
         return {"y": np.where(a < 1.95, a * x**2, np.nan)}
 
     observed = xr.DataArray(2 * T**2, {"x": ("shot", T)}, "shot")
     simulator = Simulator(model, {"a": (0, 3), "x": (0, 1)}, vectorised=True)
-    draws = em.calibrate(simulator, em.Stream("y", observed, sd=0.1), **QUICK)["posterior"]["a"]
+    draws = em.calibrate(simulator, em.Stream("y", observed, sd=0.1), stopping=QUICK, rng=seed)[
+        "posterior"
+    ]["a"]
     assert 1.8 < draws.median() < draws.max() < 1.95
 
 
-def test_many_values_of_a_simulator_are_exact_near_the_posterior():
+def test_many_values_of_a_simulator_are_exact_near_the_posterior(seed):
     t = np.linspace(0, 1, 400)
 
     def pulse(centre, width):
@@ -263,8 +269,10 @@ def test_many_values_of_a_simulator_are_exact_near_the_posterior():
     bounds = {"centre": (0, 1), "width": (0.01, 0.1)}
     simulator = Simulator(pulse, bounds, vectorised=True, coords={"t": t})
     clean = pulse(np.array([0.4]), np.array([0.02]))["y"][0]
-    observed = xr.DataArray(clean + np.random.default_rng(0).normal(0, 0.01, 400), {"t": t})
-    result = em.calibrate(simulator, em.Stream("y", observed, sd=0.01, discrepancy=None), **QUICK)
+    observed = xr.DataArray(clean + np.random.default_rng(seed).normal(0, 0.01, 400), {"t": t})
+    result = em.calibrate(
+        simulator, em.Stream("y", observed, sd=0.01, discrepancy=None), stopping=QUICK, rng=seed
+    )
     draws = [result["posterior"][name].values.ravel()[:50] for name in bounds]
     expected = stats.norm.logpdf(observed.values, pulse(*draws)["y"], 0.01).sum(1)
     found = result["sample_stats"]["total_log_likelihood"].values.ravel()[:50]

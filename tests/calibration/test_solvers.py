@@ -64,9 +64,9 @@ def test_each_solver_gives_the_dense_likelihood(case):
 
 
 @pytest.mark.parametrize("case", ["default", "one value", "two terms"])
-def test_a_quadrature_rule_integrates_over_the_hyperparameters(case):
+def test_a_quadrature_rule_integrates_over_the_hyperparameters(case, seed):
     problem = em.Problem.of(*streams_of(case))
-    points = problem.joint.sample(2**13, 0)
+    points = problem.joint.sample(2**13, seed)
     near = points[:256].copy()
     near[0, :3] = points[:, :3] = TRUTH
     logs = problem.log_likelihood(points)
@@ -82,17 +82,17 @@ def test_a_quadrature_rule_integrates_over_the_hyperparameters(case):
     assert abs(fast.log_likelihood(points[:1, :3]) - expected) < 4 * np.hypot(error, 12**-0.5)
 
 
-def test_many_streams_add_no_dimensions_and_keep_the_posterior(monkeypatch):
+def test_many_streams_add_no_dimensions_and_keep_the_posterior(monkeypatch, seed):
     emulator = toy(error=0.01)
-    observed = observe(emulator, sd=0.05)
+    observed = observe(emulator, sd=0.05, seed=seed)
     observed[3, 1] += 1
     cells = [(3, 1), (5, 2), (11, 0)]
     streams = [
         em.Stream("y", observed[[i], [j]], sd=0.05, inflation=1, name=f"y{i}{j}") for i, j in cells
     ]
-    sampled = em.calibrate(emulator, streams, stopping=em.Stopping(0.2), rng=0)
+    sampled = em.calibrate(emulator, streams, stopping=em.Stopping(0.2), rng=seed)
     monkeypatch.setattr("emulant.calibration.solvers.choice.MOST_INDEXED", 2)
-    summed = em.calibrate(emulator, streams, stopping=em.Stopping(0.2), rng=0)
+    summed = em.calibrate(emulator, streams, stopping=em.Stopping(0.2), rng=seed)
     assert summed["streams/y31"].attrs["solver"] == "summed quadrature"
     assert sampled["streams/y31"].attrs["solver"] == "quadrature"
     for name in ("a", "b", "c", "y31_discrepancy_scale"):
@@ -106,9 +106,9 @@ def test_the_likelihood_is_never_nan():
     assert not np.isnan(problem.log_likelihood(x)).any()
 
 
-def test_the_evidence_is_given_only_where_it_is_a_marginal_likelihood():
+def test_the_evidence_is_given_only_where_it_is_a_marginal_likelihood(seed):
     emulator = toy()
-    observed, quick = observe(emulator), {"stopping": em.Stopping(0.3), "rng": 0}
+    observed, quick = observe(emulator, seed=seed), {"stopping": em.Stopping(0.3), "rng": seed}
     default = em.calibrate(emulator, em.Stream("y", observed, sd=0.1), **quick)
     assert np.isnan(default.attrs["log_evidence"])
     assert "y_discrepancy was set from the observations" in default.attrs["evidence_withheld"]

@@ -65,11 +65,11 @@ def test_log_spaced_runs_from_a_table_take_that_scale_and_say_so():
     assert "logarithm of a" in str(emulator.warnings)
 
 
-def test_the_index_of_a_parameter_designed_on_a_log_scale():
-    design = em.design({"k": {"lower": 1e-6, "upper": 1, "log": True}, "b": (0, 1)}, 40, rng=0)
+def test_the_index_of_a_parameter_designed_on_a_log_scale(seed):
+    design = em.design({"k": {"lower": 1e-6, "upper": 1, "log": True}, "b": (0, 1)}, 40, rng=seed)
     time = xr.DataArray(np.linspace(0, 1, 20), dims="time")
     y = 1 / (1 + 1e4 * design["k"] * (time + 0.05)) + 0.2 * design["b"] * np.sin(5 * time)
-    indices = em.sensitivity(em.fit(design.assign(y=y)), rng=0)
+    indices = em.sensitivity(em.fit(design.assign(y=y)), rng=seed)
     assert indices["total"].sel(parameter="k").item() > 0.97
 
 
@@ -80,15 +80,15 @@ def test_an_extended_design_takes_the_new_prior():
     assert parameters.priors["a"] == em.Uniform(0, 2) and not parameters.constraint
 
 
-def test_the_designs_constraint_holds_until_it_is_replaced():
-    emulator = fitted(em.design({"a": (0, 1), "b": (0, 1)}, 20, constraint="a + b < 1", rng=0))
+def test_the_designs_constraint_holds_until_it_is_replaced(seed):
+    emulator = fitted(em.design({"a": (0, 1), "b": (0, 1)}, 20, constraint="a + b < 1", rng=seed))
     vague = stream("total", 0.5, 1e3)
     for priors, mean in [
         (None, 1 / 3),
         ({"constraint": None}, 1 / 2),
         ({"constraint": "a > b"}, 2 / 3),
     ]:
-        result = em.calibrate(emulator, vague, priors, stopping=QUICK, rng=0)
+        result = em.calibrate(emulator, vague, priors, stopping=QUICK, rng=seed)
         row = result["summary"].to_dataset().sel(parameter="a")
         assert abs(row["mean"] - mean) < 4.5 * row["mean_mcse"]
         assert abs(result["prior"]["a"].mean() - mean) < 0.025
@@ -97,24 +97,24 @@ def test_the_designs_constraint_holds_until_it_is_replaced():
     assert_allclose(held.share, 0.25, rtol=0.04)
 
 
-def test_correlated_normals(linear):
+def test_correlated_normals(linear, seed):
     prior = MultivariateNormal([0, 0], sd=[0.5, 1], correlation=0.8)
-    result = em.calibrate(linear, stream("first", 1, 0.5), {("b", "a"): prior}, rng=0)
+    result = em.calibrate(linear, stream("first", 1, 0.5), {("b", "a"): prior}, rng=seed)
     assert_normal(result, ["b", "a"], *updated(prior.covariance, [[0, 1]], [1], 0.5))
     draws = result["prior"].to_dataset().to_dataarray().squeeze()
     assert abs(np.corrcoef(draws)[0, 1] - 0.8) < 0.04
 
 
-def test_an_earlier_posterior_gives_what_all_the_data_do_together(linear):
+def test_an_earlier_posterior_gives_what_all_the_data_do_together(linear, seed):
     priors = dict.fromkeys("ab", em.Normal(0, 1))
-    earlier = em.calibrate(linear, stream("total", 1, 0.3), priors, rng=0)
-    result = em.calibrate(linear, stream("first", 1, 0.3), earlier, rng=0)
+    earlier = em.calibrate(linear, stream("total", 1, 0.3), priors, rng=seed)
+    result = em.calibrate(linear, stream("first", 1, 0.3), earlier, rng=seed)
     assert_normal(result, ["a", "b"], *updated(np.eye(2), [[1, 1], [1, 0]], [1, 1], 0.3), slack=0.1)
     assert result["prior"]["a"].attrs["prior"] == "an earlier posterior, jointly with b"
 
 
-def test_an_earlier_posterior_keeps_its_modes_and_its_bounds():
-    rng, shape = np.random.default_rng(0), (4, 3000)
+def test_an_earlier_posterior_keeps_its_modes_and_its_bounds(seed):
+    rng, shape = np.random.default_rng(seed), (4, 3000)
     exact = [stats.beta(1, 20), stats.beta(300, 100)]
     draws = np.where(rng.random(shape) < 0.3, *(each.rvs(shape, rng) for each in exact))
     result = xr.DataTree.from_dict({"posterior": xr.Dataset({"a": (("chain", "draw"), draws)})})
@@ -123,23 +123,23 @@ def test_an_earlier_posterior_keeps_its_modes_and_its_bounds():
     cdf = 0.3 * exact[0].cdf(x) + 0.7 * exact[1].cdf(x)
     assert_allclose(joint.priors[0].cdf(x), cdf, atol=0.025)
     assert_allclose(np.exp(joint.logpdf(x[:, None])).cumsum() * x[1], cdf, atol=0.025)
-    assert stats.kstest(joint.sample(2000, 0)[:, 0], joint.priors[0].cdf).pvalue > 1e-4
+    assert stats.kstest(joint.sample(2000, seed)[:, 0], joint.priors[0].cdf).pvalue > 1e-4
 
 
 VALUES = {"x": -1.0, "y": 0.5, "z": 2.0}
 STREAMS = [stream("total", value, 0.5, name) for name, value in VALUES.items()]
 
 
-def test_a_parameter_that_differs_by_experiment(linear):
+def test_a_parameter_that_differs_by_experiment(linear, seed):
     split = PerExperiment(em.Normal(0, 1), experiments={"one": ["x", "y"], "two": "z"})
-    result = em.calibrate(linear, STREAMS, {"a": split, "b": em.Normal(0, 1)}, rng=0)
+    result = em.calibrate(linear, STREAMS, {"a": split, "b": em.Normal(0, 1)}, rng=seed)
     exact = updated(np.eye(3), [[1, 0, 1], [1, 0, 1], [0, 1, 1]], list(VALUES.values()), 0.5)
     assert_normal(result, ["a[one]", "a[two]", "b"], *exact)
 
 
-def test_pooled_experiments_match_quadrature(linear):
+def test_pooled_experiments_match_quadrature(linear, seed):
     pooled = PerExperiment(em.Normal(0, 1), pooled=True, sd=em.Uniform(0, 2))
-    result = em.calibrate(linear, STREAMS, {"a": pooled}, fixed={"b": 0}, stopping=QUICK, rng=0)
+    result = em.calibrate(linear, STREAMS, {"a": pooled}, fixed={"b": 0}, stopping=QUICK, rng=seed)
     sds, y = np.linspace(0.005, 1.995, 200), np.array(list(VALUES.values()))
     covariances = 1 + (sds**2 + 0.25)[:, None, None] * np.eye(3)
     weights = [stats.multivariate_normal(cov=each).pdf(y) for each in covariances]

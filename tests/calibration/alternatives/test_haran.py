@@ -81,10 +81,10 @@ def test_the_second_stage_is_the_dense_normal_with_mixed_kernels(runs, emulator,
         assert_allclose(problem.log_likelihood(point), normal.logpdf(observed.values.ravel()), 1e-5)
 
 
-def test_a_mixed_discrepancy_returns_to_its_scale_far_from_the_observations(runs, emulator):
+def test_a_mixed_discrepancy_returns_to_its_scale_far_from_the_observations(runs, emulator, seed):
     observed = runs["y"].isel(run=2, drop=True, time=[0, 1]) + 0.3
     term = em.Discrepancy(SCALE, RANGES | {"time": 1.0}, knots=4)
     stream = em.Stream("y", observed, sd=SD, discrepancy=term, inflation=1)
-    result = em.project(emulator, at((), K_v=K_V[2]), discrepancy=stream, rng=0)
+    result = em.project(emulator, at((), K_v=K_V[2]), discrepancy=stream, rng=seed)
     assert (result["sd"].isel(time=0) < SD).all()
     assert_allclose(result["sd"].isel(time=-1), SCALE, rtol=0.1)

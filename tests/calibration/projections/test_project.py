@@ -35,12 +35,12 @@ def close(result, name, expected):
 @pytest.mark.parametrize(
     "operator", [None, em.Anomaly(time=(2000, 2004)), em.AreaMean() | em.Trend()]
 )
-def test_a_point_gives_the_dense_normal(separable, operator):
+def test_a_point_gives_the_dense_normal(separable, operator, seed):
     emulator = toy(error=1.0, separable=separable)
     mean, covariance = moments(emulator, POINT)
     H = reduce(emulator["y"].layout, operator)[0].tosparse().toarray()
     mean, sd = H @ mean, np.sqrt(np.diag(H @ covariance @ H.T))
-    result = project(emulator, at(), operator=operator, thresholds=mean[-1], draws=40_000, rng=0)
+    result = project(emulator, at(), operator=operator, thresholds=mean[-1], draws=40_000, rng=seed)
     np.testing.assert_allclose(result["sd"].values.ravel(), sd, rtol=0.02)
     close(result, "mean", mean)
     close(result, "quantiles", mean + norm.ppf([[0.05], [0.5], [0.95]]) * sd)
@@ -48,41 +48,40 @@ def test_a_point_gives_the_dense_normal(separable, operator):
 
 
 @pytest.mark.parametrize("operator", [em.Scale(-2.0, "m"), em.AreaMean()])
-def test_a_transformed_output_has_lognormal_moments(operator):
+def test_a_transformed_output_has_lognormal_moments(operator, seed):
     emulator = toy(error=1.0, transform=Transform())
     mean, covariance = moments(emulator, POINT)
     H = reduce(emulator["y"].layout, operator)[0].tosparse().toarray()
     first = np.exp(mean + np.diag(covariance) / 2)
     second = H @ (np.outer(first, first) * np.expm1(covariance)) @ H.T
-    result = project(emulator, at(), operator=operator, draws=40_000, rng=0)
+    result = project(emulator, at(), operator=operator, draws=40_000, rng=seed)
     close(result, "mean", H @ first)
     np.testing.assert_allclose(result["sd"].values.ravel(), np.sqrt(np.diag(second)), rtol=0.05)
 
 
-def test_errors_allow_for_correlated_draws():
+def test_errors_allow_for_correlated_draws(seed):
     emulator, results = toy(error=1e-3), []
-    for seed in range(40):
-        rng = np.random.default_rng(seed)
+    for rng in np.random.default_rng(seed).spawn(40):
         sticky = xr.DataArray(rng.random((8, 50)).repeat(10, axis=1), dims=("chain", "draw"))
         operator, fixed = em.Select(time=2011.5, lat=0), {"b": 0.5, "c": 0.5}
         options = {"operator": operator, "fixed": fixed, "thresholds": 1.5, "rng": rng}
         results.append(project(emulator, xr.Dataset({"a": sticky}), **options))
-    results = xr.concat(results, "seed")
+    results = xr.concat(results, "repeat")
     for name in ("mean", "quantiles", "exceedance"):
-        ratio = results[name].std("seed") / results[f"{name}_mcse"].mean("seed")
-        assert ((ratio > 0.7) & (ratio < 1.4)).all()
+        ratio = results[name].std("repeat", ddof=1) / results[f"{name}_mcse"].mean("repeat")
+        assert (abs(ratio - 1) < 4 / 78**0.5).all()  # An sd of 40. Ignoring the ties gives 3.
 
 
 @pytest.mark.parametrize("scale", [500.0, em.LogUniform(100, 1000)])
-def test_the_discrepancy_is_kriged_as_by_dense_algebra(scale):
+def test_the_discrepancy_is_kriged_as_by_dense_algebra(scale, seed):
     emulator, term = toy(error=0.01), {"time": 4.0, "lat": 80.0}
-    observed = observe(emulator)[:6] + np.linspace(0, 1, 6)[:, None]
+    observed = observe(emulator, seed=seed)[:6] + np.linspace(0, 1, 6)[:, None]
     observed = (1000 * observed).assign_attrs(units="mK")
     stream = em.Stream(
         "y", observed, sd=100, discrepancy=em.Discrepancy(scale, term, "exponential")
     )
     posterior = at(y_discrepancy_scale=500.0)
-    result = project(emulator, posterior, discrepancy=[stream], draws=20_000, rng=0)
+    result = project(emulator, posterior, discrepancy=[stream], draws=20_000, rng=seed)
     mean, covariance = moments(emulator, POINT)
     K = 0.25 * np.kron(exponential(np.arange(12), 4), exponential([-60, 0, 60], 80))
     gain = K[:, :18] @ np.linalg.inv((K + covariance)[:18, :18] + 0.01 * np.eye(18))
@@ -92,16 +91,16 @@ def test_the_discrepancy_is_kriged_as_by_dense_algebra(scale):
 
 
 @pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
-def test_the_default_discrepancy_covers_a_biased_future(tmp_path):
+def test_the_default_discrepancy_covers_a_biased_future(tmp_path, seed):
     emulator = toy(error=0.02)
-    truth = observe(emulator, sd=0)
+    truth = observe(emulator, sd=0, seed=seed)
     truth = truth + 2 * np.sin(truth["lat"] / 30) ** 2
-    noise = np.random.default_rng(0).normal(0, 0.02, (9, 3))
+    noise = np.random.default_rng(seed).normal(0, 0.02, (9, 3))
     stream = em.Stream("y", truth[:9] + noise, sd=0.02)
-    posterior = em.calibrate(emulator, stream, stopping=QUICK, rng=0)
+    posterior = em.calibrate(emulator, stream, stopping=QUICK, rng=seed)
     held = {}
     for discrepancy in (None, stream):
-        result = project(emulator, posterior, discrepancy=discrepancy, draws=1000, rng=0)
+        result = project(emulator, posterior, discrepancy=discrepancy, draws=1000, rng=seed)
         lower, _, upper = result["quantiles"]
         held[result.attrs["discrepancy"]] = ((lower < truth) & (truth < upper))[9:].mean()
     assert held[0] < 0.7 < held[1]
@@ -110,8 +109,8 @@ def test_the_default_discrepancy_covers_a_biased_future(tmp_path):
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "projection.nc"), result)
 
 
-def test_categories_priors_and_fixed_values():
-    emulator, options = toy(error=1e-3, levels=("low", "mid", "top")), {"rng": 0}
+def test_categories_priors_and_fixed_values(seed):
+    emulator, options = toy(error=1e-3, levels=("low", "mid", "top")), {"rng": seed}
     top = project(emulator, at((0.4, 0.6, 2.0)), **options)["mean"]
     for given in ({"fixed": {"c": "top"}}, {"priors": {"c": {"top": 1}}}):
         same = project(emulator, at((0.4, 0.6, 0.0)), **given, **options)["mean"]
