@@ -35,10 +35,10 @@ STOPPING = em.Stopping(0.4, probability=0.9, max_draws=100_000)
 WORLDS = {  # The detail's correlation with the model's, and the size of the smooth bias.
     "unlike": (0.0, 0.0),
     "half shared": (0.5, 0.0),
+    "right": (1.0, 0.0),
     "unlike, with a bias": (0.0, 0.1),
     "right, with a bias": (1.0, 0.1),
 }
-RIGHT = "right, with a bias"
 NEW_MODEL = 10  # The trials after which the model's own patterns are drawn again.
 
 
@@ -104,7 +104,8 @@ def fine_pattern(shape, rng):
 def misplaced_detail(trials, rng, shape, broad_width, axes):
     grid = {axis: np.arange(size, dtype=float) for axis, size in zip(axes, shape, strict=True)}
     design = em.design({"amount": (0.1, 2), "other": (-1, 1)}, 40, rng=0)
-    truths, intervals, ratios = rng.uniform(0.1, 2, trials), {key: [] for key in WORLDS}, []
+    truths = rng.uniform(0.1, 2, trials)
+    intervals, ratios = ({key: [] for key in WORLDS} for _ in range(2))
     for trial, truth in enumerate(truths):
         if trial % NEW_MODEL == 0:
             broad, second = (pattern(shape, broad_width, rng) for _ in range(2))
@@ -118,14 +119,14 @@ def misplaced_detail(trials, rng, shape, broad_width, axes):
             world += bias * (pattern(shape, broad_width, rng) + rng.normal())
             observed = xr.DataArray(rng.normal(world, 0.02), grid)
             intervals[key].append(first_interval(emulator, em.Stream("y", observed, sd=0.02), rng))
-        if trial % 3 == 0:
-            plain = em.Stream("y", observed, sd=0.02, discrepancy=em.Discrepancy(detail=False))
-            ratios.append(
-                np.ptp(intervals[RIGHT][-1]) / np.ptp(first_interval(emulator, plain, rng))
-            )
+            if share == 1 and trial % 3 == 0:
+                term = em.Discrepancy(detail=False)
+                plain = em.Stream("y", observed, sd=0.02, discrepancy=term)
+                widths = np.ptp([intervals[key][-1], first_interval(emulator, plain, rng)], axis=1)
+                ratios[key].append(widths[0] / widths[1])
     kind = "Map" if len(shape) > 1 else "Series"
     for key, found in intervals.items():
-        yield row(f"{kind}, detail {key}", truths, found, ratios if key == RIGHT else ())
+        yield row(f"{kind}, detail {key}", truths, found, ratios[key])
 
 
 def regions(trials, rng):

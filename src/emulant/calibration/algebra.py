@@ -97,7 +97,7 @@ def orthonormal(vectors: Array, known: Array | None = None) -> Array:
     vectors = vectors[keep] / lengths[keep, None]
     if known is None:
         axes, values, _ = np.linalg.svd(vectors.T, full_matrices=False)
-        return axes.T[values > 1e-10]
+        return np.asarray(axes.T[values > 1e-10])
     for _ in range(2):  # Far quicker by Gram matrices, if a second pass mends the rounding.
         vectors = less_product(vectors, vectors @ known.T, known)
         squares, axes = np.linalg.eigh(vectors @ vectors.T)
