@@ -111,3 +111,22 @@ def test_a_mixtures_density_and_gradient():
     assert_allclose(mixture.logpdf(z), np.log(mixture.weights @ [part.pdf(z) for part in parts]))
     differences = [mixture.logpdf(z + h) - mixture.logpdf(z - h) for h in 1e-6 * np.eye(3)]
     assert_allclose(mixture.gradient(z), np.transpose(differences) / 2e-6, atol=1e-6)
+
+
+def test_a_spike_that_only_the_last_round_meets_is_not_passed_over(seed):
+    """The search cannot see the spike: it appears once the sampler has begun to keep draws."""
+    stages = set()
+
+    def density(x):
+        broad = stats.norm.logpdf(x).sum(1)
+        spike = stats.norm.logpdf(x, 0.5, 0.03).sum(1) if "sampling" in stages else -np.inf
+        return np.logaddexp(broad, spike)
+
+    result = em.sample_posterior(
+        density,
+        dict.fromkeys("ab", em.Uniform(-10, 10)),
+        progress=lambda stage, _: stages.add(stage),
+        rng=seed,
+    )
+    posterior = result["posterior"]
+    assert_share(result, np.hypot(posterior["a"] - 0.5, posterior["b"] - 0.5) < 0.15, 0.5044)

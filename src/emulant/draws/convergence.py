@@ -31,7 +31,7 @@ def sampling_warnings(
     elif rhat > 1.1:
         cause = (
             f"the chains disagree on parameter {name} (R-hat {rhat:.2f}) and may be in different "
-            f"modes. {remedy}, and use the default sampler"
+            f"modes. {remedy}, and leave out any proposal of your own"
         )
     else:
         cause = f"parameter {name} needs about {factor:.1f} times the draws. {remedy}"

@@ -34,7 +34,9 @@ SAVE_SECONDS = 10.0
 FAR_SHORT = 5  # A round that needs this many times its draws may teach a better kernel.
 TRUSTED_ESS, GOOD_COST = 700, 16  # It will not, if it has that ESS at so few steps for each.
 SEARCH_BUDGET = 0.6  # The share of the budget at which the search and the training must end.
-WARM_UP_BUDGET = 0.35  # The share after which no round is discarded.
+WARM_UP_BUDGET = 0.35  # The share after which no round is discarded, unless it is a surprise.
+# Draws that lack a part of the target are not precise, whatever their batch means say.
+SURPRISED_SHORTFALL = 2.0
 
 Progress: TypeAlias = Callable[[str, float], None]
 """Receives the stage ("tempering", "warm-up" or "sampling") and the fraction of it that is done."""
@@ -144,6 +146,8 @@ class _Driver:
             weighted = run.kernel if isinstance(run.kernel, Importance) else None
             kept = weighted.draws(trace) if weighted else trace
             draws, marginals, shortfalls = self.judge(kept)
+            if weighted and weighted.is_surprised(weighted.latest(trace)):
+                shortfalls = np.maximum(shortfalls, SURPRISED_SHORTFALL)
             n = len(kept.z)
             needed = n * shortfalls.max()
             # One huge weight looks like a chain that never moves, but the next round learns of it.
@@ -158,7 +162,7 @@ class _Driver:
                 self.restart(run, kept)
         self.save(run)
         self.progress("sampling", 1.0)
-        evidence = self.evidence(run, kept)
+        evidence = importance.mean_weight(trace) if weighted else self.evidence(run, kept)
         offset = self.target.offset(kept.z.reshape(-1, self.target.p)).reshape(n, -1)
         name, density = run.kernel.name, (kept.log_density - offset).T
         return Chains(
@@ -166,9 +170,7 @@ class _Driver:
         )
 
     def evidence(self, run: Run, kept: Trace) -> Estimate:
-        """Return the log of the target's integral. A user's own proposal gives none."""
-        if isinstance(run.kernel, Importance):
-            return importance.mean_weight(kept)
+        """Return the log of the target's integral, by bridge sampling. A `Proposal` gives none."""
         if not isinstance(run.kernel, Adaptive):
             return Estimate(math.nan, math.nan)
         if run.kernel.delayed:  # Its own proposals saw only the approximate target.
@@ -216,14 +218,13 @@ class _Driver:
     def learn(self, run: Run, sampler: Importance, trace: Trace) -> None:
         """Let the latest round teach an importance sampler, or hand over to Markov chains."""
         latest, steps = sampler.latest(trace), len(trace.z)
-        if self.budget_used(run) >= WARM_UP_BUDGET:
-            return
-        if sampler.fails(latest):
+        is_early = self.budget_used(run) < WARM_UP_BUDGET
+        if is_early and sampler.fails(latest):
             run.kernel, z = self.markov(self.target, sampler.population(self.rng), sampler.modes)
             run.traces, run.goal, run.discarded = [self.starts(z)], 2 * FIRST_ROUND, run.spent
         elif sampler.is_surprised(latest):
             self.restart(run, latest)
-        elif run.goal >= 2 * steps:  # Otherwise too little is left to repay a refit.
+        elif is_early and run.goal >= 2 * steps:  # Otherwise too little is left to repay a refit.
             refitted = sampler.refitted(self.target, latest, self.rng)
             run.kernel = replace(refitted, ends=np.append(sampler.ends, steps))
 

@@ -34,7 +34,9 @@ SURPRISE = 0.4  # A round with under this share of the last one's efficiency has
 MEMORY_PER_PARAMETER = 1000  # The most points that the mixture is fitted to.
 SPLIT_PER_PARAMETER = 40  # The points that a component needs before it is halved.
 MOST_SPLIT = 20  # More components than this are not halved again: they would gain little.
-FAR = 7.0  # In standard deviations. A point that is farther out gets no more stress.
+FAR = 7.0  # In standard deviations. A point that is farther out gets no more weight for that.
+THIN = 2.0  # The proposal is too thin at a point with over this many times the mean weight.
+SPLITS, EM_STEPS = 2, 4  # In one refit: the rounds of halving components, and EM's steps in each.
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Importance:
         by_chain = np.log(weights).reshape(steps, chains).T.ravel()
         chosen = resample(by_chain, np.random.default_rng(0)).reshape(chains, steps).T
         chain, step = np.divmod(chosen, steps)
-        return Trace(trace.z[step, chain], trace.log_density[step, chain], trace.tried)
+        return Trace(trace.z[step, chain], trace.log_density[step, chain])
 
     def latest(self, trace: Trace) -> Trace:
         """Return the round that the present mixture proposed."""
@@ -107,15 +109,15 @@ class Importance:
         z = trace.z.reshape(-1, target.p)
         points, weights = _thinned(
             np.vstack([self.points, z]),
-            np.concatenate([self.weights, _teaching_weights(target.values(z), trace.tried)]),
+            np.concatenate([self.weights, _fitting_weights(target.values(z), trace.tried)]),
             MEMORY_PER_PARAMETER * target.p,
             rng,
         )
         fitted = self.fitted
-        for _ in range(2):  # The points double with each round, and so does their efficiency.
+        for _ in range(SPLITS):
             if len(fitted.weights) <= MOST_SPLIT:
                 fitted = fitting.split(fitted, points, weights, SPLIT_PER_PARAMETER * target.p)
-            fitted = fitting.improved(fitted, points, weights, iterations=4)
+            fitted = fitting.improved(fitted, points, weights, iterations=EM_STEPS)
         return type(self)(fitted, self.modes, points, weights, self.ends[:0], efficiency(trace))
 
     def arrays(self) -> dict[str, ArrayLike]:
@@ -144,7 +146,8 @@ def trained(
             return None
         trace = sampler.proposed(target, size, 1, rng)
         best = max(best, efficiency(trace))
-        if best < HOPELESS * min(2 * size / TRAINING_SIZES[-1], 1):  # Early rounds may be poor.
+        maturity = min(size / TRAINING_SIZES[-2], 1)  # Less is asked of the small, early rounds.
+        if best < HOPELESS * maturity:
             return None
         sampler = sampler.refitted(target, trace, rng)
         if number and sampler.efficiency > TRAINED:
@@ -159,18 +162,22 @@ def mean_weight(trace: Trace) -> Estimate:
     return Estimate(float(trace.tried.max() + np.log(weights.mean())), float(error))
 
 
-def _teaching_weights(values: Array, log_weights: Array) -> Array:
-    """Return the weights with which a round's points teach. They add up to its effective size.
+def _fitting_weights(values: Array, log_weights: Array) -> Array:
+    """Return the weights with which a round's points enter a fit. They sum to its effective size.
 
-    They stress where the proposal was too thin, and the tails, which decide the ends of intervals.
+    Ionides' truncated importance weights keep any one point from deciding the fit. They are raised
+    in the tails, which decide the ends of intervals, and where the proposal was too thin.
     """
     n = len(log_weights)
-    weights = np.minimum(softmax(log_weights), n**-0.5)  # So that no one point teaches it all.
+    weights = np.minimum(softmax(log_weights), n**-0.5)
     values = np.where(weights[:, None] > 0, values, 0)
     squares = (values - np.average(values, 0, weights)) ** 2
-    tail = np.nan_to_num(squares / np.average(squares, 0, weights)).max(1)
-    stressed = weights * (1 + tail.clip(0, FAR**2)) * np.sqrt(np.maximum(n * weights / 2, 1))
-    return np.asarray(stressed / stressed.sum() * weights.sum() ** 2 / (weights @ weights))
+    squared_distance = np.nan_to_num(squares / np.average(squares, 0, weights)).max(1)
+    for_tails = 1 + squared_distance.clip(0, FAR**2)
+    for_thinness = np.sqrt(np.maximum(n * weights / THIN, 1))
+    raised = weights * for_tails * for_thinness
+    effective_size = weights.sum() ** 2 / (weights @ weights)
+    return np.asarray(effective_size * raised / raised.sum())
 
 
 def _thinned(

@@ -18,6 +18,7 @@ from emulant.report.results import (
 from emulant.report.sections.section import MOST_PANELS, Check, Plot, Section
 from emulant.report.sections.tables import median_and_interval, table
 from emulant.sampling import Estimate
+from emulant.sampling.importance import Importance
 
 CORNER_PARAMETERS = 4  # A larger triangle cannot be read on a phone.
 TRACE_PARAMETERS = 3  # One row.
@@ -87,10 +88,9 @@ def _plots(result: xr.DataTree, truth: Truth) -> list[Plot]:
         caption = "The error budget: the size of each term in the likelihood."
         plots.append(Plot("budget", (result,), caption))
 
-    caption = (
-        "Four chains, for the parameters that narrowed most. They should overlap, with no drift."
-    )
-    plots.append(Plot("traces", (result, most_narrowed(result, TRACE_PARAMETERS)), caption))
+    if not _is_weighted(result):  # Slices of one weighted sample always overlap.
+        caption = "Four chains, for the parameters that narrowed most. They should overlap."
+        plots.append(Plot("traces", (result, most_narrowed(result, TRACE_PARAMETERS)), caption))
     return plots
 
 
@@ -114,12 +114,19 @@ def _methods(result: xr.DataTree) -> str:
     if stated:
         sentences.append(f"The priors were: {'; '.join(stated)}.")
     sentences += [_likelihood(name, stream) for name, stream in streams_of(result).items()]
-    sizes = result["posterior"].sizes
-    sentences.append(
-        f"We ran {sizes['chain']} Metropolis-Hastings chains and kept {sizes['draw']:,} draws from "
-        "each. Monte Carlo errors (±) are standard errors by batch means."
-    )
+    sentences += [_sampling(result), "Monte Carlo errors (±) are standard errors by batch means."]
     return " ".join(sentences + _evidence(result))
+
+
+def _is_weighted(result: xr.DataTree) -> bool:
+    return bool(result.attrs.get("sampler") == Importance.name)
+
+
+def _sampling(result: xr.DataTree) -> str:
+    chains, length = (result["posterior"].sizes[dim] for dim in ("chain", "draw"))
+    if _is_weighted(result):
+        return f"We made {chains * length:,} draws by adaptive importance sampling and resampling."
+    return f"We ran {chains} Metropolis-Hastings chains and kept {length:,} draws from each."
 
 
 def _likelihood(name: str, stream: xr.Dataset) -> str:
