@@ -98,7 +98,7 @@ def test_monte_carlo_p_values_are_uniform_whatever_the_errors(seed):
         both = list(map(Regression, [white(12)] * 2, values, slopes))
         overall, together = monte_carlo.overall(both[0]), monte_carlo.together(both)
         p_values.append([overall, together, monte_carlo.conflicts(both, 2)[0]])
-        of_regions.append(monte_carlo.worst_region(both[0], search, np.ones(12), np.inf))
+        of_regions.append(monte_carlo.worst_region(both[0], search, np.ones(12), 1 - np.eye(199)))
     assert stats.kstest(p_values, "uniform").pvalue.min() > 1e-4
     assert stats.kstest(of_regions, "uniform", alternative="greater").pvalue > 1e-4  # Bonferroni.
 

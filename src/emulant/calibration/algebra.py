@@ -16,6 +16,7 @@ LOG_2PI = float(np.log(2 * np.pi))
 DENSE = 1500  # The most observations for which a matrix is formed without being given.
 PROBES = 64
 FAINT = 0.02  # A pattern with less than this share of the noise's variance along it changes little.
+ALL_FAINT = 1.0  # Faint patterns may line up, so together they must be smaller than the noise.
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,8 +171,8 @@ class Whitener:
 
     It is `exact` for few observations, for a given matrix, and for low rank plus a diagonal.
     Otherwise the other parts are replaced by their diagonals, and faint patterns are left out. Each
-    column of `levels` marks observations with a free common offset, which W removes. A `quick` one
-    is never exact for many observations, and keeps the broad patterns of any field.
+    column of `levels` marks observations with a free common offset, which W removes. For many
+    observations and no given matrix, a `quick` one keeps only the broad patterns of any field.
     """
 
     def __init__(
@@ -248,7 +249,10 @@ class Whitener:
     def _patterns(self, factor: Array) -> Array:
         """Return the rows of a factor that are kept, in units of the independent errors."""
         if not self.exact:
-            factor = factor[np.einsum("rn,rn,n->r", factor, factor, self.sd**-2) > FAINT]
+            sizes = np.einsum("rn,rn,n->r", factor, factor, self.sd**-2)
+            faint = sizes < FAINT
+            if sizes[faint].sum() < ALL_FAINT:
+                factor = factor[~faint]
         return np.asarray(factor / self.sd)
 
     def _decompose(self, factor: Array) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from emulant.arrays import Array
 from emulant.calibration.algebra import variances
 from emulant.calibration.checks import monte_carlo, predictive
-from emulant.calibration.checks.held_out import degrees_of_freedom
+from emulant.calibration.checks.held_out import standardisers
 from emulant.calibration.checks.hypotheses import MODEL_ERRORS, Hypothesis
 from emulant.calibration.checks.linear_model import LinearModel
 from emulant.calibration.checks.linearised import linearised
@@ -191,8 +191,9 @@ def _misfit(model: LinearModel, significance: float) -> Misfit:
     worst = [predictive.worst_region(regression, search, misfit, sd) for search in searches]
     p_values = [predictive.overall(regression), *(each.p_value for each in worst)]
     if predictive.bonferroni(p_values) < significance:
-        (simulated,), degrees = model.with_simulations(), degrees_of_freedom(errors, sd)
-        in_regions = [monte_carlo.worst_region(simulated, each, sd, degrees) for each in searches]
+        (simulated,) = model.with_simulations()
+        others = standardisers(errors, sd, len(simulated.values) - 1)
+        in_regions = [monte_carlo.worst_region(simulated, each, sd, others) for each in searches]
         p_values = list(map(max, p_values, [monte_carlo.overall(simulated), *in_regions]))
     p_value = predictive.bonferroni(p_values)
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from emulant.arrays import Array
+from emulant.arrays import Array, evenly
 from emulant.calibration.algebra import independent, variances
 from emulant.calibration.checks.components import Components, Factor
 from emulant.calibration.checks.regions import Search
@@ -23,7 +23,7 @@ from emulant.calibration.sources import Source
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 
-MOST_SIMULATIONS = 1000  # Enough to resolve the significance levels.
+MOST_SIMULATIONS = 1000  # Enough to resolve the significance levels, unless the runs are few.
 FEWEST_SIMULATIONS = 100  # With fewer, most runs would have no part.
 SIMULATED_VALUES = 10**6  # Between those limits, the simulations hold this many values in all.
 MOST_WEIGHTS = 0.5  # An output has at most this many weights for each run.
@@ -58,7 +58,18 @@ def simulated_errors(groups: Sequence[Components], rng: np.random.Generator) -> 
     return simulated
 
 
-def degrees_of_freedom(errors: Components, sd: Array) -> float:
+def standardisers(errors: Components, sd: Array, count: int) -> Array:
+    """Return which simulations (count, count) estimate the variances that standardise each.
+
+    The observations' variances come from runs other than themselves, with few degrees of freedom.
+    So a simulation gets only that many: those that follow it in a circle, less its own run's.
+    """
+    steps_ahead = (np.arange(count) - np.arange(count)[:, None]) % count
+    runs = _runs_in_turn(errors.group.sources[0].leading, count)
+    return np.asarray((steps_ahead <= _degrees_of_freedom(errors, sd)) & (runs != runs[:, None]))
+
+
+def _degrees_of_freedom(errors: Components, sd: Array) -> float:
     """Return the degrees of freedom of a group's variances `sd`², by Satterthwaite's rule.
 
     Only the emulator's share of them is an estimate, from its runs.
@@ -77,6 +88,7 @@ def _of_emulator(errors: Components, draws: _Draws) -> Array:
     smooth = np.sqrt(leverage * white) * Search.of_regions(errors.group).draw(count, draws.rng)
     drawn = smooth + draws.shared(patterned) + draws.own([independent(white), *errors.emulator])
 
+    # Where a group has several sources, the one that misses a run most sets the size.
     sizes = np.max([_in_turn(source, _sizes(source), count) for source in sources], axis=0)
     held_out = (
         _in_turn(source, _standardised(source), count) @ factor.patterns
@@ -117,14 +129,17 @@ def _sizes(source: Source) -> Array:
     return np.asarray(np.sqrt(1 + real * (by_run - 1)))
 
 
-def _in_turn(source: Source, by_run: Array, count: int) -> Array:
-    """Return a row for each simulation, going through the design's runs again and again.
+def _runs_in_turn(source: Source, count: int) -> Array:
+    """Return each simulation's run: the design again and again, or else an even choice from it."""
+    if not source.model.blocks:  # No error is held out, so every simulation is new.
+        return np.arange(count)
+    return np.resize(evenly(np.arange(len(source.used)), count), count)
 
-    A run that the source did not use takes the row of another.
-    """
-    place = np.cumsum(source.used) - 1
-    rows = np.where(source.used, place, np.arange(len(place))) % len(by_run)
-    return np.asarray(by_run[np.resize(rows, count)])
+
+def _in_turn(source: Source, by_run: Array, count: int) -> Array:
+    """Return the row of each simulation's run. A run that was not used takes another's."""
+    runs, place = _runs_in_turn(source, count) % len(source.used), np.cumsum(source.used) - 1
+    return np.asarray(by_run[np.where(source.used[runs], place[runs], runs) % len(by_run)])
 
 
 def _optimism(errors: Components) -> float:

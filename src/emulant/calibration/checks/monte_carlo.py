@@ -19,16 +19,17 @@ def overall(regression: Regression) -> float:
     return _share_above(Solution.of([regression]).squares(regression))
 
 
-def worst_region(regression: Regression, search: Search, sd: Array, degrees: float) -> float:
+def worst_region(regression: Regression, search: Search, sd: Array, others: Array) -> float:
     """Test the largest standardised score of any region's shift (Westfall and Young's max-T).
 
-    The errors' variances were estimated with these `degrees` of freedom, so each simulation is
-    standardised by only that many others. The scores are tested as they are, and again divided by
-    the residuals' median size, which serves where some runs err far more throughout than others.
+    Each row of `others` marks the simulations that standardise one of them. The scores are tested
+    as they are, and again divided by the residuals' median size, which serves where some runs err
+    far more throughout than others.
     """
     residuals = Solution.of([regression]).residual(regression)
     squares = search.sums(regression.errors.whiten.transposed(residuals) * sd) ** 2
-    variances = np.vstack([squares[1:].mean(axis=0), _means_of_others(squares[1:], degrees)])
+    averaged = np.vstack([np.ones(len(others)), others])  # The observations use them all.
+    variances = averaged @ squares[1:] / averaged.sum(axis=1, keepdims=True)
     largest = np.max(squares / np.where(variances > 0, variances, np.inf), axis=1)
     studentised = largest / np.median(residuals**2, axis=1).clip(1e-100)
     return predictive.bonferroni([_share_above(largest), _share_above(studentised)])
@@ -43,16 +44,9 @@ def conflicts(regressions: Sequence[Regression], n_parameters: int) -> list[floa
     """Test the Mahalanobis distance of each group's pull on the parameters."""
     p_values = []
     for pulls in predictive.pulls(regressions, n_parameters):
-        precision = np.linalg.pinv(pulls[1:].T @ pulls[1:])
+        precision = np.linalg.pinv(pulls.T @ pulls)  # Of all rows, so they are exchangeable.
         p_values.append(_share_above(np.vecdot(pulls @ precision, pulls)))
     return p_values
-
-
-def _means_of_others(rows: Array, count: float) -> Array:
-    """Return, for each row, the mean of up to `count` rows that follow it, in a circle."""
-    window = int(min(count, len(rows) - 1))
-    sums = np.cumsum(np.vstack([rows, rows[:window]]), axis=0)
-    return np.asarray((sums[window:] - sums[:-window]) / window)
 
 
 def _share_above(statistics: Array) -> float:

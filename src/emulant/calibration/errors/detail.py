@@ -83,7 +83,8 @@ class Detail:
 
     def patterns(self) -> Array:
         """Return the mean's detail. The loadings and a discrepancy's patterns span the rest."""
-        return self.factors[-1][:: len(self.factors[1])]
+        rows_per_band = len(self.factors[1])  # The first row of each is the mean's.
+        return self.factors[-1][::rows_per_band]
 
 
 def misplaced_detail(comparison: Comparison, term: Discrepancy, place: Sparse) -> list[Detail]:
@@ -95,23 +96,23 @@ def misplaced_detail(comparison: Comparison, term: Discrepancy, place: Sparse) -
     if len(comparison.values) < FEWEST_VALUES or not any(map(_has_detail, axes)):
         return []
     from_knots, counts = interpolation(sites, axes, box), np.bincount(box)
-    runs = comparison.cells[:, cells]  # Their second moment is that of the runs.
-    sums = np.array([np.bincount(box, row) for row in runs])
+    moments = comparison.cells[:, cells]  # The runs' mean, then a factor of their covariance.
+    sums = np.array([np.bincount(box, row) for row in moments])
 
     def smoothed(width: int) -> Array:
         if not width:
-            return np.asarray(runs)
+            return np.asarray(moments)
         kernel = _smoother(axes, (width - 1) / (len(WIDTHS) - 2))
         return np.asarray(from_knots @ (kernel @ sums.T / (kernel @ counts)[:, None])).T
 
     def cell_patterns(shape: int) -> Array:
         bands = -np.diff([smoothed(width) for width in range(shape + 1)], axis=0)
-        patterns = np.zeros((shape * len(runs), layout.size))
+        patterns = np.zeros((shape * len(moments), layout.size))
         patterns[:, cells] = bands.reshape(-1, len(cells))
         return patterns
 
     bands = apply(linear.then(LinearMap((place,))), cell_patterns(len(WIDTHS) - 1))
-    factors = [bands[: shape * len(runs)] for shape in range(len(WIDTHS))]
+    factors = [bands[: shape * len(moments)] for shape in range(len(WIDTHS))]
     return [Detail(comparison.name, factors, cell_patterns)]
 
 
