@@ -250,3 +250,17 @@ def test_quantile_residuals_are_standard_normal(family, seed):
     normal = as_normal(group, np.full(size, 2.0), group.typical)
     residuals = (normal.values - 2) / np.sqrt(normal.fixed["reported"][0].diagonal())
     assert stats.kstest(residuals, "norm").pvalue > 1e-4
+
+
+def test_a_discrepancy_that_swamps_the_runs_spoils_the_answer(calibrated, emulator):
+    stream = em.Stream("y", observed(model(0.5, 0.4) + 280), sd=0.02)  # Not as an anomaly.
+    attrs = calibrated(emulator, stream)["streams/y"].attrs
+    assert attrs["influence"] == np.inf and "say almost nothing" in attrs["verdict"]
+
+
+def test_a_misspelt_control_input_is_named(calibrated):
+    runs, flow = em.design({"flow": (0, 1), "k": (1, 2)}, 20, rng=0), np.linspace(0, 1, 9)
+    values = xr.DataArray(1.5 * flow, {"flow rate": ("obs", flow)}, "obs")
+    emulator = em.fit(runs.assign(y=runs["flow"] * runs["k"]))
+    result = calibrated(emulator, em.Stream("y", values, sd=0.02))
+    assert "The coordinate 'flow rate' names no axis or parameter" in result.attrs["warnings"]

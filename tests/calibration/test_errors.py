@@ -209,3 +209,30 @@ def test_the_evidence_is_a_density_in_the_observations_units(seed):
         for s in (kelvin, milli)
     )
     assert first["log_evidence"] - second["log_evidence"] == pytest.approx(3 * np.log(1000), 0.01)
+
+
+def in_units(values, units):
+    return xr.DataArray(values, {"t": [1.0, 2.0, 3.0]}, attrs={"units": units})
+
+
+@pytest.mark.parametrize("error", [in_units([50.0, 100, 150], "mm"), in_units([5.0] * 3, "%")])
+def test_errors_and_bounds_are_converted_to_the_units_of_the_values(error):
+    observed, plain = in_units([1.0, 2, 3], "m"), in_units([0.05, 0.1, 0.15], "m")
+
+    def log_likelihood(**errors):
+        stream = em.Stream("y", observed, discrepancy=None, **errors)
+        return em.Problem.of(line(observed["t"].values), stream).log_likelihood(POINTS[:, :1])
+
+    expected = log_likelihood(sd=0.01, errors=Systematic(plain))
+    assert_allclose(log_likelihood(sd=0.01, errors=Systematic(error)), expected, rtol=1e-3)
+    assert_allclose(log_likelihood(sd=(error, 0.2)), log_likelihood(sd=(plain, 0.2)))
+    below = em.Stream("y", observed.where(False), within=(None, in_units([5.0] * 3, "mm")))
+    assert_allclose(below.bounds[1], 0.005)
+
+
+def test_a_systematic_error_in_percent_is_a_normalisation():
+    t = np.linspace(1, 2, 50)
+    observed = xr.DataArray(np.random.default_rng(0).normal(t, 0.1), {"t": t}, attrs={"units": "m"})
+    terms = Systematic(xr.DataArray(10.0, attrs={"units": "%"})), Normalisation(0.1)
+    streams = (em.Stream("y", observed, sd=0.1, errors=term, discrepancy=None) for term in terms)
+    assert_allclose(*(em.Problem.of(line(t), s).log_likelihood(POINTS[:, :1]) for s in streams))

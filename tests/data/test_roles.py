@@ -267,3 +267,10 @@ def test_a_censored_row_may_keep_its_error(file):
 def test_a_coordinate_may_be_called_column(file):
     observed, _ = read_observations(file("row,column,v\n1,1,5\n1,2,6\n2,1,7\n2,2,9\n"), "v")
     assert observed.sel(row=2, column=1) == 7
+
+
+def test_a_cross_section_called_sigma_is_not_the_error_of_its_energies(file):
+    table = file("E,sigma,stat\n3.1,39.7,0.9\n3.2,38.7,0.8\n3.3,41.6,0.9\n")
+    with pytest.raises(InputError, match=r"any of the columns \['E', 'sigma'\]"):
+        read_observations(table)
+    assert_allclose(read_observations(table, "sigma")[1], [0.9, 0.8, 0.9])

@@ -230,3 +230,13 @@ def test_components_of_white_noise_are_not_kept(noise, kept):
     runs = Runs.of(xr.Dataset({"y": (("run", "cell"), values)}), "y")
     # The law holds in the limit, so a few more may pass its edge.
     assert kept <= decompose(runs, np.ones(2000)).above_noise <= kept + 6
+
+
+def test_inputs_are_converted_to_the_units_of_the_runs_in_any_container():
+    runs = em.design({"flow": (0, 50)}, 12, rng=0)
+    runs["flow"].attrs["units"] = "m3/h"
+    emulator = em.fit(runs.assign(y=("run", runs["flow"].values)))
+    flow = xr.DataArray([10.0], dims="x", attrs={"units": "L/s"})
+    for inputs in ({"flow": flow}, flow.to_dataset(name="flow"), {"Flow (L/s)": [10.0]}):
+        assert_allclose(emulator.predict(inputs)["y"], 36, rtol=1e-3)
+        assert_allclose(em.project(emulator, fixed=dict(inputs), rng=0)["mean"], 36, rtol=1e-3)

@@ -186,3 +186,12 @@ def test_bounds_are_typed_in_or_read(study):
 def test_a_streams_mistakes_are_named(study, keys, message):
     with pytest.raises(em.InputError, match=rf"streams\.y.*{message}"):
         stream(study, "year,y\n2001,5\n2002,9\n", keys)
+
+
+@pytest.mark.parametrize("stated", ["", "units = 'nb'\n"])
+def test_columns_of_errors_keep_their_percent_signs(study, stated):
+    table = "year,y [nb],down (%),up (%)\n2001,50,2,4\n2002,200,1,3\n"
+    found = stream(study, table, stated + "sd = [{column='down (%)'}, {column='up (%)'}]")
+    np.testing.assert_allclose(found.sd, [1.5, 4])
+    found = stream(study, table, stated + "sd = {column='up (%)'}\nignore = ['down (%)']")
+    np.testing.assert_allclose(found.sd, [2, 6])

@@ -202,6 +202,19 @@ class Comparison:
     def units(self) -> str:
         return str(self.match.layout.field.attrs.get("units", ""))
 
+    @property
+    def idle_coordinates(self) -> list[str]:
+        """The numbers that vary along the observations, and name no axis and no parameter."""
+        seen, field = self.match.layout.field, self.output.layout.field
+        axes = {counterpart(axis, seen) for axis in field.coords.values()}
+        return [
+            str(name)
+            for name, values in seen.coords.items()
+            if values.dtype.kind in "if" and values.size > 1 and name not in axes
+            if not self.emulator.space.keys_in([name])
+            and not str(name).endswith(("_lower", "_upper"))
+        ]
+
     @cached_property
     def cells(self) -> Array:
         """The runs' mean over the output's cells, and then a factor F of their covariance FᵀF."""
@@ -318,7 +331,7 @@ def stated_controls(
     if not keys:
         return {}, np.zeros(len(paired.values), int)
     names, given = list(keys), {name: paired.coords[key] for name, key in keys.items()}
-    stated = np.column_stack([space[k].encode(v, v.attrs.get("units")) for k, v in given.items()])
+    stated = np.column_stack([space[k].encode(v) for k, v in given.items()])
     settings, setting = np.unique(stated, axis=0, return_inverse=True)
     if len(settings) > MAX_SETTINGS:
         raise LimitError(

@@ -97,6 +97,6 @@ def _obstacles(problem: Problem) -> Iterator[str]:
         for comparison in group.comparisons:
             tuned = group.adjustments.get(comparison.name, {}).get("regional_scales")
             if tuned or any(isinstance(term, Normalisation) for term in comparison.stream.errors):
-                yield f"The errors of {comparison.name!r} were scaled by the observations."
+                yield f"The size of an error term of {comparison.name!r} rests on the observations."
         if not solver.statistics.complete:
             yield f"The likelihood of {group.name!r} is that of a summary of its many values."

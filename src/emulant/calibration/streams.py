@@ -14,7 +14,8 @@ from emulant.arrays import Array
 from emulant.calibration import terms
 from emulant.calibration.families import Family, Gaussian, SplitNormal
 from emulant.data import operators
-from emulant.data.operators.matching import aligned
+from emulant.data.operators.matching import aligned, aligned_errors
+from emulant.data.units import value_factor
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError, LimitError
 from emulant.priors import Prior
@@ -145,7 +146,10 @@ class Stream:
         """The lower and upper bound of each observation, which are NaN where it has none."""
         if self.within is None:
             return None
-        lower, upper = (aligned(bound, self.observed, "within") for bound in self.within)
+        lower, upper = (
+            aligned(_in_units_of(self.observed, bound), self.observed, "within")
+            for bound in self.within
+        )
         bounded = self.observed.isnull() & (np.isfinite(lower) | np.isfinite(upper))
         return lower.fillna(-np.inf).where(bounded), upper.fillna(np.inf).where(bounded)
 
@@ -268,12 +272,16 @@ def _bounds(within: Any, observed: object) -> tuple[xr.DataArray, xr.DataArray]:
     return lower.assign_attrs(ends[1].attrs | ends[0].attrs), upper
 
 
+def _in_units_of(observed: xr.DataArray, bound: xr.DataArray) -> xr.DataArray:
+    return bound * value_factor(bound.attrs.get("units"), observed.attrs.get("units"), "within")
+
+
 def _asymmetric(
     sd: tuple[Values, ...], observed: xr.DataArray, family: Family | None
 ) -> tuple[xr.DataArray, Family]:
     if len(sd) != 2 or not isinstance(family, Gaussian | None):
         raise InputError("A tuple sd gives asymmetric errors: give (minus, plus), and no family.")
-    minus, plus = (abs(aligned(side, observed, "sd")) for side in sd)
+    minus, plus = (abs(aligned_errors(side, observed, "sd")) for side in sd)
     if ((minus == 0) | (plus == 0)).any():
         raise InputError("An asymmetric error is zero. Give a positive size on each side.")
     return ((minus + plus) / 2).assign_attrs(observed.attrs), SplitNormal(

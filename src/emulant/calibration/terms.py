@@ -112,7 +112,8 @@ class Systematic:
     Parameters
     ----------
     shift : float or DataArray
-        What one standard deviation of the error adds to each observation, with its sign.
+        What one standard deviation of the error adds to each observation, with its sign. A
+        DataArray's units are converted, and % means a percentage of each value.
     name : str, optional
         Terms of one name are the same error, in whichever streams they appear.
 

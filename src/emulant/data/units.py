@@ -61,6 +61,13 @@ def factor(source: object, target: object, what: str, quantity: str = "") -> flo
     ) from failure
 
 
+def value_factor(source: object, target: object, what: str) -> float:
+    """Return `factor`, for numbers that may be values or differences. So zeros must agree."""
+    if source and target and zero_point(source) != zero_point(target):
+        raise InputError(f"Convert {what} from {source!r} to {target!r}, whose zero differs.")
+    return factor(source, target, what)
+
+
 def _ratio(old: str, new: str) -> float:
     if old == new:
         return 1.0

@@ -13,7 +13,7 @@ import xarray as xr
 
 from emulant.arrays import Array
 from emulant.data.tables.columns import column_like, split_units
-from emulant.data.units import factor, zero_point
+from emulant.data.units import value_factor
 from emulant.errors import InputError, unknown
 from emulant.priors import Prior
 from emulant.priors.designs import design_prior, design_scale
@@ -97,6 +97,8 @@ class Parameter:
 
     def encode(self, values: Any, units: object = None) -> Array:
         """Return values as floats: the indices of levels, or numbers in the parameter's units."""
+        if isinstance(values, xr.DataArray | xr.Variable):
+            units = values.attrs.get("units") or units
         values = np.atleast_1d(values)
         if self.levels:
             index = {level: float(i) for i, level in enumerate(self.levels)}
@@ -113,12 +115,16 @@ class Parameter:
             )
         return np.asarray(values * self._factor(units), float)
 
+    def units_in(self, inputs: Inputs, key: str) -> object:
+        """Return the units that a table states for its column of this parameter, if any."""
+        stated = inputs.attrs.get("units", {}) if isinstance(inputs, pd.DataFrame) else {}
+        return stated.get(key) or (split_units(key)[1] if key != self.name else None)
+
     def _factor(self, units: object) -> float:
         if {units, self.units} & {None, "", "-"} or units == self.units:
             return 1.0
         with suppress(InputError):
-            if zero_point(units) == zero_point(self.units):  # Else it may or may not be a change.
-                return factor(units, self.units, self.name)
+            return value_factor(units, self.units, self.name)
         raise InputError(
             f"{self.name} is given in {units!r}, but the runs have it in {self.units!r}. Convert "
             "it to the runs' units."
@@ -198,11 +204,7 @@ class Space:
         columns = []
         for parameter in self.parameters:
             if key := keys.get(parameter.name):
-                units = given[key].attrs.get("units") if isinstance(inputs, xr.Dataset) else None
-                if isinstance(inputs, pd.DataFrame):
-                    units = inputs.attrs.get("units", {}).get(key)
-                labelled = split_units(key)[1] if key != parameter.name else None
-                columns.append(parameter.encode(given[key], units or labelled))
+                columns.append(parameter.encode(given[key], parameter.units_in(inputs, key)))
             elif parameter.varies:
                 raise InputError(f"No value for {parameter.name}. Give each of {self.names}.")
             else:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, model_validator
 
 import emulant as em
 from emulant.data import cf, record
+from emulant.data.observations.reading import in_units
 from emulant.data.storage import open_netcdf
 from emulant.data.tables.columns import NoSuchColumn, find_column
 from emulant.data.tables.roles import as_list
@@ -82,6 +83,8 @@ class Stream(Section):
                 pass
             case int() | float() | str() if is_read:
                 reading["sd"] = self.sd
+            case {"column": str(column), **others} if is_read and not others:
+                reading["sd"] = column
             case list() if all(isinstance(column, str) for column in self.sd):
                 reading["sd"] = self.sd
             case str() if self.file:
@@ -123,15 +126,17 @@ class Stream(Section):
                 "with value=, or list the columns in coords= or ignore=."
             )
 
-    def _column(self, observed: Any, reading: Table, in_units: bool, name: str) -> xr.DataArray:
+    def _column(self, observed: Any, reading: Table, has_units: bool, name: str) -> xr.DataArray:
         """Read another column at the observations' coordinates. A count has none of their units."""
         assert self.file
         taken = [*as_list(reading.get("sd")), *reading.get("limits", ())]
         taken += [] if observed is None else [observed.name]
         options: Table = dict(reading, sd=[], limits=None, ignore=[*reading["ignore"], *taken])
-        if not in_units and isinstance(reading.get("units"), str):
-            del options["units"]
-        return em.read_observations(self.file, name, **options)[0]
+        units = options.pop("units") if isinstance(reading.get("units"), str) else None
+        column = em.read_observations(self.file, name, **options)[0]
+        if has_units:
+            column.attrs = in_units(column.variable, units, is_value=False).attrs
+        return column
 
     def _control_runs(self, output: str) -> xr.DataArray:
         assert self.control

@@ -136,6 +136,12 @@ class Finding:
         """That of the runs about their mean."""
         return self._root_mean(self.fit.group.spread)
 
+    @property
+    def is_gross(self) -> bool:
+        """Whether the model's estimated error swamps the runs' spread."""
+        of_model = float(np.linalg.norm([self.terms.get(kind, 0) for kind in MODEL_ERRORS]))
+        return min(self.distance, of_model) > WIDEST_ESTIMATE * self.spread
+
     def _root_mean(self, squares: Array) -> float:
         return float(np.sqrt(np.mean(squares[self.rows] / self.comparison.slope**2)))
 
@@ -147,9 +153,7 @@ class Finding:
             return Outcome.MODEST_DISCREPANCY if is_modest else Outcome.LARGE_DISCREPANCY
         if not self.tested_terms:
             return Outcome.WITHIN_FIXED_ERRORS
-        of_model = float(np.linalg.norm([self.terms.get(kind, 0) for kind in MODEL_ERRORS]))
-        is_large = min(self.distance, of_model) > WIDEST_ESTIMATE * self.spread
-        return Outcome.LARGE_ESTIMATED_ERRORS if is_large else Outcome.WITHIN_ESTIMATED_ERRORS
+        return Outcome.LARGE_ESTIMATED_ERRORS if self.is_gross else Outcome.WITHIN_ESTIMATED_ERRORS
 
 
 def findings(problem: Problem, points: Array, fits: Sequence[Fit]) -> list[Finding]:

@@ -11,6 +11,7 @@ from emulant.calibration.checks.design import design_warnings
 from emulant.calibration.checks.findings import WIDESPREAD, Finding, Misfit, Outcome, findings
 from emulant.calibration.checks.outliers import many_outliers
 from emulant.calibration.checks.raw_runs import worse_than_runs
+from emulant.calibration.comparison import Comparison
 from emulant.calibration.fits import Fit
 from emulant.calibration.problem import Problem
 
@@ -40,7 +41,7 @@ def judge(problem: Problem, points: Array) -> Verdict:
             verdict=sentence,
             p_value=misfit.p_value,
             region=misfit.region.name if misfit.is_significant else "",
-            influence=np.inf if outcome is Outcome.LARGE_ESTIMATED_ERRORS else finding.influence,
+            influence=np.inf if finding.is_gross and not outcome.matches else finding.influence,
         )
         sentences.append(sentence)
         if not outcome.matches:
@@ -57,6 +58,9 @@ def _in_words(finding: Finding) -> str:
     units = "" if units in ("", "1") else f" {units}"
     excused, tested = _listed(finding.excused_terms, units), _listed(finding.tested_terms, units)
     moves = f"That moves the parameters by up to {finding.influence:.2g} posterior sd."
+    if finding.is_gross:
+        moves = "The term swamps the runs' spread, so these observations say almost nothing."
+    remedy = _remedy(finding.comparison)
 
     match finding.outcome:
         case Outcome.WITHIN_FIXED_ERRORS:
@@ -67,7 +71,7 @@ def _in_words(finding: Finding) -> str:
             return (
                 f"The model cannot match {name} without {tested}: it misses by "
                 f"{finding.distance:.3g}{units}, and the runs' spread is "
-                f"{finding.spread:.3g}{units}. {REMEDY}"
+                f"{finding.spread:.3g}{units}. {remedy}"
             )
         case Outcome.MODEST_DISCREPANCY:
             misses = _misses(finding.misfit)
@@ -75,13 +79,23 @@ def _in_words(finding: Finding) -> str:
         case Outcome.LARGE_DISCREPANCY:
             return (
                 f"The model cannot match {name} without {excused}: {_misses(finding.misfit)}. The "
-                f"posterior allows for that, but rests on the term's form. {moves} {REMEDY}"
+                f"posterior allows for that, but rests on the term's form. {moves} {remedy}"
             )
     allow = "" if finding.fit.group.terms else " Allow a discrepancy."
     return (
         f"The model cannot match {name}: {_misses(finding.misfit)}, so the posterior may be too "
-        f"narrow or wrong. {moves}{allow} {REMEDY}"
+        f"narrow or wrong. {moves}{allow} {remedy}"
     )
+
+
+def _remedy(comparison: Comparison) -> str:
+    """Return what to check. A coordinate that had no use may be a misspelt control input."""
+    if idle := comparison.idle_coordinates:
+        return (
+            f"The coordinate {idle[0]!r} names no axis or parameter, so it was not used. If it is "
+            f"a control input, give it the parameter's name. {REMEDY}"
+        )
+    return REMEDY
 
 
 def _listed(terms: Mapping[str, float], units: str) -> str:
@@ -91,6 +105,8 @@ def _listed(terms: Mapping[str, float], units: str) -> str:
 def _misses(misfit: Misfit) -> str:
     region = misfit.region.name
     where = f"at {region}" if region else "throughout"
+    if misfit.excess < WIDESPREAD:
+        return f"its residuals have a pattern that the errors do not allow {where}"
     if misfit.elsewhere > WIDESPREAD:
         where += f", and by {misfit.elsewhere:.2g} times elsewhere"
     return f"it misses by {misfit.excess:.2g} times the errors {where}"

@@ -7,6 +7,7 @@ import numpy as np
 from emulant.arrays import Array, evenly
 from emulant.calibration.comparison import RUNS, Comparison
 from emulant.calibration.terms import Normalisation, Systematic
+from emulant.data.operators.matching import aligned_errors, are_percentages
 from emulant.errors import InputError
 
 SystematicTerm: TypeAlias = Systematic | Normalisation
@@ -17,12 +18,16 @@ def systematic_shift(term: SystematicTerm, comparison: Comparison) -> Array:
     paired = comparison.match
     if isinstance(term, Normalisation):
         return np.asarray(term.sd * (_smoothed(comparison) - paired.offset))
-    shift = comparison.slope * comparison.at_values(term.shift)
+    stated = aligned_errors(term.shift, paired.observed, "the systematic error")
+    shift = comparison.slope * comparison.at_values(stated)
     if not np.isfinite(shift).all():
         raise InputError(
             f"A systematic error of {comparison.name!r} is missing for {np.isnan(shift).sum()} "
             "observations. Give it their coordinates, with zero where it does not act."
         )
+    if are_percentages(term.shift, paired.observed):  # Of the smooth fit, as a normalisation is.
+        noisy = abs(paired.values - paired.offset)
+        shift *= abs(_smoothed(comparison) - paired.offset) / np.where(noisy > 0, noisy, np.inf)
     return np.asarray(shift)
 
 

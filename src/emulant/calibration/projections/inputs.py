@@ -10,6 +10,7 @@ import xarray as xr
 from emulant.arrays import Array
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.stated_priors import Priors, priors_by_name
+from emulant.data.tables.columns import column_like
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.space import Parameter, Space
 from emulant.errors import InputError, LimitError
@@ -62,13 +63,15 @@ def settings_of(space: Space, fixed: Mapping[str, Any]) -> xr.DataArray:
     Lists lie along one dimension, `setting`. DataArrays keep their own, so they can span a grid.
     """
     columns = {}
-    for name, given in fixed.items():
+    for key, given in fixed.items():
+        name = column_like(space.names, key) or key
         if not isinstance(given, xr.DataArray):
             if np.ndim(given) > 1:
                 raise InputError(f"{name} is fixed at a table. Give a list, or a DataArray.")
             given = xr.DataArray(np.asarray(given), dims=["setting"] * np.ndim(given))
         parameter = space[name]
-        encoded = parameter.encode(given.to_numpy().ravel(), given.attrs.get("units"))
+        units = given.attrs.get("units") or parameter.units_in(fixed, key)
+        encoded = parameter.encode(given.to_numpy().ravel(), units)
         values = parameter.decode(encoded).reshape(given.shape)
         columns[name] = xr.Variable(given.dims, values, parameter.attrs)
     sizes: dict[Any, int] = {}

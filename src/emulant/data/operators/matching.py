@@ -23,6 +23,7 @@ from emulant.data.operators.linear import LinearMap, Sparse, filled
 from emulant.data.operators.quantities import rows_of
 from emulant.data.operators.temporal import Anomaly
 from emulant.data.record import listed
+from emulant.data.tables.uncertainties import is_percentage
 from emulant.data.time import is_dated, serial_dates
 from emulant.errors import InputError, nearest
 
@@ -264,6 +265,24 @@ def aligned(values: xr.DataArray | ArrayLike, observed: xr.DataArray, name: str)
             f"{name} has the shape {np.shape(values)}, and the observations {observed.shape}. "
             "Give it their coordinates, or one number."
         ) from error
+
+
+def aligned_errors(
+    errors: xr.DataArray | ArrayLike, observed: xr.DataArray, name: str
+) -> xr.DataArray:
+    """Return `aligned` errors in the observations' units, from percentages or other units."""
+    each = aligned(errors, observed, name)
+    if are_percentages(errors, observed):
+        return each.copy(data=each * abs(observed) / 100)
+    stated = errors.attrs.get("units") if isinstance(errors, xr.DataArray) else None
+    return each.copy(data=each * units.factor(stated, observed.attrs.get("units"), name))
+
+
+def are_percentages(errors: xr.DataArray | ArrayLike, observed: xr.DataArray) -> bool:
+    """Whether errors are given as percentages of each observation."""
+    return isinstance(errors, xr.DataArray) and is_percentage(
+        str(errors.name or "given"), errors.attrs.get("units"), observed.attrs.get("units")
+    )
 
 
 def _merged(linear: LinearMap) -> LinearMap:

@@ -155,6 +155,9 @@ def _values(frame: pd.DataFrame, free: list[str], across: str | None, placed: bo
         found = [y, *found]  # Along an ordered x, y is as likely a curve as a second coordinate.
     elif len(found) == 2 and not placed and len(frame) > 1:  # One row holds scalars.
         found = [column for column in found if column != _abscissa(frame, *found)]
+    elif len(found) == 1 and not placed and axes.regularity(frame[found[0]]):
+        # An ordered column alone may be the energies of a cross section, which is called sigma.
+        found += [c for c in frame.columns if bare_name(c).casefold() in ("sigma", "σ")]
     if not found or (len(found) > 1 and not across):
         raise AmbiguityError(
             f"The values could be any of the columns {found or list(frame.columns)}. Choose with "

@@ -198,6 +198,12 @@ def standard_errors(
     units = sizes[0].attrs.get("units")
     if len(sizes) == 1:
         return sizes[0], list(terms)
+    for term, size in zip(terms, sizes, strict=True):
+        if (size < 0).any():
+            raise InputError(
+                f"The error {term.columns[0]!r} is negative. Correct it, declare it with missing=, "
+                "or name the errors with sd=."
+            )
     sizes = [size * factor(size.attrs.get("units"), units, "the errors") for size in sizes]
     total = None if stated else _total(sizes)
     counted = range(len(sizes)) if total is None else [total]
@@ -208,8 +214,6 @@ def standard_errors(
 
 def _in_quadrature(sizes: Sequence[xr.Variable]) -> xr.Variable:
     """A blank among several errors means none of that kind. All blank is not known."""
-    if any((size < 0).any() for size in sizes):
-        raise InputError("An error is negative. Correct it, or declare it with missing=.")
     squares = reduce(add, (size.copy(data=np.nan_to_num(size)) ** 2 for size in sizes))
     known = reduce(or_, (~np.isnan(size) for size in sizes))
     return xr.Variable(squares.dims, np.sqrt(np.where(known, squares, np.nan)))
@@ -242,18 +246,22 @@ def _size(
     else:
         half = columns[0] if len(columns) == 1 else (abs(columns[0]) + abs(columns[1])) / 2
     size = half / _coverage_factor(term.columns, level, interval)
-    if not interval and _ENDS_IN_PERCENT.search(term.name):
-        units = "%"
-    if units in _PERCENT and own not in _PERCENT:
-        if not own:
-            raise InputError(
-                f"The errors {term.columns[0]!r} are in %, and their values have no units. Give "
-                "units='%' if those are in % too. With any other units, the errors are taken as a "
-                "percentage of each value."
-            )
+    if not interval and is_percentage(term.name, units, own):
         size, units = size * abs(value) / 100, own
     size.attrs = {"units": units or own} if units or own else {}
     return size
+
+
+def is_percentage(name: str, units: object, units_of_values: object) -> bool:
+    """Whether errors of this name and these units are percentages of each value."""
+    in_percent = units in _PERCENT or _ENDS_IN_PERCENT.search(name)
+    if in_percent and not units_of_values:
+        raise InputError(
+            f"The errors {name!r} are in %, and their values have no units. Give units='%' if "
+            "those are in % too. With any other units, the errors are taken as a percentage of "
+            "each value."
+        )
+    return bool(in_percent) and units_of_values not in _PERCENT
 
 
 def _is_interval(value: xr.Variable, term: Term, first: xr.Variable, second: xr.Variable) -> bool:

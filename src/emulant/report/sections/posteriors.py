@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from emulant.calibration.model import EMULATOR
+from emulant.data.record import listed
 from emulant.draws import summary
 from emulant.report.results import (
     Truth,
@@ -23,6 +25,7 @@ from emulant.sampling.importance import Importance
 CORNER_PARAMETERS = 4  # A larger triangle cannot be read on a phone.
 TRACE_PARAMETERS = 3  # One row.
 DECISIVE_SHIFT = 1.0  # A failure that moves a parameter by more posterior sd spoils the answer.
+DOMINANT = 0.75  # With this share of the variance, a term at least doubles the error.
 ADJUSTMENTS = {
     "inflation": "inflation",
     "shrinkage": "shrinkage of loadings",
@@ -40,7 +43,7 @@ def posterior(result: xr.DataTree, truth: Truth) -> Section:
         plots=_plots(result, truth),
         methods=_methods(result),
         checks=_checks(result),
-        text=_likelihoods(result),
+        text=_likelihoods(result) + _emulator_limits(result),
         kind="posterior",
     )
 
@@ -157,6 +160,21 @@ def _likelihoods(result: xr.DataTree) -> list[str]:
         if "likelihood" in stream.attrs:
             streams.setdefault(stream.attrs["likelihood"], []).append(repr(name))
     return [f"Likelihood of {', '.join(names)}: {text}." for text, names in streams.items()]
+
+
+def _emulator_limits(result: xr.DataTree) -> list[str]:
+    """Name the streams whose error is mostly the emulator's."""
+    variances = {name: stream["budget"] ** 2 for name, stream in streams_of(result).items()}
+    limited = [
+        repr(name)
+        for name, each in variances.items()
+        if each.where(each["term"] == EMULATOR).sum() > DOMINANT * each.sum()
+    ]
+    advice = (
+        f"The emulator's error is most of the error of {listed(limited, 5)}. The intervals allow "
+        "for it. Unless it is the runs' own noise, runs from next_runs would narrow them."
+    )
+    return [advice] if limited else []
 
 
 def _evidence(result: xr.DataTree) -> list[str]:
