@@ -64,9 +64,9 @@ def test_the_gradient_over_scores_matches_differences():
     assert_allclose(gradient, np.transpose(differences), rtol=1e-4, atol=1e-4)
 
 
-def test_a_posterior_under_correlated_normals_matches_the_closed_form():
+def test_a_posterior_under_correlated_normals_matches_the_closed_form(seed):
     result = em.sample_posterior(
-        lambda x: stats.norm.logpdf(3, x[:, 0]), {("a", "b"): CORRELATED}, rng=0
+        lambda x: stats.norm.logpdf(3, x[:, 0]), {("a", "b"): CORRELATED}, rng=seed
     )
     table, exact = result["summary"], np.array([1, -2]) + COVARIANCE[0] * (3 - 1) / 5
     assert np.all(abs(table["mean"] - exact) < 4.5 * table["mean_mcse"])
@@ -74,14 +74,14 @@ def test_a_posterior_under_correlated_normals_matches_the_closed_form():
     assert abs(error) < 4.5 * result.attrs["log_evidence_error"]
 
 
-def test_the_likelihood_is_never_asked_where_a_constraint_is_broken():
+def test_the_likelihood_is_never_asked_where_a_constraint_is_broken(seed):
     def likelihood(x):
         assert triangle(x).all()
         return np.zeros(len(x))
 
     joint = pr.Joint.of({"a": UNIT, "b": UNIT}, triangle)
     result = em.sample_posterior(
-        likelihood, joint, gradient=lambda x: (likelihood(x), 0 * x), rng=0
+        likelihood, joint, gradient=lambda x: (likelihood(x), 0 * x), rng=seed
     )
     assert np.all(abs(result["summary"]["mean"] - 1 / 3) < 4.5 * result["summary"]["mean_mcse"])
     assert abs(result.attrs["log_evidence"]) < 0.04

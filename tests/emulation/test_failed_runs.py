@@ -43,11 +43,11 @@ def test_a_rare_event_is_not_a_blow_up():
 
 
 @pytest.mark.parametrize("kind", ["scattered", "short"])
-def test_gaps_cost_little_accuracy(kind):
+def test_gaps_cost_little_accuracy(kind, seed):
     ensemble = toy(80, noise=0.002)
     truth, whole = toy(200, 0.002, 1), em.fit(ensemble.copy(deep=True))
     if kind == "scattered":
-        ensemble["y"] = ensemble.y.where(np.random.default_rng(0).random((80, 20)) > 0.15)
+        ensemble["y"] = ensemble.y.where(np.random.default_rng(seed).random((80, 20)) > 0.15)
     else:
         ensemble.y[::5, 12:] = np.nan
     emulator = em.fit(ensemble)

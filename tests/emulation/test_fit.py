@@ -153,9 +153,9 @@ def test_components_are_weighted_by_area():
     assert sd[0] < 0.1 * sd[-1]
 
 
-def test_wavelets_remove_noise_from_the_patterns():
+def test_wavelets_remove_noise_from_the_patterns(seed):
     def fine(runs):
-        noise = np.random.default_rng(1).standard_normal((runs.sizes["run"], 256))
+        noise = np.random.default_rng(seed + 1).standard_normal((runs.sizes["run"], 256))
         return runs.interp(time=np.linspace(0, 1, 256)) + 0.2 * noise
 
     truth = toy(100, 0, 1).interp(time=np.linspace(0, 1, 256))

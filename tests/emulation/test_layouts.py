@@ -44,9 +44,9 @@ def test_the_units_of_a_scalar_do_not_change_the_others():
     assert_allclose(first["y3"], second["y3"], rtol=1e-6)
 
 
-def test_outputs_that_share_a_basis_are_drawn_jointly():
+def test_outputs_that_share_a_basis_are_drawn_jointly(seed):
     emulator = em.fit(DESIGN.assign({f"y{j}": ("run", y) for j, y in enumerate(values(6, 0.1).T)}))
-    draws = emulator.draw(POINT, 5000, rng=0).to_dataarray().squeeze()
+    draws = emulator.draw(POINT, 5000, rng=seed).to_dataarray().squeeze()
     covariance = mean_and_covariance(emulator)[1]
     assert_allclose(np.cov(draws), covariance, atol=4 * covariance.max() * (2 / 5000) ** 0.5)
 

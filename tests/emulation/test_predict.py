@@ -106,8 +106,11 @@ def test_a_skewed_output_is_transformed_whatever_its_offset(offset):
     assert EMULATOR["y"].transform is None
 
 
-def test_errors_that_outputs_share_are_found_and_others_are_not():
-    runs, noise = toy(200).drop_vars(["y", "time"]), np.random.default_rng(0).normal(size=(4, 200))
+def test_errors_that_outputs_share_are_found_and_others_are_not(seed):
+    runs, noise = (
+        toy(200).drop_vars(["y", "time"]),
+        np.random.default_rng(seed).normal(size=(4, 200)),
+    )
     errors = {"u": noise[0] + noise[1], "v": noise[0] + noise[2], "w": noise[3]}
     emulator = em.fit(
         runs.assign({k: runs.a + 0.05 * e for k, e in errors.items()}), method="basis"
@@ -115,4 +118,5 @@ def test_errors_that_outputs_share_are_found_and_others_are_not():
     correlation = emulator.error_correlation(["u", "v"])
     signs = [np.sign(emulator[name].model.loadings.item()) for name in "uv"]
     assert correlation[0, 1] * np.prod(signs) == pytest.approx(0.5, abs=4 * 0.75 / 200**0.5)
-    assert emulator.error_correlation(["u", "w"]) is None
+    by_chance = emulator.error_correlation(["u", "w"])  # A test at 5% lets some through.
+    assert by_chance is None or abs(by_chance[0, 1]) < 4 / 200**0.5

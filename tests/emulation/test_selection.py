@@ -209,11 +209,11 @@ def test_cells_a_millionth_of_the_others_are_emulated():
     assert "small cells: 4" in repr(emulator)
 
 
-def test_a_small_change_on_a_large_and_noisy_level_is_emulated():
+def test_a_small_change_on_a_large_and_noisy_level_is_emulated(seed):
     def model(a, b, c, noise=0.0):
         return 1000 * (a + noise) + 3 * np.sin(2 * b) * (TIME - 0.5) + c * (TIME - 0.5) ** 2
 
-    noise = np.random.default_rng(0).normal(0, 0.1, (60, 1))
+    noise = np.random.default_rng(seed).normal(0, 0.1, (60, 1))
     predicted = em.fit(ensemble(lambda *x: model(*x, noise))).predict(PROBES)["y"].values
     change, truth = (y[:, -1] - y[:, 0] for y in (predicted, model(*columns(PROBES))))
     assert np.std(change - truth) < 0.3 * truth.std()

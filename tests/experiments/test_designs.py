@@ -55,8 +55,8 @@ def test_every_kind_of_parameter(tmp_path):
 
 
 @pytest.mark.parametrize("constraint", ["a + b < 1", ["a < 1 - b"], lambda t: t.a + t.b < 1])
-def test_a_constrained_design_is_uniform_on_what_is_allowed(constraint):
-    table = design(BOX, 60, constraint=constraint, rng=0)
+def test_a_constrained_design_is_uniform_on_what_is_allowed(constraint, seed):
+    table = design(BOX, 60, constraint=constraint, rng=seed)
     assert table.sizes["run"] == 60 and (table["a"] + table["b"] < 1).all()
     assert kstest(table["a"], lambda a: 1 - (1 - a) ** 2).statistic < 0.05
 

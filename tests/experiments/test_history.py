@@ -32,12 +32,12 @@ def line(seed=0):
     return (0.2 - 0.3 * TIME + noise).assign_coords(time=TIME)
 
 
-def test_one_observation_gives_its_z_score_and_the_share_follows_the_prior(emulator):
+def test_one_observation_gives_its_z_score_and_the_share_follows_the_prior(emulator, seed):
     priors = {"a": em.Normal(0, 0.3)}
-    match = history_match(emulator, stream("level", 0.2, sd=0.1), priors, fixed={"b": 0}, rng=0)
+    match = history_match(emulator, stream("level", 0.2, sd=0.1), priors, fixed={"b": 0}, rng=seed)
     scores = match.implausibility({"a": [0.2, 0.3, -0.5]})
     assert np.allclose(scores, [0, 1, 7], atol=0.01)
-    match = history_match(emulator, stream("level", 0.2, sd=0.5), previous=match, rng=0)
+    match = history_match(emulator, stream("level", 0.2, sd=0.5), previous=match, rng=seed)
     expected = norm.cdf(0.5 / 0.3) - norm.cdf(-0.1 / 0.3)
     assert abs(match.share_left - expected) < 4 * match.result["share_left_mcse"][-1] < 0.05
 
@@ -152,11 +152,11 @@ def test_a_region_that_cannot_be_matched_is_named(emulator, discrepancy, shift, 
     assert not em.describe(match).checks[0].passed
 
 
-def test_an_estimated_discrepancy_that_decides_the_answer_is_reported(emulator):
+def test_an_estimated_discrepancy_that_decides_the_answer_is_reported(emulator, seed):
     with pytest.warns(em.EmulantWarning, match="estimated from the misfit itself, for 'level'"):
-        history_match(emulator, em.Stream("level", 0.2), rng=0)
+        history_match(emulator, em.Stream("level", 0.2), rng=seed)
     stated = em.Stream("level", 0.2, sd=0.03, discrepancy=em.Discrepancy(scale=0.04))
-    match = history_match(emulator, stated, rng=0)
+    match = history_match(emulator, stated, rng=seed)
     assert not match.result.attrs["warnings"]
     assert match.share_left == pytest.approx(0.15, abs=4 * match.result["share_left_mcse"].item())
 

@@ -56,13 +56,13 @@ def test_without_observations_the_runs_go_to_the_gap_but_not_where_runs_failed()
     assert not set(again["a"].values) & set(new["a"].values)
 
 
-def test_the_stated_error_is_the_widening_of_the_posterior(emulator):
+def test_the_stated_error_is_the_widening_of_the_posterior(emulator, seed):
     seen = streams(0.05)
-    stated = next_runs(emulator, 1, seen, rng=0).attrs["emulator_error"]
-    exact = em.fit(run(design(BOX, 80, rng=0)), transform=None)
-    sds = [em.calibrate(each, seen, rng=0)["summary"]["sd"] for each in (emulator, exact)]
+    stated = next_runs(emulator, 1, seen, rng=seed).attrs["emulator_error"]
+    exact = em.fit(run(design(BOX, 80, rng=seed)), transform=None)
+    sds = [em.calibrate(each, seen, rng=seed)["summary"]["sd"] for each in (emulator, exact)]
     assert np.hypot(1, stated) == pytest.approx((sds[0] / sds[1]).max().item(), rel=0.25)
-    assert stated > 0.5 and next_runs(exact, 1, seen, rng=0).attrs["emulator_error"] < 0.1
+    assert stated > 0.5 and next_runs(exact, 1, seen, rng=seed).attrs["emulator_error"] < 0.1
 
 
 def test_controls_and_categories_take_values_that_the_simulator_knows():

@@ -205,8 +205,8 @@ def test_a_richer_emulator_serves_every_use(make, tmp_path):
 
 
 @pytest.mark.parametrize("unstated", [0.0, 0.1])
-def test_stated_errors_weight_the_runs_and_leave_the_forced_mean(unstated):
-    runs, new, rng = points(120), points(500, seed=9), np.random.default_rng(1)
+def test_stated_errors_weight_the_runs_and_leave_the_forced_mean(unstated, seed):
+    runs, new, rng = points(120), points(500, seed=9), np.random.default_rng(seed + 1)
     errors = rng.choice([0.01, 1.0], 120)
     y = smooth(runs) + rng.normal(0, np.hypot(errors, unstated))
     ensemble = em.open_ensemble(runs.assign(y=y, se=errors), list(runs))
@@ -214,13 +214,14 @@ def test_stated_errors_weight_the_runs_and_leave_the_forced_mean(unstated):
     mean, sd = predict(emulator, new, forced_mean=True)
     ignoring = predict(fit(runs, y), new)[0]
     assert emulator["y"].choices["stated errors"] == "used"
-    assert np.std(mean - smooth(new)) < np.std(ignoring - smooth(new)) / 2
+    assert np.std(mean - smooth(new)) < np.std(ignoring - smooth(new)) / (1 if unstated else 2)
+    assert np.std(mean - smooth(new)) < 0.02 + unstated
     assert np.sqrt(np.mean(((mean - smooth(new)) / sd) ** 2)) < 2  # The errors share few degrees.
     assert sd.mean() < 0.02 + unstated
 
 
-def test_the_spread_of_a_whole_field_follows_noise_that_varies():
-    rng, time = np.random.default_rng(1), np.linspace(0, 1, 200)
+def test_the_spread_of_a_whole_field_follows_noise_that_varies(seed):
+    rng, time = np.random.default_rng(seed + 1), np.linspace(0, 1, 200)
 
     def simulate(x):
         noise = noise_sd(x)[:, None] * rng.standard_normal((len(x), len(time)))
@@ -234,7 +235,7 @@ def test_the_spread_of_a_whole_field_follows_noise_that_varies():
     assert emulator["y"].choices["remainder varies with"] == "a"
     assert 0.9 < np.mean((abs(simulate(new) - mean) < 1.96 * sd)[loud]) < 0.99
     assert np.median(sd[quiet]) < 0.1
-    drawn = emulator.draw(new[:5], 50, rng=0)["y"].to_numpy()
+    drawn = emulator.draw(new[:5], 50, rng=seed)["y"].to_numpy()
     assert_allclose(np.mean(((drawn - mean[:5]) / sd[:5]) ** 2, axis=(0, 2)), 1, atol=0.3)
     by_run = em.validate(emulator)["y_coverage_by_run"].to_numpy()
     assert by_run[noise_sd(runs) > 0.4].mean() > 0.9

@@ -123,8 +123,8 @@ def test_categories_and_constants(kernel):
     assert list(effects.level) == [*"pqr"]
 
 
-def test_intervals_include_the_emulator_and_narrow_with_more_runs(emulate):
-    few, many = (sensitivity(emulate(ishigami, n, PI), rng=0).isel(output=0) for n in (20, 200))
+def test_intervals_include_the_emulator_and_narrow_with_more_runs(emulate, seed):
+    few, many = (sensitivity(emulate(ishigami, n, PI), rng=seed).isel(output=0) for n in (20, 200))
     assert (many.total_emulator_error < few.total_emulator_error / 2).all()
     assert (few.total_emulator_error > 10 * few.total_numerical_error).all()
     for found in (few, many):
@@ -220,9 +220,9 @@ def test_a_bounded_output_has_the_indices_of_its_clipped_values(emulate):
     assert_allclose(found.variance, 2 / 9, rtol=0.03)
 
 
-def test_regimes_are_mixed_and_their_boundary_is_in_the_error(emulate):
+def test_regimes_are_mixed_and_their_boundary_is_in_the_error(emulate, seed):
     emulator = emulate(lambda a, b, c: 6.0 * (a > 0) + b + 0.5 * c, 120)
-    found, parts = sensitivity(emulator, rng=0).sel(output="y"), np.array([9, 1 / 3, 1 / 12])
+    found, parts = sensitivity(emulator, rng=seed).sel(output="y"), np.array([9, 1 / 3, 1 / 12])
     assert len(emulator["y"].regimes) == 2
     assert_allclose(found["first"], parts / parts.sum(), atol=0.02)
     assert (found.first_lower <= parts / parts.sum()).all()
@@ -239,9 +239,9 @@ def test_dependent_parameters_count_only_as_one_factor(emulate):
     assert_allclose(found["first"], parts / parts.sum(), atol=0.01)
 
 
-def test_a_simulator_is_sampled_and_has_no_emulator_error():
+def test_a_simulator_is_sampled_and_has_no_emulator_error(seed):
     model = em.Simulator(ishigami, dict.fromkeys("abc", PI), vectorised=True)
-    found = sensitivity(model, rng=0).isel(output=0)
+    found = sensitivity(model, rng=seed).isel(output=0)
     assert_allclose(found.total, TOTAL, atol=0.01)
     assert_allclose(found.total_emulator_error, 0, atol=1e-12)
     holed = em.Simulator(lambda a: np.where(a > 0, a, np.nan), {"a": (-1, 1)}, vectorised=True)

@@ -80,15 +80,18 @@ def with_stated_noise(fit: ExactFit, stated: Array | None) -> ExactFit:
     d = process.inputs.shape[1]
     prior = fit.prior.with_sd(slice(2 * d, 3 * d), 0).with_sd(slice(d), RANGE_SD)
     hyper = replace(process.hyper, nugget=nugget, tilt=np.zeros(d))
-    unstated = _unstated(fit, relative, levels, scales)
+    unstated, rounds = _unstated(fit, relative, levels, scales), list[ExactFit]()
     for _ in range(ROUNDS):
         process = replace(process, run_noise=np.maximum(relative + unstated, least))
         sites = process.sites.knowing(levels, STATED_DEGREES)
         optimum = search(hyper, sites, prior)
         fit, hyper = at_optimum(process, sites, optimum), optimum.hyper
+        rounds.append(fit)
         previous, unstated = unstated, _unstated(fit, relative, levels, optimum.likelihood.scales)
         if unstated == previous:
             break
+    else:  # The estimate swings, since a process can mimic the noise that it is denied.
+        fit = min(rounds, key=lambda each: each.crps().mean())
     process = replace(fit.process, new_noise=_typical_noise(fit))
     return replace(fit, process=process, choices={"stated errors": NO_COLUMNS})
 
