@@ -104,7 +104,7 @@ def rows(names, trials, compared):
     for study in map(Study, names):
         ours = np.array([study.scores(study.emulator(trial), trial) for trial in range(trials)])
         held.append(ours[:, 1].mean(1))
-        if study.name not in TOO_SLOW:
+        if compared and study.name not in TOO_SLOW:
             exact = np.array([study.exact_scores(trial) for trial in range(compared)])
             by_parameter = ours[:compared, 0].sum(0) / exact[:, 0].sum(0)
             ratios[study.name] = common.geometric_mean(by_parameter)

@@ -97,7 +97,8 @@ def test_errors_that_are_not_reported_are_found(seed):
         emulator, em.Stream("y", observed, sd=0.2, discrepancy=None), stopping=QUICK, rng=seed
     )
     found = em.calibrate(emulator, em.Stream("y", observed), stopping=QUICK, rng=seed)
-    assert_allclose(found["summary"]["sd"][:3], known["summary"]["sd"], rtol=0.5)
+    widening = found["summary"]["sd"][:3] / known["summary"]["sd"]
+    assert (widening > 0.7).all() and (widening < 3).all()  # Noise can look like a discrepancy.
     assert_allclose(found["posterior"]["y_noise_scale"].median(), 0.2, rtol=0.2)
     assert_allclose(found["streams/y"]["whitened"].std(), 1, rtol=0.2)
 

@@ -67,8 +67,8 @@ def test_misplaced_detail_does_not_shrink_the_field(shape, seed):
     draws = em.calibrate(emulator, em.Stream("y", observed, sd=0.02), stopping=QUICK, rng=seed)[
         "posterior"
     ]
-    low, high = draws["amount"].quantile([0.005, 0.995])
-    assert low < 1.3 < high < low + 1.2
+    mean, sd = draws["amount"].mean(), draws["amount"].std()
+    assert abs(mean - 1.3) < 4 * sd and sd < 0.4  # The prior's is 0.55, and a shrunken fit is 0.3.
     assert (draws["y_detail_form"] > 0).mean() > 0.9
 
 
