@@ -7,11 +7,14 @@ import xarray as xr
 from matplotlib.axis import Axis, XAxis
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from emulant.arrays import Array
+from emulant.arrays import Array, evenly
+from emulant.data.geometry import positions
 from emulant.report.plot.style import SMALL_FONT, wrap
 from emulant.report.results import codes, is_logarithmic, levels
 
 MOST_TICKS = 5
+DATE_TICKS = 4  # Dates are wider than numbers.
+FEW_YEARS, DAYS_A_YEAR = 3, 365.25  # A longer axis has whole years for its ticks.
 NAME_WIDTH = 1.9  # Inches. A longer name is wrapped.
 LINES_ACROSS, LINES_DOWN = 17, 12  # The lines of text that fit along each side of a panel.
 
@@ -36,6 +39,16 @@ def log_scale(axis: Axis) -> None:
     axis.set_major_locator(_Decades())
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(_in_full)
+
+
+def date_ticks(axis: Axis, dates: xr.DataArray) -> None:
+    """Name a few of the dates, if they span too short a time for decimal years to be read."""
+    years, first = np.unique(positions(dates), return_index=True)
+    days = np.ptp(years) * DAYS_A_YEAR
+    if days < FEW_YEARS * DAYS_A_YEAR:
+        chosen = evenly(np.arange(len(years)), DATE_TICKS)
+        spelling = "%d %b\n%Y" if days > DATE_TICKS else "%H:%M\n%d %b"
+        axis.set_ticks(years[chosen], dates.dt.strftime(spelling).to_numpy().ravel()[first[chosen]])
 
 
 def name_ticks(axis: Axis, names: Sequence[object], *, every: bool = False) -> None:

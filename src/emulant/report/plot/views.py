@@ -8,8 +8,9 @@ from matplotlib.axis import Axis
 
 from emulant.arrays import Array
 from emulant.data.geometry import axis_kind, is_numeric, positions, unwrapped
+from emulant.data.time import is_dated
 from emulant.report.plot.style import joined
-from emulant.report.plot.ticks import along, name_ticks
+from emulant.report.plot.ticks import along, date_ticks, name_ticks
 from emulant.report.results import as_text, is_logarithmic, label
 
 MOST_SERIES = 8  # A field with more rows than this is drawn as a map.
@@ -95,6 +96,8 @@ def locate(axis: Axis, coordinate: xr.DataArray) -> Array:
         return along(axis, coordinate)
     if axis_kind(coordinate) == "longitude":
         return centred(positions(coordinate))
+    if is_dated(coordinate):
+        date_ticks(axis, coordinate)
     return positions(coordinate)
 
 
