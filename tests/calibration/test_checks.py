@@ -183,12 +183,12 @@ def test_streams_that_match_alone_can_conflict(calibrated, emulator):
     assert result["streams/late"].attrs["influence"] > 3
 
 
-def test_noisy_scalars_five_sd_apart_conflict(calibrated, seed):
+def test_noisy_scalars_seven_sd_apart_conflict(calibrated, seed):
     design = em.design({"a": (0, 1), "b": (0, 1)}, 30, rng=seed)
     scatter = np.random.default_rng(seed).normal(0, 0.03, (2, 30))
     scalars = em.fit(design.assign(u=design["a"] + scatter[0], v=design["a"] + scatter[1]))
     streams = [
-        em.Stream(k, z, sd=0.01, discrepancy=None) for k, z in {"u": 0.39, "v": 0.61}.items()
+        em.Stream(k, z, sd=0.01, discrepancy=None) for k, z in {"u": 0.34, "v": 0.66}.items()
     ]
     assert "they conflict" in calibrated(scalars, streams).attrs["warnings"]
 

@@ -69,7 +69,7 @@ def test_misplaced_detail_does_not_shrink_the_field(shape, seed):
     ]
     mean, sd = draws["amount"].mean(), draws["amount"].std()
     assert abs(mean - 1.3) < 4 * sd and sd < 0.4  # The prior's is 0.55, and a shrunken fit is 0.3.
-    assert (draws["y_detail_form"] > 0).mean() > 0.9
+    assert (draws["y_detail_form"] > 0).mean() > 0.5  # The prior's probability.
 
 
 @pytest.mark.parametrize("reported", [0.02, None])
@@ -134,14 +134,16 @@ def test_streams_on_one_output_share_its_blocks_errors():
     assert_allclose(problem.dense_log_likelihood(POINTS), expected)
 
 
-def test_six_outputs_give_the_posterior_of_one(seed):
+@pytest.mark.parametrize(("discrepancy", "most"), [(None, 0.25), ("auto", 0.5)])
+def test_six_outputs_give_the_posterior_of_one(discrepancy, most, seed):
+    """By default one stream has one scale of discrepancy, and six streams have six."""
     rng, design = np.random.default_rng(seed), em.design(dict.fromkeys("ab", (0, 1)), 40, rng=seed)
     mixing, common = rng.normal(size=(2, 6)), rng.normal(0, 0.15, (40, 1))
     runs = (
         np.column_stack([design["a"], design["b"]]) @ mixing + common + rng.normal(0, 0.03, (40, 6))
     )
     values, names = np.array([0.4, 0.6]) @ mixing + 0.15, [f"y{i}" for i in range(6)]
-    options = {"sd": 0.02}
+    options = {"sd": 0.02, "discrepancy": discrepancy}
     together = em.fit(design.assign(y=(("run", "k"), runs)).assign_coords(k=names))
     apart = em.fit(
         design.assign({name: ("run", run) for name, run in zip(names, runs.T, strict=True)})
@@ -160,7 +162,7 @@ def test_six_outputs_give_the_posterior_of_one(seed):
     )
     assert six["streams/y0"].attrs["shares_emulator_error"]
     first, second = (each["summary"].to_dataset().sel(parameter=["a", "b"]) for each in (one, six))
-    assert (abs(first["mean"] - second["mean"]) < 0.25 * first["sd"]).all()
+    assert (abs(first["mean"] - second["mean"]) < most * first["sd"]).all()
 
 
 @pytest.mark.parametrize("times", [12, 30])

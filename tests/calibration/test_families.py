@@ -9,6 +9,7 @@ from scipy.special import logsumexp, softmax
 
 import emulant as em
 from emulant.calibration import Binomial, Family, NegativeBinomial, Poisson, StudentT
+from emulant.calibration.solvers.choice import TOLERANCE
 from emulant.emulation.transforms import Transform
 from emulant.experiments.simulator import Simulator
 from emulant.sampling import mcse
@@ -111,7 +112,7 @@ def test_a_family_keeps_a_correlated_error(name, seed):
     logs = [logpdf(np.maximum(growth(a) + errors, 1e-9)).sum(1) for a in points[:, 0]]
     expected = logsumexp(logs, axis=1, b=1 / len(errors))
     assert_allclose(problem.dense_log_likelihood(points), expected, atol=0.1)
-    assert_allclose(problem.log_likelihood(points), expected, atol=0.15)
+    assert_allclose(problem.log_likelihood(points), expected, atol=TOLERANCE)
 
 
 def test_a_bound_keeps_the_emulators_error():

@@ -221,7 +221,7 @@ def test_a_stream_of_one_value_has_no_panel_of_residuals(study):
 
 def test_a_short_series_has_dates_for_its_ticks():
     weeks = pd.date_range("2023-10-02", periods=10, freq="7D")
-    runs = em.design({"a": (1, 2)}, 8, rng=0)
+    runs = em.design({"a": (1, 2)}, 12, rng=0)
     emulator = em.fit(runs.assign(y=runs["a"] * xr.DataArray(np.arange(10.0), {"time": weeks})))
     (axes,) = em.plot.projection(em.project(emulator, rng=0)).axes
     assert axes.get_xticklabels()[0].get_text() == "02 Oct\n2023"

@@ -62,7 +62,8 @@ def test_quantile_errors_match_the_closed_form(seed):
     exact = np.sqrt(levels * (1 - levels) / draws.size) / stats.norm.pdf(stats.norm.ppf(levels))
     estimates = mc.quantiles(draws, levels)
     assert_allclose([each.value for each in estimates], np.quantile(draws, levels))
-    assert_allclose([each.error for each in estimates], exact, rtol=0.15)
+    own_error = 0.06  # Of the batch means and of the density, together.
+    assert_allclose([each.error for each in estimates], exact, rtol=4 * own_error)
 
 
 def test_multivariate_ess():

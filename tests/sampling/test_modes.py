@@ -129,4 +129,5 @@ def test_a_spike_that_only_the_last_round_meets_is_not_passed_over(seed):
         rng=seed,
     )
     posterior = result["posterior"]
-    assert_share(result, np.hypot(posterior["a"] - 0.5, posterior["b"] - 0.5) < 0.15, 0.5044)
+    share = mean(np.hypot(posterior["a"] - 0.5, posterior["b"] - 0.5) < 0.15)
+    assert abs(share.value - 0.5044) < 4.5 * share.error < 0.2

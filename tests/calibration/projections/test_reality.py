@@ -60,7 +60,7 @@ def test_a_transformed_output_is_conditioned_on_its_own_scale(seed):
     stream = em.Stream("y", observed, sd=0.02 * observed, discrepancy=term, inflation=1)
     mean, covariance = moments(emulator, POINT)
     covariance += 0.3**2 * np.kron(exponential(range(4), 4), exponential([-60, 60], 80))
-    logs = np.log(observed.values.ravel())
+    logs = np.log(observed.values.ravel()) - 1.5 * 0.02**2  # A normal error is skewed in logs.
     mean, covariance = given(mean, covariance, np.arange(4), logs, 0.02**2 * np.eye(4))
     options = {"discrepancy": stream, "draws": DRAWS, "keep_draws": True, "rng": seed}
     result = em.project(emulator, at(y_discrepancy_scale=0.3), **options)
