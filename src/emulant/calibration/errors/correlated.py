@@ -13,7 +13,7 @@ from emulant.calibration.terms import Correlated, Discrepancy
 from emulant.covariance.base import Covariance
 from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.errors import unknown
-from emulant.priors import Beta, LogUniform, Prior
+from emulant.priors import LogUniform, Prior, Uniform
 
 SAMPLED_KNOTS, FIXED_KNOTS = 512, 4000
 NEGLIGIBLE = 0.03  # The smallest scale, as a share of the error of the observations' mean.
@@ -90,8 +90,8 @@ def scale_prior(
 
     It is log-uniform. One or two values cannot rule out a large scale, so its lower end is then
     moved down until only about a tenth of it lies above their errors. With no reported errors there
-    is no natural lower end, and the square root of the scale is uniform from zero instead. The
-    scale that changes nothing is returned too.
+    is no natural lower end, and the scale is uniform from zero instead, as Gelman (2006) advises.
+    The scale that changes nothing is returned too.
     """
     noise = place.T @ variances(errors, place.shape[0])
     misfit = (comparison.values - comparison.centre) ** 2
@@ -101,7 +101,7 @@ def scale_prior(
     of_mean = np.sqrt(multiply(errors, weights[None])[0] @ weights) / np.sum(slope**2 / noise)
     negligible = NEGLIGIBLE * min(of_mean, small)
     if not comparison.has_errors:
-        return Beta(0.5, 1, upper=large), negligible
+        return Uniform(0, large), negligible
     stretch = max(small / large, 1e-6) ** (8 / len(noise) ** 1.5)
     return LogUniform(stretch * negligible, large), negligible
 
