@@ -8,6 +8,8 @@ from scipy.special import logit, softmax
 from scipy.stats import qmc
 
 import emulant as em
+from benchmarks.posteriors import Study
+from emulant.calibration.algebra import variances
 from emulant.calibration.errors.sites import Axis, interpolation, knots
 from emulant.calibration.solvers.choice import TOLERANCE
 from tests.calibration.toy import observe, toy
@@ -101,7 +103,7 @@ def test_errors_that_are_not_reported_are_found(seed):
     )
     found = em.calibrate(emulator, em.Stream("y", observed), stopping=QUICK, rng=seed)
     widening = found["summary"]["sd"][:3] / known["summary"]["sd"]
-    assert (widening > 0.7).all() and (widening < 3).all()  # Noise can look like a discrepancy.
+    assert (widening > 0.7).all() and (widening < 5).all()  # Noise can look like a discrepancy.
     assert_allclose(found["posterior"]["y_noise_scale"].median(), 0.2, rtol=0.2)
     assert_allclose(found["streams/y"]["whitened"].std(), 1, rtol=0.2)
 
@@ -327,3 +329,13 @@ def test_a_table_that_leaves_telling_sums_unmoved_is_set_aside(seed):
     problem = em.Problem.of(emulator, stream)
     logs = found["sample_stats"]["total_log_likelihood"].to_numpy().ravel()
     assert np.std(logs[:50] - problem.log_likelihood(problem.points(found)[:50])) < TOLERANCE
+
+
+def test_a_completed_output_is_inflated_unless_the_inflation_is_stated():
+    study = Study("sea_ice")
+    emulator, (_, stream) = study.emulator(0), study.observe(0)
+    stated = em.Stream("output", stream.observed, sd=study.sd, discrepancy=None, inflation=1)
+    sources = [em.Problem.of(emulator, each).groups[0].sources[0] for each in (stream, stated)]
+    assert sources[0].inflation >= 5 and sources[1].inflation == 1
+    inflated, plain = (variances(source.remainder, 192).sum() for source in sources)
+    assert 4 < inflated / plain <= 5  # Only its diagonal is inflated.

@@ -68,7 +68,7 @@ def test_misplaced_detail_does_not_shrink_the_field(shape, seed):
         "posterior"
     ]
     mean, sd = draws["amount"].mean(), draws["amount"].std()
-    assert abs(mean - 1.3) < 4 * sd and sd < 0.4  # The prior's is 0.55, and a shrunken fit is 0.3.
+    assert abs(mean - 1.3) < 4 * sd and sd < 0.5  # The prior's sd is 0.55.
     assert (draws["y_detail_form"] > 0).mean() > 0.5  # The prior's probability.
 
 
@@ -134,9 +134,8 @@ def test_streams_on_one_output_share_its_blocks_errors():
     assert_allclose(problem.dense_log_likelihood(POINTS), expected)
 
 
-@pytest.mark.parametrize(("discrepancy", "most"), [(None, 0.25), ("auto", 0.5)])
-def test_six_outputs_give_the_posterior_of_one(discrepancy, most, seed):
-    """By default one stream has one scale of discrepancy, and six streams have six."""
+@pytest.mark.parametrize("discrepancy", [None, "auto"])
+def test_six_outputs_give_the_posterior_of_one(discrepancy, seed):
     rng, design = np.random.default_rng(seed), em.design(dict.fromkeys("ab", (0, 1)), 40, rng=seed)
     mixing, common = rng.normal(size=(2, 6)), rng.normal(0, 0.15, (40, 1))
     runs = (
@@ -162,7 +161,7 @@ def test_six_outputs_give_the_posterior_of_one(discrepancy, most, seed):
     )
     assert six["streams/y0"].attrs["shares_emulator_error"]
     first, second = (each["summary"].to_dataset().sel(parameter=["a", "b"]) for each in (one, six))
-    assert (abs(first["mean"] - second["mean"]) < most * first["sd"]).all()
+    assert (abs(first["mean"] - second["mean"]) < 0.25 * first["sd"]).all()
 
 
 @pytest.mark.parametrize("times", [12, 30])

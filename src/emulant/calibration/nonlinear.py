@@ -17,7 +17,9 @@ from emulant.calibration.parameters import Parameters
 from emulant.calibration.sources import FAILED, Source
 from emulant.calibration.surrogate import SimulatorModel
 from emulant.covariance.base import Covariance
+from emulant.covariance.simple import LowRank
 from emulant.data.operators.linear import LinearMap, scaled
+from emulant.emulation.selection.trials import CENSORED
 from emulant.gp.base import Pullback
 
 TRIALS, CLOSEST, ROUNDS = 128, 8, 5  # The search for close fits keeps the best of each round.
@@ -28,6 +30,9 @@ FEW = 16  # A basis for so few values is complete.
 STEP = 1e-5  # Of a forward difference, in standard deviations of the trials.
 SNAPSHOTS = 10**7  # The most numbers in a set of trial predictions.
 MANY_CELLS, SHORTCUT_CELLS = 4000, 384
+# Held-out runs share the completion of censored values, and cells that are about to reach a bound
+# err in a way that no linearisation holds. Both pass for information, unless they are so inflated.
+COMPLETED = 5.0
 SHORTCUT_ERROR = 0.1  # The most, in standard errors, on trials that a shortcut has not seen.
 
 
@@ -156,9 +161,16 @@ class NonlinearSource(Source):
         return False
 
     @property
+    def least_inflation(self) -> float:
+        return COMPLETED if CENSORED in self.output.choices and not self.stated_inflation else 1.0
+
+    @property
     def remainder(self) -> list[Covariance]:
-        extra = mapped(self.operator, independent(self.curvature)) if self.curvature.any() else []
-        return super().remainder + extra
+        own, factor = self.model.remainder, self.least_inflation
+        parts = self.seen(LowRank(own.factor, factor * own.noise))
+        if self.curvature.any():
+            parts += mapped(self.operator, independent(factor * self.curvature))
+        return parts
 
     def _predict(self, values: Array) -> tuple[Array, Array]:
         """Return the exact prediction (n, values), and the variances."""

@@ -76,6 +76,11 @@ class Source:
         """Whether the weights are those of a basis for a prediction that is not linear."""
         return False
 
+    @property
+    def least_inflation(self) -> float:
+        """The inflation that it needs for errors which held-out runs cannot show."""
+        return 1.0
+
     def with_inflation(self, inflation: float) -> Self:
         return replace(self, inflation=inflation)
 

@@ -140,6 +140,7 @@ def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters
         found = np.mean(miss * (miss - 2 * gain @ offsets))
         change = (found - claimed) / (claimed + 0.02)  # It is damped where neither matters.
         inflation = float(np.clip(inflation * (1 + change), 1, LARGEST * max(alone, 1)))
+    inflation = max(inflation, *(view.source.least_inflation for view in views))
     return 1 + (inflation - 1) * _crowding(views, usable, parameters)
 
 

@@ -16,7 +16,8 @@ from scipy.special import log_ndtr
 from emulant.arrays import Array, evenly
 from emulant.emulation.selection.pilot import smooth_kernel
 
-ROUNDS, NEWTON_STEPS = 10, 3
+ROUNDS, NEWTON_STEPS = 30, 3  # After ten rounds the patterns are still improving.
+NOISE_STEPS = 10  # In these, the cells that taught no pattern come down to the final noise.
 KERNEL_ROUNDS = 2  # The first rounds use the kernel alone: the cells still have their kinks.
 KERNEL_SHARE = 0.05  # Later it steadies runs that have few uncensored cells.
 FIRST_NOISE = 0.3  # Of the values' spread.
@@ -110,7 +111,7 @@ def complete(values: Array, side: Array, inputs: Array) -> tuple[Array, Array]:
     for first in range(0, len(rest), BATCH_CELLS):
         batch = rest[first : first + BATCH_CELLS]
         data, fitted = (centred[:, batch], side[:, batch]), np.nan_to_num(centred[:, batch])
-        for noise in np.geomspace(start, regression.noise, ROUNDS):  # As when it was learnt.
+        for noise in np.geomspace(start, regression.noise, NOISE_STEPS):
             fitted = replace(regression, noise=noise).solve(*data, fitted, 1)
         fill(batch, regression.solve(*data, fitted, NEWTON_STEPS))
     extra[cells] = (variances - np.median(variances[sample])).clip(0) * side.any(0)

@@ -23,10 +23,19 @@ from emulant.emulation.transforms import UNBOUNDED
 FEW_CELLS, MOST_VALUES = 12, 2**22  # Of all the outputs that are joined.
 SIMILAR_SIZE = 10.0  # Larger outputs whose spreads differ by more are not joined.
 RUNS_PER_CELL = 3  # With fewer, the covariance of a few cells' errors cannot be estimated.
-# Held-out scores are noisy, and a joint fit wins more often than not. So it is kept unless its
-# score over the other fit's exceeds these, as a geometric mean and for any one output.
-MARGIN, MARGIN_OF_EACH = 1.1, 1.4
 ROUNDING = 1e-10  # A component with a smaller share of the variance is not worth a process.
+
+
+class Margin(NamedTuple):
+    """The most that a joint fit's held-out score may be, over that of the separate fits."""
+
+    typical: float  # As a geometric mean over the outputs.
+    worst: float
+
+
+# Held-out scores are noisy, and a joint fit wins more often than not, so it may score a little
+# worse. With few cells the scores are noisier, and a refusal would make the layout matter.
+FOR_FIELDS, FOR_FEW_CELLS = Margin(1.1, 1.4), Margin(1.4, 2.0)
 
 
 class Member(NamedTuple):
@@ -55,7 +64,7 @@ def with_scaled_cells(member: Member) -> Output:
     if not can_join(member) or not _few(member.found.runs.shape):
         return member.output
     rival = _fit_cells(member.fitter, member.found)
-    return rival if member.ratio(rival) < MARGIN_OF_EACH else member.output
+    return rival if member.ratio(rival) < FOR_FEW_CELLS.typical else member.output
 
 
 def joined(members: dict[str, Member]) -> dict[str, Output]:
@@ -67,7 +76,8 @@ def joined(members: dict[str, Member]) -> dict[str, Output]:
             continue
         rivals = list(_fit_together(group))
         ratios = [member.ratio(rival) for member, rival in zip(group, rivals, strict=True)]
-        if np.exp(np.mean(np.log(ratios))) < MARGIN and max(ratios) < MARGIN_OF_EACH:
+        margin = FOR_FEW_CELLS if _few(_shape(group)) else FOR_FIELDS
+        if np.exp(np.mean(np.log(ratios))) < margin.typical and max(ratios) < margin.worst:
             for name, rival in zip(names, rivals, strict=True):
                 others = {"shares its basis with": ", ".join(n for n in names if n != name)}
                 outputs[name] = replace(rival, choices=rival.choices | others)
