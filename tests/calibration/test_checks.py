@@ -91,16 +91,14 @@ def test_p_values_are_uniform_in_a_linear_model(seed):
 def test_monte_carlo_p_values_are_uniform_whatever_the_errors(seed):
     rng = np.random.default_rng(seed)
     slopes, search = 3 * rng.standard_normal((2, 2, 12)), Search(np.tri(12))
-    p_values, of_regions = [], []
+    p_values = []
     for _ in range(150):
         errors = rng.standard_t(3, (2, 200, 12)).cumsum(axis=-1)
         values = rng.standard_normal((200, 2)) @ slopes + errors
         both = list(map(Regression, [white(12)] * 2, values, slopes))
-        overall, together = monte_carlo.overall(both[0]), monte_carlo.together(both)
-        p_values.append([overall, together, monte_carlo.conflicts(both, 2)[0]])
-        of_regions.append(monte_carlo.worst_region(both[0], search, np.ones(12), 1 - np.eye(199)))
+        misfit = monte_carlo.misfit(both[0], [search], np.ones(12), 1 - np.eye(199))
+        p_values.append([misfit, monte_carlo.together(both), monte_carlo.conflicts(both, 2)[0]])
     assert stats.kstest(p_values, "uniform").pvalue.min() > 1e-4
-    assert stats.kstest(of_regions, "uniform", alternative="greater").pvalue > 1e-4  # Bonferroni.
 
 
 def test_the_fit_matches_ridge_regression():

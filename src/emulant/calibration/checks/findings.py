@@ -30,7 +30,8 @@ from emulant.calibration.problem import Problem
 
 # The rate of false alarms that each kind of test is allowed, over all streams. With the test of
 # the priors' tails they come to under 5%. A conflict of 4 sd needs 2% to be caught 9 times in 10.
-MISFIT_SIGNIFICANCE, CONFLICT_SIGNIFICANCE, JOINT_SIGNIFICANCE = 0.015, 0.02, 0.0025
+MISFIT_SIGNIFICANCE, CONFLICT_SIGNIFICANCE, JOINT_SIGNIFICANCE = 0.01, 0.02, 0.0025
+LONE_SIGNIFICANCE = 0.035  # A lone group cannot conflict, so its misfit gets the whole allowance.
 # One group that is far off drags the fit from the others. So a group is named for a conflict only
 # if its p-value is within this factor of the least.
 AS_BAD = 10
@@ -164,7 +165,7 @@ def findings(problem: Problem, points: Array, fits: Sequence[Fit]) -> list[Findi
     def model(hypotheses: Sequence[Hypothesis]) -> LinearModel:
         return LinearModel([each.errors for each in hypotheses], values, slopes)
 
-    significance = MISFIT_SIGNIFICANCE / len(fits)
+    significance = MISFIT_SIGNIFICANCE / len(fits) if len(fits) > 1 else LONE_SIGNIFICANCE
     misfits = [_misfit(alone, significance) for alone in model(stated).separately()]
     pairs = zip(stated, misfits, strict=True)
     kept = [each.complete if misfit.is_significant else each for each, misfit in pairs]
@@ -194,12 +195,11 @@ def _misfit(model: LinearModel, significance: float) -> Misfit:
     searches = Search.of_regions(group), Search.of_values(group)
     worst = [predictive.worst_region(regression, search, misfit, sd) for search in searches]
     p_values = [predictive.overall(regression), *(each.p_value for each in worst)]
-    if predictive.bonferroni(p_values) < significance:
+    p_value = predictive.bonferroni(p_values)
+    if p_value < significance:
         (simulated,) = model.with_simulations()
         others = standardisers(errors, sd, len(simulated.values) - 1)
-        in_regions = [monte_carlo.worst_region(simulated, each, sd, others) for each in searches]
-        p_values = list(map(max, p_values, [monte_carlo.overall(simulated), *in_regions]))
-    p_value = predictive.bonferroni(p_values)
+        p_value = max(p_value, monte_carlo.misfit(simulated, searches, sd, others))
 
     inside, squares = max(worst, key=lambda each: each.score).inside, (misfit / sd) ** 2
     region, within = Region.of(group, inside), squares[inside].mean()

@@ -7,6 +7,7 @@ Its p-value is the share of the simulations that fit worse than the observations
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.stats import rankdata
 
 from emulant.arrays import Array
 from emulant.calibration.checks import predictive
@@ -14,25 +15,33 @@ from emulant.calibration.checks.regions import Search
 from emulant.calibration.checks.residuals import Regression, Solution
 
 
-def overall(regression: Regression) -> float:
-    """Test the whitened sum of squares of one group, fitted alone."""
-    return _share_above(Solution.of([regression]).squares(regression))
+def misfit(regression: Regression, searches: Sequence[Search], sd: Array, others: Array) -> float:
+    """Test one group, fitted alone, by its whitened sum of squares and by its worst regions.
 
-
-def worst_region(regression: Regression, search: Search, sd: Array, others: Array) -> float:
-    """Test the largest standardised score of any region's shift (Westfall and Young's max-T).
-
-    Each row of `others` marks the simulations that standardise one of them. The scores are tested
-    as they are, and again divided by the residuals' median size, which serves where some runs err
-    far more throughout than others.
+    The least of those p-values is judged against the least of each simulation's (Westfall and
+    Young's min-P). Bonferroni's correction would waste power, since the tests go together.
     """
-    residuals = Solution.of([regression]).residual(regression)
+    solution = Solution.of([regression])
+    statistics = [solution.squares(regression)]
+    for search in searches:
+        statistics += _worst_region(regression, solution.residual(regression), search, sd, others)
+    highest_rank = rankdata(statistics, axis=1).max(axis=0)
+    return float(np.mean(highest_rank[1:] > highest_rank[0]))  # Several rows share the top rank.
+
+
+def _worst_region(
+    regression: Regression, residuals: Array, search: Search, sd: Array, others: Array
+) -> list[Array]:
+    """Return the largest standardised score of any region's shift, in two versions.
+
+    Each row of `others` marks the simulations that standardise one of them. The second version is
+    over the residuals' median size, which serves where some runs err far more throughout.
+    """
     squares = search.sums(regression.errors.whiten.transposed(residuals) * sd) ** 2
     averaged = np.vstack([np.ones(len(others)), others])  # The observations use them all.
     variances = averaged @ squares[1:] / averaged.sum(axis=1, keepdims=True)
     largest = np.max(squares / np.where(variances > 0, variances, np.inf), axis=1)
-    studentised = largest / np.median(residuals**2, axis=1).clip(1e-100)
-    return predictive.bonferroni([_share_above(largest), _share_above(studentised)])
+    return [largest, largest / np.median(residuals**2, axis=1).clip(1e-100)]
 
 
 def together(regressions: Sequence[Regression]) -> float:
