@@ -103,7 +103,7 @@ def orthonormal(vectors: Array, known: Array | None = None) -> Array:
         vectors = less_product(vectors, vectors @ known.T, known)
         squares, axes = np.linalg.eigh(vectors @ vectors.T)
         vectors = (axes / np.sqrt(squares.clip(1e-12))).T[squares > 1e-12] @ vectors
-    return vectors
+    return np.asarray(vectors)
 
 
 def independent(variance: Array) -> LowRank:

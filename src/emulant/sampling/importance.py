@@ -146,8 +146,9 @@ def trained(
             return None
         trace = sampler.proposed(target, size, 1, rng)
         best = max(best, efficiency(trace))
-        maturity = min(size / TRAINING_SIZES[-2], 1)  # Less is asked of the small, early rounds.
-        if best < HOPELESS * maturity:
+        maturity = min(size / TRAINING_SIZES[-2], 1)  # Less is asked of the small, early rounds,
+        least = HOPELESS * maturity if number else 0  # and one thin tail can spoil the first.
+        if best <= least:
             return None
         sampler = sampler.refitted(target, trace, rng)
         if number and sampler.efficiency > TRAINED:
