@@ -21,6 +21,7 @@ NOISE_STEPS = 10  # In these, the cells that taught no pattern come down to the 
 KERNEL_ROUNDS = 2  # The first rounds use the kernel alone: the cells still have their kinks.
 KERNEL_SHARE = 0.05  # Later it steadies runs that have few uncensored cells.
 FIRST_NOISE = 0.3  # Of the values' spread.
+LEAST_NOISE = 3e-4  # Of that too. Exact data would take it to where the regressions are singular.
 PATTERNS = 40
 LEARNING_CELLS = 300  # The patterns are learnt from so many cells,
 BATCH_CELLS = 500  # and the others are completed so many at a time.
@@ -123,7 +124,8 @@ def _learn(values: Array, side: Array, kernel: Array) -> tuple[_Regression, Arra
     count, exact = len(values), (side == 0) & np.isfinite(values)
     leading = count - min(PATTERNS, max(1, 2 * count // 3)), count - 1
     latent, fitted = values, np.nan_to_num(values)
-    noise = FIRST_NOISE * float(fitted.std())
+    spread = float(fitted.std())
+    noise = FIRST_NOISE * spread
     for number in range(ROUNDS):
         filled = np.where(np.isfinite(latent), latent, fitted)
         anomalies = filled - filled.mean(0)
@@ -140,7 +142,7 @@ def _learn(values: Array, side: Array, kernel: Array) -> tuple[_Regression, Arra
         latent = regression.expected(values, side, fitted)
         # The noise falls slowly, so that the patterns keep up with the completion.
         residual = np.sum((values - fitted)[exact] ** 2) / np.sum(1 - leverage[exact])
-        noise = max(float(np.sqrt(residual)), noise / 2)
+        noise = max(float(np.sqrt(residual)), noise / 2, LEAST_NOISE * spread)
     return regression, fitted
 
 
