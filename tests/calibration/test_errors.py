@@ -232,7 +232,7 @@ def test_errors_and_bounds_are_converted_to_the_units_of_the_values(error):
 
 
 def test_a_systematic_error_in_percent_is_a_normalisation():
-    t = np.linspace(1, 2, 50)
+    t = np.linspace(-1, 2, 50)
     observed = xr.DataArray(np.random.default_rng(0).normal(t, 0.1), {"t": t}, attrs={"units": "m"})
     terms = Systematic(xr.DataArray(10.0, attrs={"units": "%"})), Normalisation(0.1)
     streams = (em.Stream("y", observed, sd=0.1, errors=term, discrepancy=None) for term in terms)

@@ -101,10 +101,11 @@ def test_the_report_has_remedies_and_provenance(study, report):
         study.emulator.warnings
     )
     end = page.partition('id="methods"')[2]
-    assert "through" not in end.partition("We ran")[0]
+    sampling = "draws by adaptive importance sampling"
+    assert "through" not in end.partition(sampling)[0] and "Metropolis" not in end
     assert "from 39 runs" in end and "&amp;: 7" in end and f"numpy {np.__version__}" in end
     assert hashlib.sha256(b"1,2\n").hexdigest() in end and "ab" * 32 in end
-    assert end.index("We emulated") < end.index("We ran") < end.index("We projected")
+    assert end.index("We emulated") < end.index(sampling) < end.index("We projected")
 
 
 def test_the_verdict_follows_the_checks(study, tmp_path, monkeypatch):

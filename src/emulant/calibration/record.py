@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from emulant.calibration.comparison import Comparison
+from emulant.calibration.errors.systematic import is_relative
 from emulant.calibration.model import Group
 from emulant.calibration.problem import Problem
 from emulant.calibration.solvers.base import Solver
-from emulant.calibration.terms import Normalisation
 
 NOTICEABLE = 0.1  # The variance that an inflation may add to whitened values, in all.
 WORDS = {
@@ -96,7 +96,7 @@ def _obstacles(problem: Problem) -> Iterator[str]:
             yield f"The inflation of {group.name!r} was tuned to these streams: state it."
         for comparison in group.comparisons:
             tuned = group.adjustments.get(comparison.name, {}).get("regional_scales")
-            if tuned or any(isinstance(term, Normalisation) for term in comparison.stream.errors):
+            if tuned or any(is_relative(term, comparison) for term in comparison.stream.errors):
                 yield f"The size of an error term of {comparison.name!r} rests on the observations."
         if not solver.statistics.complete:
             yield f"The likelihood of {group.name!r} is that of a summary of its many values."

@@ -25,10 +25,17 @@ def systematic_shift(term: SystematicTerm, comparison: Comparison) -> Array:
             f"A systematic error of {comparison.name!r} is missing for {np.isnan(shift).sum()} "
             "observations. Give it their coordinates, with zero where it does not act."
         )
-    if are_percentages(term.shift, paired.observed):  # Of the smooth fit, as a normalisation is.
+    if is_relative(term, comparison):  # To the smooth fit, as a normalisation is.
         noisy = abs(paired.values - paired.offset)
-        shift *= abs(_smoothed(comparison) - paired.offset) / np.where(noisy > 0, noisy, np.inf)
+        shift *= (_smoothed(comparison) - paired.offset) / np.where(noisy > 0, noisy, np.inf)
     return np.asarray(shift)
+
+
+def is_relative(term: object, comparison: Comparison) -> bool:
+    """Whether an error term is in proportion to the observations."""
+    if isinstance(term, Systematic):
+        return are_percentages(term.shift, comparison.match.observed)
+    return isinstance(term, Normalisation)
 
 
 def _smoothed(comparison: Comparison) -> Array:
