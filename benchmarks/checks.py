@@ -24,7 +24,7 @@ from benchmarks import common
 from benchmarks.recovery import load
 
 DEVELOPED_ON = ("uvic", "sicopolis", "field", "plume", "oscillator", "epidemic")
-DATA = (*DEVELOPED_ON, "genie", "river", "predators", "chaos")
+DATA = (*DEVELOPED_ON, "river", "predators", "chaos")
 CELLS = 240
 QUICK = em.Stopping(precision=0.5, max_draws=100_000)
 
