@@ -205,11 +205,10 @@ class Comparison:
     @property
     def idle_coordinates(self) -> list[str]:
         """The numbers that vary along the observations, and name no axis and no parameter."""
-        seen, field = self.match.layout.field, self.output.layout.field
-        axes = {counterpart(axis, seen) for axis in field.coords.values()}
+        axes = _paired_axes(self.output, self.match)
         return [
             str(name)
-            for name, values in seen.coords.items()
+            for name, values in self.match.layout.field.coords.items()
             if values.dtype.kind in "if" and values.size > 1 and name not in axes
             if not self.emulator.space.keys_in([name])
             and not str(name).endswith(("_lower", "_upper"))
@@ -313,6 +312,11 @@ def _reported(stream: Stream, paired: Match) -> Array:
     return sd
 
 
+def _paired_axes(output: Output, paired: Match) -> set[str | None]:
+    """Return the names of the observations' coordinates that stand for the output's axes."""
+    return {counterpart(axis, paired.layout.field) for axis in output.layout.field.coords.values()}
+
+
 def stated_controls(
     stream: Stream, emulator: Emulator, paired: Match
 ) -> tuple[dict[str, Array], Array]:
@@ -323,8 +327,7 @@ def stated_controls(
     """
     check_unused(stream.observed, emulator.space.names)
     coords, space = paired.layout.field.coords, emulator.space
-    field = emulator[stream.output].layout.field
-    axes = {counterpart(axis, paired.layout.field) for axis in field.coords.values()}
+    axes = _paired_axes(emulator[stream.output], paired)
     keys = space.keys_in(k for k in coords if k in space.names or k not in axes)  # T is not t.
     if "run" in coords or all(p.name in keys for p in space.parameters if p.varies):
         keys = {name: key for name, key in keys.items() if coords[key].ndim}
