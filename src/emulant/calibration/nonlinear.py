@@ -267,19 +267,22 @@ class SimulatedSource(NonlinearSource):
     """The same for a `Simulator`, whose cells come from the function itself."""
 
     def linearise(self, values: Array) -> tuple[Array, Array, Pullback]:
-        weights, variances = self.evaluate(values)
+        """Take forward differences, all in one call of the function, which may be vectorised."""
+        sizes = STEP * self.trials.std(0)
+        free = np.flatnonzero(sizes > 1e-3 * STEP * np.abs(self.trials).max(0))
+        inwards = self.trials.mean(0) - values  # So that the steps stay within bounds.
+        steps = np.copysign(sizes, inwards).T[free, :, None]
+        moved = values + steps * np.eye(values.shape[1])[free, None]
+        every_weight, every_variance = self.evaluate(np.vstack([values, *moved]))
+        weights, moved_weights = np.split(every_weight, [len(values)])
+        slopes = (moved_weights.reshape(len(free), *weights.shape) - weights) / steps
 
         def pullback(d_weights: Array, d_variances: Array) -> Array:
-            gradient, steps = np.zeros(values.shape), STEP * self.trials.std(0)
-            for column in np.flatnonzero(steps > 1e-3 * STEP * np.abs(self.trials).max(0)):
-                inwards = self.trials[:, column].mean() - values[:, column]  # So within bounds.
-                step, moved = np.copysign(steps[column], inwards), values.copy()
-                moved[:, column] += step
-                change = self.evaluate(moved)[0] - weights
-                gradient[:, column] = np.vecdot(d_weights, change) / step
+            gradient = np.zeros(values.shape)
+            gradient[:, free] = np.vecdot(slopes, d_weights).T
             return gradient
 
-        return weights, variances, pullback
+        return weights, every_variance[: len(values)], pullback
 
     @property
     def error_loadings(self) -> Array:
