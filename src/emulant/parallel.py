@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from contextvars import copy_context
 from functools import cache
+from threading import local
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -30,6 +32,42 @@ def threaded(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     else:
         with one_thread(), ThreadPoolExecutor(count) as pool:
             yield from pool.map(function, items)
+
+
+class _Team(local):
+    """The spare threads of the thread that opened a `team`. They have none of their own."""
+
+    pool: ThreadPoolExecutor | None = None
+
+
+_team = _Team()
+
+
+@contextmanager
+def team() -> Iterator[None]:
+    """Hold BLAS to one thread, and lend the others that it had to `shared`.
+
+    Each piece of work is then rounded alike on any number of cores.
+    """
+    outer, spare = _team.pool, threads() - 1
+    with one_thread(), ThreadPoolExecutor(spare) if spare else nullcontext(outer) as _team.pool:
+        try:
+            yield
+        finally:
+            _team.pool = outer
+
+
+def shared(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """Return `function(item)` for each item, with the help of any `team`.
+
+    The spare threads start from the first item and this one from the last, so it never waits for
+    a thread that is busy elsewhere.
+    """
+    if _team.pool is None:
+        return list(map(function, items))
+    futures = [_team.pool.submit(copy_context().run, function, item) for item in items]
+    own = {i: function(items[i]) for i in reversed(range(len(items))) if futures[i].cancel()}
+    return [own[i] if i in own else future.result() for i, future in enumerate(futures)]
 
 
 @contextmanager

@@ -336,6 +336,6 @@ def test_a_completed_output_is_inflated_unless_the_inflation_is_stated():
     emulator, (_, stream) = study.emulator(0), study.observe(0)
     stated = em.Stream("output", stream.observed, sd=study.sd, discrepancy=None, inflation=1)
     sources = [em.Problem.of(emulator, each).groups[0].sources[0] for each in (stream, stated)]
-    assert sources[0].inflation >= 5 and sources[1].inflation == 1
+    assert sources[0].inflation >= 10 and sources[1].inflation == 1
     inflated, plain = (variances(source.remainder, 192).sum() for source in sources)
-    assert 4 < inflated / plain <= 5  # Only its diagonal is inflated.
+    assert 9 < inflated / plain <= 10  # Only its diagonal is inflated.

@@ -220,12 +220,13 @@ def test_the_emulators_error_does_not_average_out_over_near_settings():
 
 
 @pytest.mark.parametrize("case", ["basis", "separable", "sampled", "controls"])
-def test_gradient(case):
+@pytest.mark.parametrize("inflation", [2, "auto"])
+def test_gradient(case, inflation, monkeypatch):
+    monkeypatch.setattr("emulant.calibration.adjustments.inflation._inflation", lambda *_: 1.5)
     emulator = toy(separable=case == "separable")
     observed = controlled(emulator, [0.2, 0.9]) if case == "controls" else observe(emulator)
-    problem = problem_of(
-        emulator, observed, sd=0.03, inflation=2, discrepancy="auto" if case == "sampled" else None
-    )
+    discrepancy = "auto" if case == "sampled" else None
+    problem = problem_of(emulator, observed, sd=0.03, inflation=inflation, discrepancy=discrepancy)
     problem, p = problem.tabulated(), len(problem.parameters.priors)
     x = np.random.default_rng(0).random((3, len(problem.names)))
     value, gradient = problem.gradient(x)
@@ -237,14 +238,15 @@ def test_gradient(case):
     assert_allclose(gradient[:, :p], np.transpose(expected), rtol=1e-4, atol=1e-3)
 
 
-def test_an_inflation_adds_to_the_variances_and_a_stated_one_multiplies_them(monkeypatch):
+def test_an_inflation_adds_in_quadrature_and_a_stated_one_multiplies(monkeypatch):
     monkeypatch.setattr("emulant.calibration.adjustments.inflation._inflation", lambda *_: 3.0)
     emulator = toy()
     observed, model = observe(emulator), emulator["y"].model
     errors = 0.01 * np.eye(36) + model.remainder.multiply(np.eye(36))
     blocks = np.array([block.multiply(np.eye(36)) for block in model.covariances])
     weights, variances = model.evaluate(POINTS)
-    inflated = {"auto": variances + 2 * emulator["y"].held_out[1].mean(0), 3: 3 * variances}
+    typical = emulator["y"].held_out[1].mean(0)
+    inflated = {"auto": np.sqrt(variances**2 + (3**2 - 1) * typical**2), 3: 3 * variances}
     for inflation, used in inflated.items():
         expected = [
             multivariate_normal.logpdf(

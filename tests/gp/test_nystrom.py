@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -5,6 +7,7 @@ from numpy.testing import assert_allclose
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.nystrom import nystrom
 from emulant.gp.process import GaussianProcess
+from emulant.gp.subset import SubsetApproximation
 
 
 def process(kernel, length):
@@ -32,3 +35,13 @@ def test_a_smooth_process_is_matched_from_few_sites():
 
 def test_a_rough_process_is_not_approximated():
     assert nystrom(process("exponential", 0.3)) is None
+
+
+@pytest.mark.parametrize("nugget", [1e-4, 1e-8])
+def test_the_subset_approximation_keeps_the_mean(nugget):
+    whole, new = process("matern52", 1.0), np.random.default_rng(1).random((50, 3))
+    outputs = np.sin(4 * whole.inputs).sum(1, keepdims=True)
+    whole = GaussianProcess(replace(whole.hyper, nugget=nugget), whole.inputs, outputs)
+    mean, variance = whole.predict(new)
+    sd = np.sqrt(variance * np.mean(whole.alpha * outputs))
+    assert np.abs((SubsetApproximation(whole).predict(new)[0] - mean)[:, 0] / sd).max() < 0.05

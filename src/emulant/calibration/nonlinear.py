@@ -32,7 +32,7 @@ SNAPSHOTS = 10**7  # The most numbers in a set of trial predictions.
 MANY_CELLS, SHORTCUT_CELLS = 4000, 384
 # Held-out runs share the completion of censored values, and cells that are about to reach a bound
 # err in a way that no linearisation holds. Both pass for information, unless they are so inflated.
-COMPLETED = 5.0
+COMPLETED = 10.0
 SHORTCUT_ERROR = 0.1  # The most, in standard errors, on trials that a shortcut has not seen.
 
 

@@ -24,7 +24,6 @@ from emulant.calibration.streams import storable
 from emulant.calibration.surrogate import SimulatorModel
 from emulant.draws import sample_posterior
 from emulant.errors import EmulantWarning, warn
-from emulant.parallel import one_thread
 from emulant.sampling import Progress, Stopping
 
 CHECKED = 32  # The draws at which the solvers' errors are measured.
@@ -97,7 +96,7 @@ def calibrate(
     problem = Problem.of(emulator, streams, priors, fixed)
     generator = np.random.default_rng(rng)
     problem, result = _sampled(problem, stopping, checkpoint, progress, generator)
-    with one_thread():
+    with parallel.team():
         for_arviz = predictive_groups(problem, result["posterior"].to_dataset(), generator)
         verdict = judge(problem, evenly(problem.points(result)))
     for name, group in (for_arviz | {"prior": prior_draws(problem)}).items():
@@ -135,7 +134,7 @@ def _sampled(
     sources = [source for group in problem.groups for source in group.sources]
     ours = not any(isinstance(source.model, SimulatorModel) for source in sources)
     threads = parallel.threads() if ours else None  # A user's function may not be thread-safe.
-    with one_thread():
+    with parallel.team():
         starts = best_fits(problem)
         fast = problem.tabulated(np.vstack([starts, problem.joint.sample(PREPARING, 0)]))
         taken = [0] * len(problem.groups)  # Which of its solvers each group has.

@@ -24,7 +24,7 @@ from emulant.calibration.stated_priors import Priors
 from emulant.calibration.streams import JointStreams, Stream
 from emulant.emulation.emulator import Emulator
 from emulant.errors import InputError
-from emulant.parallel import one_thread
+from emulant.parallel import one_thread, team
 from emulant.priors import Joint, Prior
 
 Emulators: TypeAlias = Emulator | Sequence[Emulator]
@@ -72,7 +72,7 @@ class Problem:
         """
         emulators = _listed(emulator, (Emulator,), "an emulator from fit or load, or a Simulator")
         streams = _listed(streams, (Stream, JointStreams), "a Stream")
-        with one_thread():
+        with team():
             comparisons = compared(streams, emulators, values or {})
             every = [comparison for some in comparisons for comparison in some]
             parameters = Parameters.of(every, emulators, priors, fixed)

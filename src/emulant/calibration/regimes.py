@@ -117,6 +117,10 @@ class RegimeSource(Source):
         return np.asarray(typical * self.masks[1][self.closest])
 
     @property
+    def variance_floor(self) -> Array:
+        return np.hstack([source.variance_floor for source in self.sources])
+
+    @property
     def added_variances(self) -> Array:
         return np.hstack([source.added_variances for source in self.sources])
 

@@ -29,7 +29,7 @@ class Source:
     errors' correlation between settings is averaged over the design.
 
     A `stated_inflation` multiplies the variances. Without one, the adjustments may set an
-    `inflation` τ, which adds τ - 1 times their mean at held-out runs, and `shrunken` loadings.
+    `inflation` τ, which adds a `variance_floor` to them in quadrature, and `shrunken` loadings.
     """
 
     streams: tuple[str, ...]
@@ -112,15 +112,17 @@ class Source:
         """Return those, and a function from gradients in them to the gradient in `values`."""
         count, settings = len(values), len(self.controls)
         weights, variances, inner = self.model.linearise(self._inputs(values), self.forced_mean)
+        gathered, inflated = self._gather(weights, variances, count)
 
         def pullback(d_weights: Array, d_variances: Array) -> Array:
-            shared = np.repeat(d_variances * self._factor / settings, settings, axis=0)
+            own_share = uninflated(inflated, self.variance_floor) / np.maximum(inflated, 1e-300)
+            shared = np.repeat(d_variances * own_share * self._factor / settings, settings, axis=0)
             inputs = inner(d_weights.reshape(weights.shape), shared).reshape(count, settings, -1)
             gradient = np.zeros(values.shape)
             np.add.at(gradient.T, self.columns, (inputs * np.isnan(self.controls)).sum(1).T)
             return gradient
 
-        return (*self._gather(weights, variances, count), pullback)
+        return gathered, inflated, pullback
 
     @property
     def mean(self) -> Array:
@@ -187,11 +189,16 @@ class Source:
 
     def inflated(self, variances: Array) -> Array:
         """Return the model's variances as the likelihood uses them."""
-        return np.asarray(self._factor * variances + self.added_variances)
+        return np.asarray(np.hypot(self._factor * variances, self.variance_floor))
+
+    @property
+    def variance_floor(self) -> Array:
+        """The least that each block's inflated variance can be. A typical one grows τ times."""
+        return np.asarray(np.sqrt(self.inflation**2 - 1) * self._held_out)
 
     @property
     def added_variances(self) -> Array:
-        """What the inflation adds to each block's variance."""
+        """What the inflation adds to each block's typical variance."""
         return (self.inflation - 1) * self._held_out
 
     @property
@@ -236,6 +243,11 @@ class Source:
         inputs = [np.where(free, point, self.controls) for point in points]
         sums = np.sum([self.model.input_covariances(x, self.forced_mean) for x in inputs], axis=0)
         return [total / np.diag(total).mean() for total in sums] or [np.eye(len(self.controls))]
+
+
+def uninflated(variances: Array, floor: Array) -> Array:
+    """Take a `variance_floor` out of inflated variances."""
+    return np.asarray(np.sqrt(np.maximum(variances**2 - floor**2, 0)))
 
 
 def side_by_side(parts: list[tuple[Array, Array, Pullback]]) -> tuple[Array, Array, Pullback]:

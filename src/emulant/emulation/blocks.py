@@ -1,7 +1,9 @@
 """The one model behind every emulator, on plain arrays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +16,10 @@ from emulant.gp.base import Process, Pullback
 from emulant.gp.smoother import Smoother
 
 MANY_RUNS = 700  # From here on, the variances take most of the time of a prediction.
+# With fewer pairs of a point and a run, Python's own work outweighs NumPy's, and threads queue.
+SHARED_PAIRS = 20_000
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +83,11 @@ class BlockModel:
     def weights_without(self, inputs: Array, runs: Array) -> Array:
         """Return w (copies, n, rank) at inputs (copies, n, p), each without one of n `runs`."""
         unit = self.space.scale(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:2], -1)
-        means = [block.process.means_without(unit, runs) for block in self.blocks]
+        return self.unit_weights_without(unit, runs)
+
+    def unit_weights_without(self, unit: Array, runs: Array) -> Array:
+        """`weights_without`, for inputs that are scaled to the unit box."""
+        means = parallel.shared(lambda block: block.process.means_without(unit, runs), self.blocks)
         return np.asarray(np.concatenate([unit[..., :0], *means], axis=-1) @ self.mixing)
 
     def input_covariances(self, inputs: Array, forced_mean: bool = False) -> list[Array]:
@@ -94,10 +104,10 @@ class BlockModel:
         """A cheaper model, with variances from a subset of the runs. Itself if they are few."""
         if all(len(block.process.inputs) < MANY_RUNS for block in self.blocks):
             return self
-        blocks = tuple(
-            replace(block, process=block.process.approximation()) for block in self.blocks
+        blocks = parallel.shared(
+            lambda block: replace(block, process=block.process.approximation()), self.blocks
         )
-        return replace(self, blocks=blocks)
+        return replace(self, blocks=tuple(blocks))
 
     def weights(self, inputs: Array) -> Array:
         """Return w, with shape (n, rank). It costs much less than `evaluate`."""
@@ -107,7 +117,7 @@ class BlockModel:
     def evaluate(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array]:
         """Return w (n, rank) and v (n, blocks)."""
         unit = self.space.scale(inputs)
-        parts = [block.process.predict(unit, forced_mean) for block in self.blocks]
+        parts = self._each(lambda b: self.blocks[b].process.predict(unit, forced_mean), len(unit))
         variances = np.array([part[1] for part in parts]).reshape(-1, len(unit)).T
         return self._mix([part[0] for part in parts], len(unit)), variances
 
@@ -122,13 +132,12 @@ class BlockModel:
     def linearise(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array, Pullback]:
         """Return w, v, and a function from gradients in them to the gradient (n, p) in θ."""
         unit = self.space.scale(inputs)
-        parts = [block.process.linearise(unit, forced_mean) for block in self.blocks]
+        parts = self._each(lambda b: self.blocks[b].process.linearise(unit, forced_mean), len(unit))
 
         def pullback(d_weights: Array, d_variances: Array) -> Array:
             d_means = np.split(d_weights @ self.mixing.T, self._ends, axis=1)
-            terms = zip(parts, d_means, d_variances.T, strict=False)
-            d_unit = sum((part[2](d_mean, d_v) for part, d_mean, d_v in terms), 0 * unit)
-            return self.space.scale_pullback(d_unit, inputs)
+            d_units = self._each(lambda b: parts[b][2](d_means[b], d_variances[:, b]), len(unit))
+            return self.space.scale_pullback(sum(d_units, 0 * unit), inputs)
 
         variances = np.array([part[1] for part in parts]).reshape(-1, len(unit)).T
         return self._mix([part[0] for part in parts], len(unit)), variances, pullback
@@ -174,6 +183,14 @@ class BlockModel:
             remainder = self.remainder.draw(count * len(inputs), rng).reshape(shape)
             draws += remainder * np.sqrt(self._remainder_factors(inputs))[:, None]
         return draws
+
+    def _each(self, function: Callable[[int], T], points: int) -> list[T]:
+        """Call a function with the index of each block, on several threads if the work is large."""
+        indices = range(len(self.blocks))
+        runs = max((len(block.process.inputs) for block in self.blocks), default=0)
+        if points * runs < SHARED_PAIRS:
+            return list(map(function, indices))
+        return parallel.shared(function, indices)
 
     def _remainder_factors(self, inputs: Array) -> Array:
         if self.remainder_scale is None:

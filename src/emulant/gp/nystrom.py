@@ -12,10 +12,10 @@ from dataclasses import fields
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import blas
 
 from emulant.arrays import Array
 from emulant.gp.process import GaussianProcess
+from emulant.gp.products import times_triangle
 
 SIZES = (64, 96, 144, 216, 324, 486, 690)  # The numbers of inducing sites that are tried in turn.
 FEWEST_SITES = 700  # With fewer, there is little to gain.
@@ -44,10 +44,10 @@ class NystromApproximation(GaussianProcess):
         return self._alpha
 
     def _whiten(self, cross: Array) -> Array:
-        return np.asarray(blas.dtrmm(1.0, self._root, cross.T, overwrite_b=1).T)
+        return times_triangle(cross, self._root, lower=False, transposed=True)
 
     def _unwhiten(self, white: Array) -> Array:
-        return np.asarray(blas.dtrmm(1.0, self._root, white.T, trans_a=1).T)
+        return times_triangle(white.copy(), self._root, lower=False, transposed=False)
 
 
 def nystrom(whole: GaussianProcess) -> NystromApproximation | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, cho_solve, lapack
+from scipy.linalg import cho_solve, lapack
 
 from emulant.arrays import Array
 from emulant.gp.base import Process, Pullback
@@ -13,6 +13,7 @@ from emulant.gp.grids import GridVariance
 from emulant.gp.hyperparameters import Features, Hyperparameters
 from emulant.gp.kernels import KERNELS
 from emulant.gp.likelihood import factorise
+from emulant.gp.products import plus_product, times_triangle
 from emulant.gp.sites import Sites
 from emulant.gp.smoother import Smoother
 
@@ -81,7 +82,7 @@ class GaussianProcess:
         amplitude, trend = features.amplitude[:, None], features.trend
         squared = lift_left(features.points) @ self._lifted
         value, slope = KERNELS[hyper.kernel].value_and_slope(squared)
-        cross = (trend / amplitude) @ self.site_trend.T + value
+        cross = plus_product(value.copy(), trend / amplitude, self.site_trend)
         mean, variance, white = self._moments(features, cross, self._noise(inputs, forced_mean))
 
         def pullback(d_mean: Array, d_variance: Array) -> Array:
@@ -130,10 +131,12 @@ class GaussianProcess:
 
     def _cross(self, features: Features) -> Array:
         """Return the covariance with the sites, divided by both amplitudes."""
-        cross = KERNELS[self.hyper.kernel].value(lift_left(features.points) @ self._lifted)
         trend = features.trend / features.amplitude[:, None]
-        summed: Array = blas.dgemm(1.0, self.site_trend, trend.T, 1.0, cross.T, overwrite_c=1)
-        return summed.T
+        return plus_product(self._correlations(features.points), trend, self.site_trend)
+
+    def _correlations(self, points: Array) -> Array:
+        """Return the kernel between points and the sites."""
+        return KERNELS[self.hyper.kernel].value(lift_left(points) @ self._lifted)
 
     def _noise(self, inputs: Array, forced_mean: bool) -> Array | float:
         """Return the noise variance of new runs, before the amplitude and the scale."""
@@ -154,12 +157,11 @@ class GaussianProcess:
 
     def _whiten(self, cross: Array) -> Array:
         """Return cross L⁻ᵀ in place. The inverse of the covariance itself would lose accuracy."""
-        white: Array = blas.dtrmm(1.0, self._whitener, cross.T, lower=1, overwrite_b=1)
-        return white.T
+        return times_triangle(cross, self._whitener, lower=True, transposed=True)
 
     def _unwhiten(self, white: Array) -> Array:
         """Return white L⁻¹."""
-        return np.asarray(blas.dtrmm(1.0, self._whitener, white.T, lower=1, trans_a=1).T)
+        return times_triangle(white.copy(), self._whitener, lower=True, transposed=False)
 
     @cached_property
     def _features(self) -> Features:

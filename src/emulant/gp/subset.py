@@ -8,10 +8,14 @@ from dataclasses import fields, replace
 import numpy as np
 
 from emulant.arrays import Array
+from emulant.gp.distances import lift_left
+from emulant.gp.kernels import KERNELS
 from emulant.gp.process import GaussianProcess
 
 RUNS = 192  # The variance from this many sites costs about as much as the exact mean.
 PROBES = 256
+# Rounding to single precision moves the mean by about 1e-6 / nugget predictive sds.
+SINGLE_PRECISION_NUGGET = 1e-4
 
 
 class SubsetApproximation(GaussianProcess):
@@ -38,6 +42,13 @@ class SubsetApproximation(GaussianProcess):
     @property
     def alpha(self) -> Array:
         return self._whole.alpha
+
+    def _correlations(self, points: Array) -> Array:
+        """Use single precision, which halves the cost, if the mean loses nothing by it."""
+        if self.hyper.nugget * self.sites.noise.min() < SINGLE_PRECISION_NUGGET:
+            return super()._correlations(points)
+        squared = lift_left(points).astype(np.float32) @ self._lifted.astype(np.float32)
+        return KERNELS[self.hyper.kernel].value(squared)
 
     def _whiten(self, cross: Array) -> Array:
         return self._few._whiten(cross.take(self._rows, axis=1))

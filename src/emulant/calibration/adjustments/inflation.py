@@ -4,10 +4,12 @@ An emulator whose errors have the right size can still mislead. Its errors lean 
 directions in which the parameters move the output, and its slopes are noisy, which looks like
 information. Both show in a linearised calibration against each run in turn.
 
-An inflation τ turns each variance v(θ) into v(θ) + (τ - 1) v̄, where v̄ is its mean at the left-out
-runs. A factor τ would have the same size on average, but the determinant would then pull the
-parameters to wherever the emulator is surest. Where the runs crowd about the observations, v̄ is the
-mean at the closest of them.
+An inflation τ turns each variance v(θ) into √(v(θ)² + (τ² - 1) v̄²), where v̄ is its mean at the
+left-out runs. So a typical variance grows τ times, and none falls. The residuals are then smaller
+than the variance claims, and the determinant pulls the parameters to wherever the emulator is
+surest. A factor τ would let it pull hard. Adding in quadrature flattens the variance, which
+leaves little pull. Where the runs crowd about the observations, v̄ is the mean at the closest of
+them.
 """
 
 from collections.abc import Sequence
@@ -137,15 +139,17 @@ def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters
         from_emulator = (gram - information(inflation, WIDER))[:, :-1, :-1] / (WIDER - 1)
         claimed = np.vecdot(gain @ from_emulator, gain).mean()
         miss = (gain @ gram[:, :-1, -1:]).clip(-OUTLIER, OUTLIER)
-        found = np.mean(miss * (miss - 2 * gain @ offsets))
+        by_run = np.mean(miss * (miss - 2 * gain @ offsets), axis=(1, 2))
+        # The mean over so few runs is rough, and too little inflation costs more than too much.
+        found = by_run.mean() + by_run.std() / np.sqrt(len(runs))
         change = (found - claimed) / (claimed + 0.02)  # It is damped where neither matters.
         inflation = float(np.clip(inflation * (1 + change), 1, LARGEST * max(alone, 1)))
     inflation = max(inflation, *(view.source.least_inflation for view in views))
-    return 1 + (inflation - 1) * _crowding(views, usable, parameters)
+    return float(np.sqrt(1 + (inflation**2 - 1) * _crowding(views, usable, parameters) ** 2))
 
 
 def _crowding(views: Sequence[View], runs: Array, parameters: Parameters) -> float:
-    """Return the share of v̄ to add: all of it, unless the runs crowd about the observations.
+    """Return the share of v̄ to use: all of it, unless the runs crowd about the observations.
 
     After `refine`, the emulator may be a million times surer there than elsewhere, and a share of
     the variance elsewhere would undo all that the new runs gained.
@@ -184,9 +188,7 @@ def _left_out(source: Source, runs: Array, steps: Array, optimism: float) -> tup
     model, variances = source.model, source.output.held_out[1]
     rows = (np.cumsum(source.used) - 1)[runs]
     unit = model.space.scale(source.emulator.design[runs])
-    unit = unit + np.vstack([steps, 0 * steps[0]])[:, None]
-    means = [block.process.means_without(unit, rows) for block in model.blocks]
-    weights = np.concatenate(means, axis=-1) @ model.mixing
+    weights = model.unit_weights_without(unit + np.vstack([steps, 0 * steps[0]])[:, None], rows)
     errors = (model.run_weights[rows] - weights[-1:]) * (optimism if source.within_loadings else 1)
     return np.vstack([(weights[:-1] - weights[-1]) / STEP, errors]).swapaxes(0, 1), variances[rows]
 

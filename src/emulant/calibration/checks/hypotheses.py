@@ -10,6 +10,7 @@ from emulant.calibration.checks.components import Components
 from emulant.calibration.checks.quantile_residuals import as_normal
 from emulant.calibration.fits import Fit
 from emulant.calibration.model import Group
+from emulant.calibration.sources import uninflated
 
 MODEL_ERRORS = ("discrepancy", "detail")  # The terms that stand for the simulator's own error.
 
@@ -54,5 +55,5 @@ class Hypothesis:
     @cached_property
     def _variances(self) -> Array:
         """The emulator's variances over the posterior, without inflation."""
-        added = np.hstack([source.added_variances for source in self.fit.group.sources])
-        return np.asarray(np.maximum(self.fit.state.variances.mean(axis=0) - added, 0))
+        floor = np.hstack([source.variance_floor for source in self.fit.group.sources])
+        return np.asarray(uninflated(self.fit.state.variances, floor).mean(axis=0))

@@ -1,5 +1,6 @@
 """The Matérn kernels of half-integer smoothness."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,7 +41,7 @@ class Matern(Kernel):
     def _distance(self, squared: Array) -> Array:
         """Return -s, in place."""
         np.sqrt(np.abs(squared, out=squared), out=squared)
-        squared *= -np.sqrt(2 * self.smoothness)
+        squared *= -math.sqrt(2 * self.smoothness)
         return squared
 
 
