@@ -15,6 +15,9 @@ from emulant.gp.sites import Sites
 # Beyond this the linear step overstates what leaving a run out would change.
 MAX_LEVERAGE = 0.6
 HALVED_SIZES = (80, 600)  # Between these, a factor is inverted by halves faster than by LAPACK.
+# The columns that give the curvature. One in forty costs a quarter more than the gradient does,
+# and halves the steps of a search on a thousand columns.
+FEWEST_STEERING, COLUMNS_PER_STEERING = 3, 40
 BLOCK_ROWS = 256  # Taken at a time, so that no temporary is as large as the matrix.
 
 
@@ -189,10 +192,11 @@ class Likelihood:
     def _directions(self) -> Array:
         """L⁻¹ dK α for each hyperparameter, less its part along the scale: (columns, q, rows).
 
-        The curvature only steers the search, so three columns stand for all.
+        The curvature only steers the search, so a few columns stand for all.
         """
         count, columns = self.alpha.shape
-        chosen = sorted({0, (columns - 1) // 2, columns - 1})
+        few = max(FEWEST_STEERING, columns // COLUMNS_PER_STEERING)
+        chosen = np.unique(np.linspace(0, columns - 1, few).astype(int))
         change, white = self._change(self.alpha.T[chosen]), self._white.T[chosen, None]
         flat = change.reshape(-1, count).T
         moved = blas.dtrmm(1.0, self.whitener, flat, lower=1, overwrite_b=1).T.reshape(change.shape)
