@@ -143,6 +143,28 @@ def multiply(parts: Iterable[Covariance], vectors: Array) -> Array:
     return sum((part.multiply(vectors) for part in parts), np.zeros(vectors.shape))
 
 
+def draw(parts: Sequence[Covariance], size: int, count: int, rng: np.random.Generator) -> Array:
+    """Return draws (count, size) of a sum of errors. Its independent parts are drawn as one."""
+    simple = [part for part in parts if isinstance(part, LowRank)]
+    factor = np.vstack([np.zeros((0, size)), *(part.factor for part in simple)])
+    draws = LowRank(factor, sum(part.noise for part in simple)).draw(count, rng)
+    for part in parts:
+        if not isinstance(part, LowRank):
+            draws += part.draw(count, rng)
+    return draws
+
+
+def picked(part: Covariance, columns: Array, size: int) -> list[Covariance]:
+    """Return the covariance of some of the values, without the cells that only the others need."""
+    picking = LinearMap.picking(columns, size)
+    if not (isinstance(part, Mapped) and isinstance(part.part, LowRank)):
+        return mapped(picking, part)
+    weights, factor, noise = part.map.then(picking).tosparse(), part.part.factor, part.part.noise
+    cells = np.unique(weights.indices)
+    needed = LowRank(factor[:, cells], np.broadcast_to(noise, weights.shape[1])[cells])
+    return mapped(LinearMap((weights[:, cells],)), needed)
+
+
 def variances(parts: Iterable[Covariance], size: int) -> Array:
     """Return the diagonal of a sum of covariances."""
     return sum((part.diagonal() for part in parts), np.zeros(size))

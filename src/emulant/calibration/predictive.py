@@ -10,14 +10,13 @@ import numpy as np
 import xarray as xr
 
 from emulant.arrays import Array, evenly
-from emulant.calibration.algebra import LOG_2PI, mapped, simplified
+from emulant.calibration.algebra import LOG_2PI, draw, picked, simplified
 from emulant.calibration.comparison import Comparison
 from emulant.calibration.fits import typical_errors
 from emulant.calibration.model import State
 from emulant.calibration.problem import Problem
 from emulant.calibration.solvers.latent import Conditionals
 from emulant.calibration.streams import storable
-from emulant.data.operators import LinearMap
 
 DRAWS = 32  # From each chain, or half as many if the values are many.
 FEW_VALUES, MOST_VALUES = 32, 1000
@@ -38,13 +37,13 @@ def predictive_groups(
         conditionals, columns = Conditionals(group, *typical), np.concatenate(kept)
         both = _pointwise(conditionals, state, columns), _new(conditionals, state, columns, rng)
         for comparison, rows, own in zip(group.comparisons, group.rows, kept, strict=True):
-            log, drawn = (each[:, np.isin(columns, own)] for each in both)
+            log, drawn = (each.compress(np.isin(columns, own), axis=1) for each in both)
             name, paired, own = comparison.name, comparison.match, own - rows.start
             dims, attrs = ("chain", "draw", f"{name}_observation"), {"units": comparison.units}
             if comparison.link and not comparison.response:
                 drawn = comparison.link.inverse(drawn)
             log += np.log(paired.scale if comparison.response else comparison.slope[own])
-            log += rng.uniform(0, TIES, log.shape)
+            log += rng.uniform(0, TIES, (len(log), 1))
             observed[name] = dims[2], (paired.values[own] - paired.offset) / paired.scale, attrs
             logs[name] = dims, log.reshape(shape)
             new[name] = dims, (drawn.reshape(shape) - paired.offset) / paired.scale, attrs
@@ -84,9 +83,8 @@ def _new(
     else:
         errors = group.latent_errors if group.response else group.errors
         parts = [new for old in errors(*conditionals.held) for new in simplified(old, group.size)]
-        picking = LinearMap.picking(columns, group.size)
-        for part in (new for old in parts for new in mapped(picking, old)):
-            drawn += part.draw(count, rng)
+        parts = [new for old in parts for new in picked(old, columns, group.size)]
+        drawn += draw(parts, len(columns), count, rng)
     if group.response is None:
         return np.asarray(drawn)
     response = group.response.take(columns)

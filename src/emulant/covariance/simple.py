@@ -49,5 +49,6 @@ class LowRank:
         rank, cells = self.factor.shape
         draws: Array = rng.standard_normal((count, rank)) @ self.factor
         if np.any(self.noise):
-            draws += rng.standard_normal((count, cells)) * np.sqrt(self.noise)
+            white = rng.standard_normal((count, cells))
+            draws += np.multiply(white, np.sqrt(self.noise), out=white)
         return draws

@@ -1,15 +1,17 @@
 """A Gaussian random field as an error term: a scale, times one of a list of correlations."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
-from typing import NamedTuple
+from functools import cache, cached_property, reduce
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from emulant.arrays import Array
 from emulant.calibration.algebra import Mapped, independent
+from emulant.calibration.errors.separable import Separable
 from emulant.calibration.errors.sites import Axis
 from emulant.calibration.streams import storable
 from emulant.covariance.base import Covariance
@@ -20,6 +22,9 @@ from emulant.priors import Prior, Uniform
 
 BROAD = 0.25  # A broad part's range along each axis, as a share of the longest that is sampled.
 PATTERNS = 96  # The statistics that measure the fields of a group with many values.
+LEAST_CORRELATION = 1e-20  # Smaller ones breed subnormal numbers, which are slow.
+
+KernelAndRanges: TypeAlias = tuple[str, tuple[float, ...]]
 
 
 class Form(NamedTuple):
@@ -120,28 +125,35 @@ class Field:
 
         That share includes what the knots are too coarse to hold.
         """
-        covariance, factor, white = self._unscaled(shape)
-        return factor * covariance, white
+        form, parts, white = self._parts(shape)
+        covariance = sum(weight * self._product(*key).matrix() for key, weight in parts.items())
+        sd = self._sd(form.uneven)
+        return covariance * np.outer(sd, sd), white
 
-    def _unscaled(self, shape: int) -> tuple[Array, float, float]:
-        """Return a multiple of C, the factor that makes it C, and the independent share."""
+    def _parts(self, shape: int) -> tuple[Form, dict[KernelAndRanges, float], float]:
+        """Return a shape's form, the weight in C of each correlation, and the independent share."""
         choice, *steps = np.unravel_index(shape, self.counts)
         form = self.forms[choice]
-        lengths = [grid[step] for grid, step in zip(self.grids[1:], steps, strict=True)]
-        covariance = self._product(form.kernel, lengths)
+        lengths = tuple(grid[step] for grid, step in zip(self.grids[1:], steps, strict=True))
+        shares = {(form.kernel, lengths): 1 - form.broad}
         if form.broad:
-            covariance += form.broad / (1 - form.broad) * self._broad
-        if form.uneven or self.regional:
-            sd = self.spread**form.uneven * self._regional
-            covariance *= sd
-            covariance *= sd[:, None]
-        gram = self._gram
-        least = 1e-9 * gram.trace() * covariance.diagonal().max()
-        total = max(gram.data @ covariance[gram.row, gram.col], least)
+            broad = "matern52", tuple(BROAD * grid[-1] for grid in self.grids[1:])
+            shares[broad] = shares.get(broad, 0) + form.broad
+
         gaps = np.array([axis.blur for axis in self.axes]) / lengths
         resolved = float(np.prod(KERNELS[form.kernel].value(gaps**2)))
         white = max(form.white, min(1 - resolved, 0.999))
-        return covariance, (1 - white) * self.white.sum() / total, white
+
+        # The trace of A C Aᵀ needs only the pairs of knots that share an observation.
+        gram, sd = self._gram, self._sd(form.uneven)
+        overlaps = gram.data * sd[gram.row] * sd[gram.col]
+        trace = sum(
+            share * overlaps @ self._product(*key).entries(gram.row, gram.col)
+            for key, share in shares.items()
+        )
+        least = 1e-9 * gram.trace() * sd.max() ** 2
+        factor = (1 - white) * self.white.sum() / max(trace, least)
+        return form, {key: factor * share for key, share in shares.items()}, white
 
     def covariance(self, scale: float, shape: int) -> list[Covariance]:
         """Return the covariance at one scale and shape."""
@@ -154,10 +166,14 @@ class Field:
         from_knots = self.map.T @ matrix.T
         independent_part = (matrix * self.white) @ matrix.T
 
+        @cache  # Forms share their correlations.
+        def between(key: KernelAndRanges, uneven: bool) -> Array:
+            return self._product(*key).between(self._sd(uneven)[:, None] * from_knots)
+
         def at(shape: int) -> Array:
-            covariance, factor, white = self._unscaled(shape)
-            correlated = from_knots.T @ (covariance @ from_knots)
-            return np.asarray(factor * correlated + white * independent_part)
+            form, parts, white = self._parts(shape)
+            correlated = (weight * between(key, form.uneven) for key, weight in parts.items())
+            return np.asarray(sum(correlated, white * independent_part))
 
         return at
 
@@ -167,8 +183,8 @@ class Field:
 
     @cached_property
     def _patterns(self) -> Array:
-        covariance = self._product("exponential", [axis.extent / 4 for axis in self.axes])
-        vectors = np.linalg.eigh(covariance)[1][:, ::-1]
+        lengths = [axis.extent / 4 for axis in self.axes]
+        vectors = self._product("exponential", lengths).eigenvectors()
         count = self.pattern_count
         broad = 2 * count // 3
         if len(vectors) > count:
@@ -176,28 +192,40 @@ class Field:
             vectors = vectors[:, np.union1d(np.arange(broad), fine)]
         return np.asarray((self.map @ vectors).T)
 
-    def _product(self, kernel: str, lengths: list[float]) -> Array:
+    def _product(self, kernel: str, lengths: Sequence[float]) -> Separable:
         """Return the correlation between the knots, with these ranges along the axes."""
-        factors = [self._correlation(i, kernel, length) for i, length in enumerate(lengths)]
-        first, *others = factors or [np.ones((len(self.spread),) * 2)]
-        return reduce(np.multiply, others, first) if others else first.copy()
+        if not self.axes:
+            return Separable.whole(np.ones((len(self.spread),) * 2))
+        factors = [self._along(i, kernel, length) for i, length in enumerate(lengths)]
+        if self._places is None:
+            return Separable.whole(reduce(np.multiply, factors))
+        return Separable(factors, self._places)
 
-    def _correlation(self, i: int, kernel: str, length: float) -> Array:
+    def _along(self, i: int, kernel: str, length: float) -> Array:
+        """Return one axis's correlation: between its positions on a lattice, else between knots."""
         key = i, kernel, length
         if key not in self._correlations:
             distances, index = self.axes[i].distances
             table = KERNELS[kernel].value((distances / length) ** 2)
-            table[np.abs(table) < 1e-20] = (
-                0  # Smaller ones breed subnormal numbers, which are slow.
-            )
-            if not self.priors:
-                return table[index][:, index]
-            self._correlations[key] = table[index][:, index]
+            table[np.abs(table) < LEAST_CORRELATION] = 0
+            table = table[index][:, index] if self._places is None else table
+            if not self.priors:  # It may be large, and is needed about once.
+                return table
+            self._correlations[key] = table
         return self._correlations[key]
 
     @cached_property
-    def _broad(self) -> Array:
-        return self._product("matern52", [BROAD * grid[-1] for grid in self.grids[1:]])
+    def _places(self) -> Array | None:
+        """Each knot's place in the lattice of the axes' positions, if the knots fill it."""
+        sizes = [len(axis.distances[0]) for axis in self.axes]
+        if math.prod(sizes) != len(self.spread):
+            return None
+        places = np.ravel_multi_index([axis.distances[1] for axis in self.axes], sizes)
+        return np.asarray(places) if len(np.unique(places)) == len(places) else None
+
+    def _sd(self, uneven: bool) -> Array:
+        """Return the field's relative standard deviation at each knot."""
+        return np.asarray(self.spread**uneven * self._regional)
 
     @cached_property
     def _regional(self) -> Array | float:

@@ -4,12 +4,14 @@ Its correlation ΦΦᵀ has rank J, where row s of Φ holds the weights k(s - u_
 one. The ranges are those of the mixing kernel k, which is Gaussian unless another is named.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 
 from emulant.arrays import Array
 from emulant.calibration.errors.fields import Field
+from emulant.calibration.errors.separable import Separable
 from emulant.calibration.errors.sites import Axis, knots
 from emulant.emulation.kriging.mixing import mixing_basis
 
@@ -27,7 +29,7 @@ class MixedField(Field):
         same = {each.name: getattr(field, each.name) for each in fields(field)}
         return cls(**same, centres=centres)
 
-    def _product(self, kernel: str, lengths: list[float]) -> Array:
+    def _product(self, kernel: str, lengths: Sequence[float]) -> Separable:
         """Return ΦΦᵀ. Beyond the observed sites, the variance that it loses is independent."""
         if not self.axes:
             return super()._product(kernel, lengths)
@@ -37,10 +39,10 @@ class MixedField(Field):
         basis, _ = mixing_basis(sites, centres, kernel, 1.0, least_norm)
         correlation: Array = basis @ basis.T
         np.fill_diagonal(correlation, 1)
-        return correlation
+        return Separable.whole(correlation)
 
 
-def _in_ranges(sites: list[Axis], centres: list[Axis], lengths: list[float]) -> list[Array]:
+def _in_ranges(sites: list[Axis], centres: list[Axis], lengths: Sequence[float]) -> list[Array]:
     """Return the positions of the sites and of the centres, with each axis in its own range."""
     columns = []
     for at_sites, at_centres, length in zip(sites, centres, lengths, strict=True):
