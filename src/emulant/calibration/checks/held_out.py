@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from emulant.arrays import Array, evenly
-from emulant.calibration.algebra import independent, variances
+from emulant.calibration.algebra import draw, independent, variances
 from emulant.calibration.checks.components import Components, Factor
 from emulant.calibration.checks.regions import Search
 from emulant.calibration.sources import Source
@@ -42,18 +42,25 @@ class _Draws:
             self.normals[factor.key] = self.rng.standard_normal((self.count, len(factor.root)))
         return np.asarray(self.normals[factor.key] @ factor.root @ factor.patterns)
 
-    def own(self, parts: Sequence[Covariance]) -> Array | float:
-        return sum((part.draw(self.count, self.rng) for part in parts), 0.0)
+    def own(self, parts: Sequence[Covariance], size: int) -> Array:
+        return draw(parts, size, self.count, self.rng)
 
 
-def simulated_errors(groups: Sequence[Components], rng: np.random.Generator) -> list[Array]:
-    """Return each group's errors (simulations, n). A row is of the same run in all the groups."""
+def simulations_for(groups: Sequence[Components]) -> int:
+    """Return how many simulations a full test of these groups makes."""
     n_values = sum(each.group.size for each in groups)
-    count = int(np.clip(SIMULATED_VALUES // n_values, FEWEST_SIMULATIONS, MOST_SIMULATIONS))
+    return int(np.clip(SIMULATED_VALUES // n_values, FEWEST_SIMULATIONS, MOST_SIMULATIONS))
+
+
+def simulated_errors(
+    groups: Sequence[Components], count: int, rng: np.random.Generator
+) -> list[Array]:
+    """Return each group's errors (count, n). A row is of the same run in all the groups."""
     draws = _Draws(count, rng)
     simulated = []
     for errors in groups:
-        stated = draws.own(errors.others) + sum(map(draws.shared, errors.systematic))
+        stated = draws.own(errors.others, errors.group.size)
+        stated += sum(map(draws.shared, errors.systematic))
         simulated.append(stated + _optimism(errors) * _of_emulator(errors, draws))
     return simulated
 
@@ -86,7 +93,8 @@ def _of_emulator(errors: Components, draws: _Draws) -> Array:
     patterned, white = _split_remainder(errors)
     leverage = max(len(source.model.loadings) / source.used.sum() for source in sources)
     smooth = np.sqrt(leverage * white) * Search.of_regions(errors.group).draw(count, draws.rng)
-    drawn = smooth + draws.shared(patterned) + draws.own([independent(white), *errors.emulator])
+    drawn = draws.shared(patterned) + smooth
+    drawn += draws.own([independent(white), *errors.emulator], errors.group.size)
 
     # Where a group has several sources, the one that misses a run most sets the size.
     sizes = np.max([_in_turn(source, _sizes(source), count) for source in sources], axis=0)

@@ -21,27 +21,28 @@ def misfit(regression: Regression, searches: Sequence[Search], sd: Array, others
     The least of those p-values is judged against the least of each simulation's (Westfall and
     Young's min-P). Bonferroni's correction would waste power, since the tests go together.
     """
-    solution = Solution.of([regression])
-    statistics = [solution.squares(regression)]
+    residuals = Solution.of([regression]).residual(regression)
+    scores = regression.errors.whiten.transposed(residuals) * sd
+    squares = residuals**2
+    typical = np.median(squares, axis=1).clip(1e-100)
+    statistics = [squares.sum(axis=1)]
     for search in searches:
-        statistics += _worst_region(regression, solution.residual(regression), search, sd, others)
+        largest = _worst_region(search.sums(scores) ** 2, others)
+        # The second version serves where some runs err far more throughout.
+        statistics += [largest, largest / typical]
     highest_rank = rankdata(statistics, axis=1).max(axis=0)
     return float(np.mean(highest_rank[1:] > highest_rank[0]))  # Several rows share the top rank.
 
 
-def _worst_region(
-    regression: Regression, residuals: Array, search: Search, sd: Array, others: Array
-) -> list[Array]:
-    """Return the largest standardised score of any region's shift, in two versions.
+def _worst_region(squares: Array, others: Array) -> Array:
+    """Return each row's largest standardised score, given the squared score of each region's shift.
 
-    Each row of `others` marks the simulations that standardise one of them. The second version is
-    over the residuals' median size, which serves where some runs err far more throughout.
+    Each row of `others` marks the simulations that standardise one of them.
     """
-    squares = search.sums(regression.errors.whiten.transposed(residuals) * sd) ** 2
     averaged = np.vstack([np.ones(len(others)), others])  # The observations use them all.
-    variances = averaged @ squares[1:] / averaged.sum(axis=1, keepdims=True)
-    largest = np.max(squares / np.where(variances > 0, variances, np.inf), axis=1)
-    return [largest, largest / np.median(residuals**2, axis=1).clip(1e-100)]
+    variances = averaged / averaged.sum(axis=1, keepdims=True) @ squares[1:]
+    variances[variances <= 0] = np.inf
+    return np.asarray(np.divide(squares, variances, out=variances).max(axis=1))
 
 
 def together(regressions: Sequence[Regression]) -> float:
