@@ -134,11 +134,15 @@ EMULATORS = {each.__name__: each for each in (emulant, extra_trees, deep_gp, het
 
 
 def scores(quantiles, truth):
-    """Return the CRPS and the coverage of the 95% intervals."""
+    """Return the CRPS, and the coverage of 95% intervals: of all values, and of those off a bound.
+
+    An interval can hardly miss a value at a bound, so many of those raise the first coverage.
+    """
     errors, (low, high) = truth - quantiles[:-2], quantiles[-2:]
     crps = 2 * np.mean(errors * (LEVELS[:, None, None] - (errors < 0)))
     rounding = 1e-9 * np.ptp(truth)
-    return crps, np.mean((low - rounding <= truth) & (truth <= high + rounding))
+    held = (low - rounding <= truth) & (truth <= high + rounding)
+    return crps, held.mean(), held[(truth.min() < truth) & (truth < truth.max())].mean()
 
 
 def rows(names, seeds, emulators):
@@ -146,8 +150,8 @@ def rows(names, seeds, emulators):
         trials = [trial(name, seed) for seed in seeds]
         for emulator in emulators:
             found = [scores(emulator(*each[:3]), each[3]) for each in trials]
-            crps, coverage = np.mean(found, axis=0)
-            yield name, emulator.__name__, float(crps), f"{coverage:.1%}"
+            crps, *coverages = np.mean(found, axis=0)
+            yield name, emulator.__name__, float(crps), *(f"{each:.1%}" for each in coverages)
 
 
 def main():
@@ -158,7 +162,7 @@ def main():
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", em.EmulantWarning)
     emulators = [EMULATORS[name] for name in arguments.emulators]
-    header = ["Simulator", "Emulator", "CRPS", "Coverage"]
+    header = ["Simulator", "Emulator", "CRPS", "Coverage", "Off the bounds"]
     common.table(header, rows(arguments.names, range(1, 1 + arguments.seeds), emulators))
 
 
