@@ -11,6 +11,7 @@ from emulant import priors as pr
 from emulant.draws import diagnose, sample, sample_posterior, summary
 from emulant.sampling import Proposal, Stopping, chains, importance, mean, moves, workers
 from emulant.sampling.fitting import fit, folds, improved, moments, split
+from emulant.sampling.kernels import Adaptive
 from emulant.sampling.stopping import Marginal
 from emulant.sampling.target import Target
 
@@ -391,6 +392,25 @@ def test_an_approximation_saves_exact_evaluations_and_changes_no_estimate(
         assert abs(table[key] - value) < 4 * table[f"{key}_mcse"]
     assert_evidence(result, stats.norm.logpdf(1, 0, 2**0.5))
     assert (sum(calls) < 2 / 3 * result.attrs["evaluations"]) == delayed
+
+
+def test_draws_that_are_kept_through_a_refit_give_the_right_estimates(monkeypatch, seed):
+    rounds, refitted = [], Adaptive.refitted
+
+    def noting(kernel, target, trace, rng):
+        rounds.append(trace.z)
+        return refitted(kernel, target, trace, rng)
+
+    monkeypatch.setattr(Adaptive, "refitted", noting)
+    monkeypatch.setattr(importance, "trained", lambda *_: None)
+    monkeypatch.setattr(chains, "TRUSTED_ESS", np.inf)  # So every kernel counts as slow,
+    monkeypatch.setattr(chains, "FAR_SHORT", np.inf)  # and no round is discarded.
+    result = sample_posterior(linear, STANDARD, stopping=Stopping(0.03), rng=seed)
+    assert np.isin(rounds[-1][..., 0], result["posterior"]["a"]).all()
+    table = result["summary"]
+    assert (abs(table["mean"] - EXACT.mean()) < 4.5 * table["mean_mcse"]).all()
+    marginal = stats.multivariate_normal(cov=np.eye(4) + SLOPES @ SLOPES.T)
+    assert_evidence(result, marginal.logpdf(OBSERVED))
 
 
 def test_an_end_in_a_thin_tail_is_judged_by_its_probability(seed):

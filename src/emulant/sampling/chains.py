@@ -22,17 +22,18 @@ from emulant.sampling.fitting import fit, folds
 from emulant.sampling.importance import Importance
 from emulant.sampling.kernels import Adaptive, Proposal
 from emulant.sampling.mixture import Mixture
-from emulant.sampling.moves import Trace, independence
+from emulant.sampling.moves import Trace
 from emulant.sampling.stopping import Marginal, Stopping
 from emulant.sampling.target import Target
-from emulant.sampling.tempering import log_evidence, train
+from emulant.sampling.tempering import train
 
 CHAINS = 32
 FIRST_ROUND, LEAST_DRAWS = 64, 256  # Draws in each chain.
 LONG_ROUND = 4096  # A round is judged by this length. If a chain never moves in it, the run ends.
 SAVE_SECONDS = 10.0
 FAR_SHORT = 5  # A round that needs this many times its draws may teach a better kernel.
-TRUSTED_ESS, GOOD_COST = 700, 16  # It will not, if it has that ESS at so few steps for each.
+HALF_SHORT = 2  # So may one that needs this many, and it is kept.
+TRUSTED_ESS, GOOD_COST = 700, 16  # Neither will, if it has that ESS at so few steps for each.
 SEARCH_BUDGET = 0.6  # The share of the budget at which the search and the training must end.
 WARM_UP_BUDGET = 0.35  # The share after which no round is discarded, unless it is a surprise.
 # Draws that lack a part of the target are not precise, whatever their batch means say.
@@ -73,8 +74,8 @@ def run_chains(
     """Sample a target: by the adaptive default, or by one's `own` proposal and starting points.
 
     The default is importance sampling where a mixture fits the target, and Markov chains elsewhere.
-    A Markov kernel is fixed throughout a round. A round that is still far from the precision
-    becomes warm-up: it teaches the next kernel and is discarded.
+    A Markov kernel is fixed throughout a round. A round that falls short of the precision teaches
+    the next kernel. If it is far short, it is also discarded as warm-up.
     """
     if not isinstance(stopping, Stopping):
         raise InputError(f"stopping is {stopping!r}. Give a rule such as Stopping(precision=0.05).")
@@ -143,40 +144,28 @@ class _Driver:
         while True:
             self.extend(run, needed)
             trace = Trace(run.traces[0].z[1:], run.traces[0].log_density[1:], run.traces[0].tried)
-            weighted = run.kernel if isinstance(run.kernel, Importance) else None
-            kept = weighted.draws(trace) if weighted else trace
+            kept = run.kernel.draws(trace)
             draws, marginals, shortfalls = self.judge(kept)
-            if weighted and weighted.is_surprised(weighted.latest(trace)):
+            if run.kernel.is_surprised(trace):
                 shortfalls = np.maximum(shortfalls, SURPRISED_SHORTFALL)
             n = len(kept.z)
             needed = n * shortfalls.max()
-            # One huge weight looks like a chain that never moves, but the next round learns of it.
-            lopsided = weighted and importance.efficiency(trace) < importance.HOPELESS
-            stuck = math.isinf(needed) and n >= LONG_ROUND and not lopsided
+            stuck = math.isinf(needed) and n >= LONG_ROUND and not run.kernel.is_lopsided(trace)
             if needed <= n or stuck or self.budget_used(run) >= 1:
                 break
             run.goal = math.ceil(min(max(1.1 * needed, 1.2 * n), 3 * n))
-            if weighted:
-                self.learn(run, weighted, trace)
-            elif self.is_warm_up(run, marginals, shortfalls.max()):
-                self.restart(run, kept)
+            if isinstance(run.kernel, Importance):
+                self.teach_importance(run, run.kernel, trace)
+            else:
+                self.teach_markov(run, kept, marginals, shortfalls.max())
         self.save(run)
         self.progress("sampling", 1.0)
-        evidence = importance.mean_weight(trace) if weighted else self.evidence(run, kept)
+        evidence = run.kernel.log_evidence(self.target, trace, self.rng)
         offset = self.target.offset(kept.z.reshape(-1, self.target.p)).reshape(n, -1)
         name, density = run.kernel.name, (kept.log_density - offset).T
         return Chains(
             draws, density, marginals, shortfalls, evidence, name, self.judging, run.unconfirmed
         )
-
-    def evidence(self, run: Run, kept: Trace) -> Estimate:
-        """Return the log of the target's integral, by bridge sampling. A `Proposal` gives none."""
-        if not isinstance(run.kernel, Adaptive):
-            return Estimate(math.nan, math.nan)
-        if run.kernel.delayed:  # Its own proposals saw only the approximate target.
-            fresh = independence(self.target, run.kernel.mixture, kept, 128, self.rng)
-            kept = kept._replace(tried=fresh.tried)
-        return log_evidence(kept, run.kernel.mixture)
 
     def judge(self, kept: Trace) -> tuple[Array, list[Marginal], Array]:
         """Return a round's draws, their estimates, and how many times longer each needs it."""
@@ -185,14 +174,6 @@ class _Driver:
         shortfalls = self.stopping.shortfalls(marginals, self.target.nuisance)
         self.judging += time.monotonic() - clock
         return draws, marginals, np.maximum(shortfalls, LEAST_DRAWS / len(kept.z))
-
-    def is_warm_up(self, run: Run, marginals: list[Marginal], shortfall: float) -> bool:
-        """Return whether to discard the round: it is the first, or a refit should repay it."""
-        evaluations = (run.spent - run.discarded) * run.traces[0].z.shape[1]
-        enough = max(TRUSTED_ESS, evaluations / GOOD_COST)
-        efficient = all(marginal.ess > enough for marginal in marginals)
-        teaches = shortfall > FAR_SHORT and run.spent > 1.2 * run.discarded and not efficient
-        return self.budget_used(run) < WARM_UP_BUDGET and (teaches or not run.discarded)
 
     def extend(self, run: Run, needed: float) -> None:
         """Sweep until the round has its goal of draws, and join them in one trace."""
@@ -215,14 +196,29 @@ class _Driver:
         run.kernel, run.discarded = kernel, run.spent
         run.traces = [Trace(kept.z[-1:], kept.log_density[-1:])]
 
-    def learn(self, run: Run, sampler: Importance, trace: Trace) -> None:
+    def teach_markov(
+        self, run: Run, kept: Trace, marginals: list[Marginal], shortfall: float
+    ) -> None:
+        """Let the draws teach a kernel that mixes slowly, if enough is left to repay that."""
+        evaluations = (run.spent - run.discarded) * kept.z.shape[1]
+        enough = max(TRUSTED_ESS, evaluations / GOOD_COST)
+        is_slow = not all(marginal.ess > enough for marginal in marginals)
+        is_far_short = shortfall > FAR_SHORT and run.spent > 1.2 * run.discarded
+        if self.budget_used(run) >= WARM_UP_BUDGET:
+            return
+        if not run.discarded or (is_slow and is_far_short):
+            self.restart(run, kept)
+        elif is_slow and shortfall >= HALF_SHORT:
+            run.kernel, run.goal = run.kernel.refitted(self.target, kept, self.rng), 2 * len(kept.z)
+
+    def teach_importance(self, run: Run, sampler: Importance, trace: Trace) -> None:
         """Let the latest round teach an importance sampler, or hand over to Markov chains."""
         latest, steps = sampler.latest(trace), len(trace.z)
         is_early = self.budget_used(run) < WARM_UP_BUDGET
         if is_early and sampler.fails(latest):
             run.kernel, z = self.markov(self.target, sampler.population(self.rng), sampler.modes)
             run.traces, run.goal, run.discarded = [self.starts(z)], 2 * FIRST_ROUND, run.spent
-        elif sampler.is_surprised(latest):
+        elif sampler.is_surprised(trace):
             self.restart(run, latest)
         elif is_early and run.goal >= 2 * steps:  # Otherwise too little is left to repay a refit.
             refitted = sampler.refitted(self.target, latest, self.rng)

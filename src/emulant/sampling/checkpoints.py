@@ -11,7 +11,7 @@ import numpy as np
 from emulant.errors import InputError
 from emulant.files import replacing
 from emulant.sampling.importance import Importance
-from emulant.sampling.kernels import Adaptive, MarkovKernel, Proposal
+from emulant.sampling.kernels import Adaptive, Proposal, Sampler
 from emulant.sampling.moves import Trace
 from emulant.sampling.target import Target
 
@@ -25,7 +25,7 @@ class Run:
     `unconfirmed` is the probability of the modes that only one search found.
     """
 
-    kernel: MarkovKernel
+    kernel: Sampler
     traces: list[Trace]
     goal: int
     spent: int = 0

@@ -6,6 +6,7 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.sampling.mixture import MOST_COMPONENTS, Mixture
+from emulant.sampling.weights import effective_size
 
 MODES_WEIGHT = 0.05  # Of a proposal, kept at the known modes whatever the points show.
 WIDE_WEIGHT, WIDE_DOF = 0.05, 2.0  # One heavy-tailed component keeps the tails covered.
@@ -90,7 +91,7 @@ def split(
     white = mixture.whiten(points)
     shares = _responsibilities(mixture, white) * weights
     direction = white @ (shares * (white**2).sum(1))[..., None]
-    halved = np.flatnonzero(_counts(shares) >= fewest)
+    halved = np.flatnonzero(effective_size(shares) >= fewest)
     moved = shares[halved] * ((direction.mT @ white)[halved, 0] > 0)
     shares[halved] -= moved
     parents = np.r_[np.arange(len(shares)), halved]
@@ -109,18 +110,13 @@ def _responsibilities(mixture: Mixture, white: Array) -> Array:
     return np.asarray(shares / shares.sum(0), float)
 
 
-def _counts(shares: Array) -> Array:
-    """Return the effective number of points in each component."""
-    return np.asarray(shares.sum(1) ** 2 / (np.vecdot(shares, shares) + 1e-300))
-
-
 def _maximised(means: Array, factors: Array, white: Array, shares: Array) -> Mixture:
     """Return the components that have the moments of their `shares` of the points.
 
     The points are `white` in the units of each old component. Its covariance counts as p points,
     so that a component with few does not collapse.
     """
-    p, totals, counts = means.shape[1], shares.sum(1), _counts(shares)
+    p, totals, counts = means.shape[1], shares.sum(1), effective_size(shares)
     counts[totals < 1e-9 * totals.sum()] = 0
     shares = shares / np.maximum(totals, 1e-300)[:, None]
     centres = white @ shares[..., None]

@@ -5,11 +5,10 @@ then teach the next round's mixture. Resampling turns the rounds into chains, in
 a point are neighbours, so that batch means see the cost of uneven weights.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,11 +17,13 @@ from scipy.special import softmax
 from emulant.arrays import Array, evenly
 from emulant.sampling import fitting
 from emulant.sampling.estimates import Estimate
+from emulant.sampling.evidence import mean_weight
+from emulant.sampling.kernels import Sampler
 from emulant.sampling.mixture import Mixture
 from emulant.sampling.moves import Proposals, Trace
 from emulant.sampling.target import Target
 from emulant.sampling.tempering import Proceed
-from emulant.sampling.weights import effective, resample
+from emulant.sampling.weights import effective, effective_size, resample
 
 SWEEP = 32  # The points that each chain gains at a time.
 FIRST_COMPONENTS = 4  # A population has too few distinct points for more.
@@ -40,7 +41,7 @@ SPLITS, EM_STEPS = 2, 4  # In one refit: the rounds of halving components, and E
 
 
 @dataclass(frozen=True)
-class Importance:
+class Importance(Sampler):
     """An importance sampler. Its traces hold proposals, with their log weights as `tried`.
 
     `fitted` is the mixture that was fitted to the `points` and their `weights`, and `modes` has a
@@ -54,7 +55,6 @@ class Importance:
     weights: Array
     ends: Array
     efficiency: float = 0.0
-    name: ClassVar[str] = "importance"
 
     @classmethod
     def of(cls, population: Array, modes: Mixture) -> Self:
@@ -62,6 +62,10 @@ class Importance:
         folded, weights = fitting.folds(population), np.full(len(population), POPULATION_WORTH)
         fitted = fitting.fit_moments(folded, FIRST_COMPONENTS, fitting.several(modes))
         return cls(fitted, modes, population, weights, np.empty(0, int))
+
+    @property
+    def name(self) -> str:
+        return "importance"
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -96,9 +100,15 @@ class Importance:
         """Return whether this round and the one before show that Markov chains would do better."""
         return max(efficiency(latest), self.efficiency) < HOPELESS
 
-    def is_surprised(self, latest: Trace) -> bool:
-        """Return whether this round found a part of the target that the earlier ones missed."""
-        return efficiency(latest) < SURPRISE * self.efficiency
+    def is_surprised(self, trace: Trace) -> bool:
+        """Return whether the latest round found a part of the target that the others missed."""
+        return efficiency(self.latest(trace)) < SURPRISE * self.efficiency
+
+    def is_lopsided(self, trace: Trace) -> bool:
+        return efficiency(trace) < HOPELESS
+
+    def log_evidence(self, target: Target, trace: Trace, rng: np.random.Generator) -> Estimate:
+        return mean_weight(trace)
 
     def population(self, rng: np.random.Generator) -> Array:
         """Return points from which Markov chains can start."""
@@ -156,13 +166,6 @@ def trained(
     return sampler
 
 
-def mean_weight(trace: Trace) -> Estimate:
-    """Return the log of the mean weight, which estimates the log of the target's integral."""
-    weights = np.exp(trace.tried - trace.tried.max())
-    error = weights.std() / weights.mean() / math.sqrt(len(weights))
-    return Estimate(float(trace.tried.max() + np.log(weights.mean())), float(error))
-
-
 def _fitting_weights(values: Array, log_weights: Array) -> Array:
     """Return the weights with which a round's points enter a fit. They sum to its effective size.
 
@@ -177,8 +180,7 @@ def _fitting_weights(values: Array, log_weights: Array) -> Array:
     for_tails = 1 + squared_distance.clip(0, FAR**2)
     for_thinness = np.sqrt(np.maximum(n * weights / THIN, 1))
     raised = weights * for_tails * for_thinness
-    effective_size = weights.sum() ** 2 / (weights @ weights)
-    return np.asarray(effective_size * raised / raised.sum())
+    return np.asarray(effective_size(weights) * raised / raised.sum())
 
 
 def _thinned(

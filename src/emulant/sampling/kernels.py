@@ -1,10 +1,11 @@
 """What the chains repeat: a tuned cycle of moves, or a user's own proposal."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Protocol, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,8 @@ from numpy.typing import ArrayLike
 from emulant.arrays import Array
 from emulant.errors import InputError
 from emulant.sampling import moves
+from emulant.sampling.estimates import Estimate
+from emulant.sampling.evidence import bridged
 from emulant.sampling.fitting import fit, folds
 from emulant.sampling.mixture import Mixture
 from emulant.sampling.moves import Trace
@@ -26,28 +29,52 @@ MOST_STEPS = 15  # Of one kind in a row, so that the other kind still frees trap
 MOST_DELAYED_STEPS = 3  # The same between two exact evaluations, each of which makes one draw.
 MOST_REPEATS = 256  # Bounds a sweep, between which the budget and the checkpoint are seen to.
 TRIAL_CHAINS = 32
+BRIDGE_STEPS = 128  # The fewest draws of the mixture, for each chain, that estimate the evidence.
 
 Move: TypeAlias = Callable[..., Trace]
 
 
-class MarkovKernel(Protocol):
-    """A fixed Markov kernel, and the way to a better one."""
+class Sampler(ABC):
+    """What the chains repeat throughout a round, and the way to a better one.
+
+    The defaults are those of a Markov kernel, whose trace is its draws.
+    """
 
     @property
+    @abstractmethod
     def name(self) -> str: ...
 
+    @abstractmethod
     def sweep(self, target: Target, last: Trace, rng: np.random.Generator) -> tuple[Trace, int]:
-        """Advance the chains. Return the draws to keep, and the steps that each chain took."""
+        """Advance the chains. Return the trace to keep, and the steps that each chain took."""
+
+    def draws(self, trace: Trace) -> Trace:
+        """Return the draws that a trace stands for."""
+        return trace
+
+    def is_surprised(self, trace: Trace) -> bool:
+        """Return whether the draws lack a part of the target that the trace has only just met."""
+        return False
+
+    def is_lopsided(self, trace: Trace) -> bool:
+        """Return whether a few huge weights, and no chain that is stuck, spoil the draws."""
+        return False
 
     def refitted(self, target: Target, trace: Trace, rng: np.random.Generator) -> Self:
-        """Return a kernel that has learnt from these discarded draws."""
+        """Return a kernel that has learnt from a trace."""
+        return self
+
+    def log_evidence(self, target: Target, trace: Trace, rng: np.random.Generator) -> Estimate:
+        """Return the log of the target's integral, or NaN if the kernel cannot tell."""
+        return Estimate(math.nan, math.nan)
 
     def arrays(self) -> dict[str, ArrayLike]:
         """Return what was learnt, for a checkpoint."""
+        return {}
 
 
 @dataclass(frozen=True)
-class Adaptive:
+class Adaptive(Sampler):
     """A cycle of moves: what the default sampler repeats.
 
     It takes `n_independence` independence proposals, `n_pcn` preconditioned Crank-Nicolson (pCN)
@@ -90,9 +117,9 @@ class Adaptive:
         seen = self._seen(target)
         plan, steps = self._plan(seen, last.z.shape[1], rng)
         if seen is target:
-            z, log_density, tried = self._follow(plan, target, last, rng)
+            z, log_density, _ = self._follow(plan, target, last, rng)
             kept = np.arange((len(z) - 1) % self.thin, len(z), self.thin)
-            return Trace(z[kept], log_density[kept], tried), steps
+            return Trace(z[kept], log_density[kept]), steps
         traces, draws = [last], min(max(steps // self.thin, 1), len(plan))
         approximate = seen.log_density(last.z[-1])
         for some in np.array_split(rng.permutation(len(plan)), draws):  # Reversible, if shuffled.
@@ -196,6 +223,14 @@ class Adaptive:
             thin=max(thin, MOST_DELAYED_STEPS + 1) if self.delayed else thin,
         )
 
+    def log_evidence(self, target: Target, trace: Trace, rng: np.random.Generator) -> Estimate:
+        # The mixture was not fitted to the second half of the draws.
+        later = slice(min(len(trace.z) // 2, len(trace.z) - 4), None)
+        count = max(BRIDGE_STEPS, len(trace.z) // 4) * trace.z.shape[1]
+        _, log_density, proposal = moves.Proposals(target, self.mixture, count, rng).take(count)
+        draws = Trace(trace.z[later], trace.log_density[later])
+        return bridged(log_density - proposal, draws, self.mixture)
+
     def progress(self, last: Trace, trial: Trace) -> tuple[float, float]:
         """Return the share of steps that moved, and the mean squared whitened step."""
         steps = np.diff(trial.z, axis=0, prepend=last.z[-1:]) @ self.mixture.inverses[-1].T
@@ -218,7 +253,7 @@ def _count(ratio: float, most: int) -> int:
 
 
 @dataclass(frozen=True)
-class Proposal:
+class Proposal(Sampler):
     """A Metropolis-Hastings proposal of your own.
 
     Parameters
@@ -255,9 +290,3 @@ class Proposal:
                 )
             traces.append(moves.accept(traces[-1], new, target.log_density(new), bias, rng))
         return Trace.join(traces[1:]), steps
-
-    def refitted(self, target: Target, trace: Trace, rng: np.random.Generator) -> Self:
-        return self
-
-    def arrays(self) -> dict[str, ArrayLike]:
-        return {}

@@ -16,7 +16,7 @@ MOST_LEAPFROG_STEPS = 64
 class Trace(NamedTuple):
     """Positions `z` (step, chain, p) and their `log_density` (step, chain), in order.
 
-    `tried` holds log(target / mixture) for the independent proposals made on the way.
+    In importance sampling, `tried` holds each point's log weight, log(target / mixture).
     """
 
     z: Array
@@ -89,7 +89,7 @@ def independence(
     held = np.arange(len(z)).reshape(steps + 1, chains)
     for step, bid in enumerate(bids):
         np.copyto(held[step + 1], held[step], where=bid <= weight[held[step]])
-    return Trace(z[held[1:]], log_density[held[1:]], weight[chains:])
+    return Trace(z[held[1:]], log_density[held[1:]])
 
 
 def pcn(

@@ -1,4 +1,4 @@
-"""Carry a population from a broad start to the target, and measure the target's integral."""
+"""Carry a population from a broad start to the target."""
 
 import math
 from collections.abc import Callable
@@ -7,11 +7,9 @@ from itertools import permutations
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import special
 
 from emulant.arrays import Array
 from emulant.sampling import moves
-from emulant.sampling.estimates import Estimate, mean
 from emulant.sampling.fitting import fit, folds
 from emulant.sampling.kernels import HMC_DISTANCE, PCN_DISTANCE, Adaptive
 from emulant.sampling.mixture import Mixture
@@ -128,25 +126,3 @@ def _refresh(
                 cost + 1 + use_independence,
             )
     return kernel, last
-
-
-def log_evidence(trace: Trace, mixture: Mixture) -> Estimate:
-    """Return the log of the target's integral, by a bridge from the mixture's draws to the chains'.
-
-    The independent proposals are draws of the mixture, so this needs no new evaluations. It pairs
-    the first half of them with the second half of the chains, which makes the two independent.
-    """
-    late = slice(min(len(trace.z) // 2, len(trace.z) - 4), None)
-    chains = zip(trace.z[late].swapaxes(0, 1), trace.log_density[late].T, strict=True)
-    held = np.stack([log_density - mixture.logpdf(z) for z, log_density in chains])
-    tried, value = trace.tried[: len(trace.tried) // 2], float(np.median(held))
-    if not np.isfinite(tried).any():
-        return Estimate(math.nan, math.nan)
-    for _ in range(100):
-        there, back = special.expit(tried - value), special.expit(value - held)
-        change = math.log(max(there.mean(), 1e-300) / back.mean())
-        value += change
-        if abs(change) < 1e-5:
-            break
-    forward = there.std() / max(there.mean(), 1e-300) / math.sqrt(len(there))
-    return Estimate(value, math.hypot(forward, mean(back).error / back.mean()))

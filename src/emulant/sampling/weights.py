@@ -1,4 +1,4 @@
-"""Importance weights, given as their logarithms."""
+"""Importance weights, mostly given as their logarithms."""
 
 import math
 
@@ -15,8 +15,12 @@ def resample(log_weights: Array, rng: np.random.Generator) -> Array:
 
 def effective(log_weights: Array) -> float:
     """Return the number of equally weighted points that the weighted ones are worth."""
-    weights = np.exp(log_weights - log_weights.max())
-    return float(weights.sum() ** 2 / (weights @ weights))
+    return float(effective_size(np.exp(log_weights - log_weights.max())))
+
+
+def effective_size(weights: Array) -> Array:
+    """Return Kish's effective sample size for each row of plain weights."""
+    return np.asarray(weights.sum(-1) ** 2 / (np.vecdot(weights, weights) + 1e-300))
 
 
 def steepest(logs: Array, kept: float, most: float = 1.0, base: Array | float = 0.0) -> float:

@@ -18,7 +18,7 @@ import numpy as np
 from emulant.arrays import Array
 from emulant.calibration.algebra import variances
 from emulant.calibration.checks import monte_carlo, predictive
-from emulant.calibration.checks.held_out import simulations_for, standardisers
+from emulant.calibration.checks.held_out import standardisers
 from emulant.calibration.checks.hypotheses import MODEL_ERRORS, Hypothesis
 from emulant.calibration.checks.linear_model import LinearModel
 from emulant.calibration.checks.linearised import linearised
@@ -32,8 +32,6 @@ from emulant.calibration.problem import Problem
 # the priors' tails they come to under 5%. A conflict of 4 sd needs 2% to be caught 9 times in 10.
 MISFIT_SIGNIFICANCE, CONFLICT_SIGNIFICANCE, JOINT_SIGNIFICANCE = 0.01, 0.02, 0.0025
 LONE_SIGNIFICANCE = 0.035  # A lone group cannot conflict, so its misfit gets the whole allowance.
-# Among so few simulations, a p-value above this is 7 standard errors from any significance level.
-FIRST_SIMULATIONS, ORDINARY = 50, 0.25
 # One group that is far off drags the fit from the others. So a group is named for a conflict only
 # if its p-value is within this factor of the least.
 AS_BAD = 10
@@ -199,7 +197,9 @@ def _misfit(model: LinearModel, significance: float) -> Misfit:
     p_values = [predictive.overall(regression), *(each.p_value for each in worst)]
     p_value = predictive.bonferroni(p_values)
     if p_value < significance:
-        p_value = max(p_value, _simulated_p_value(model, searches, sd))
+        (simulated,) = model.with_simulations()
+        others = standardisers(errors, sd, len(simulated.values) - 1)
+        p_value = max(p_value, monte_carlo.misfit(simulated, searches, sd, others))
 
     inside, squares = max(worst, key=lambda each: each.score).inside, (misfit / sd) ** 2
     region, within = Region.of(group, inside), squares[inside].mean()
@@ -209,19 +209,6 @@ def _misfit(model: LinearModel, significance: float) -> Misfit:
     return Misfit(p_value, p_value < significance, region, within**0.5, beyond**0.5, inside * sd)
 
 
-def _simulated_p_value(model: LinearModel, searches: Sequence[Search], sd: Array) -> float:
-    """Test a misfit against held-out runs, and stop early if it is plainly ordinary.
-
-    This is a two-stage form of Besag and Clifford's sequential Monte Carlo test.
-    """
-    for count in (FIRST_SIMULATIONS, simulations_for(model.errors)):
-        (simulated,) = model.with_simulations(count)
-        others = standardisers(model.errors[0], sd, count)
-        if (p_value := monte_carlo.misfit(simulated, searches, sd, others)) > ORDINARY:
-            break
-    return p_value
-
-
 def _conflicts(model: LinearModel, misfits: Sequence[Misfit]) -> list[bool]:
     """Return whether each group conflicts with the rest."""
     n_tests = len(misfits) if len(misfits) > 2 else 1  # Two groups make the same test.
@@ -229,7 +216,7 @@ def _conflicts(model: LinearModel, misfits: Sequence[Misfit]) -> list[bool]:
     normal = p_values = np.array(predictive.conflicts(model.regressions, model.n_parameters))
     joint = predictive.together(model.regressions)
     if normal.min() < significance or joint < JOINT_SIGNIFICANCE:
-        simulated = model.with_simulations(simulations_for(model.errors))
+        simulated = model.with_simulations()
         p_values = np.maximum(normal, monte_carlo.conflicts(simulated, model.n_parameters))
         joint = max(joint, monte_carlo.together(simulated))
 

@@ -39,11 +39,11 @@ class LinearModel:
         """The regressions of the observations, under the errors as they are stated."""
         return _regressions(self.errors, [own[None] for own in self.values], self.slopes)
 
-    def with_simulations(self, count: int) -> list[Regression]:
-        """Return regressions of the observations, and after them of `count` held-out runs."""
+    def with_simulations(self) -> list[Regression]:
+        """Return regressions of the observations, and after them of many held-out runs."""
         rng = np.random.default_rng(0)
-        errors = simulated_errors(self.errors, count, rng)
-        scores = rng.standard_normal((count, self.n_parameters))
+        errors = simulated_errors(self.errors, rng)
+        scores = rng.standard_normal((len(errors[0]), self.n_parameters))
         values = [
             np.vstack([observed, scores @ slopes + own])
             for observed, slopes, own in zip(self.values, self.slopes, errors, strict=True)

@@ -17,6 +17,7 @@ from emulant.calibration.solvers.nodes import Nodes, Rule, quadrature_rule, sign
 from emulant.calibration.solvers.projected import Correction, Normals, Projected
 from emulant.calibration.solvers.statistics import Statistics
 from emulant.priors import Uniform
+from emulant.sampling.weights import effective_size
 
 NODES = 1024
 KEPT = 32  # The statistics that stay moved, when there are too many to tabulate.
@@ -41,7 +42,7 @@ class Conditioned(Projected):
 
     def resolves(self, hyperparameters: Array) -> bool:
         counts = np.unique(hyperparameters.sum(1), return_counts=True)[1]
-        visited = counts.sum() ** 2 / (counts @ counts)
+        visited = effective_size(counts)
         return bool(visited > min(FEWEST_NODES, len(self.nodes.values) / 10))
 
     def _values(self, nuisance: Array) -> Array:
