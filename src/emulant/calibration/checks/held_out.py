@@ -46,16 +46,10 @@ class _Draws:
         return draw(parts, size, self.count, self.rng)
 
 
-def simulations_for(groups: Sequence[Components]) -> int:
-    """Return how many simulations a full test of these groups makes."""
+def simulated_errors(groups: Sequence[Components], rng: np.random.Generator) -> list[Array]:
+    """Return each group's errors (simulations, n). A row is of the same run in all the groups."""
     n_values = sum(each.group.size for each in groups)
-    return int(np.clip(SIMULATED_VALUES // n_values, FEWEST_SIMULATIONS, MOST_SIMULATIONS))
-
-
-def simulated_errors(
-    groups: Sequence[Components], count: int, rng: np.random.Generator
-) -> list[Array]:
-    """Return each group's errors (count, n). A row is of the same run in all the groups."""
+    count = int(np.clip(SIMULATED_VALUES // n_values, FEWEST_SIMULATIONS, MOST_SIMULATIONS))
     draws = _Draws(count, rng)
     simulated = []
     for errors in groups:

@@ -22,7 +22,8 @@ def misfit(regression: Regression, searches: Sequence[Search], sd: Array, others
     Young's min-P). Bonferroni's correction would waste power, since the tests go together.
     """
     residuals = Solution.of([regression]).residual(regression)
-    scores = regression.errors.whiten.transposed(residuals) * sd
+    # Sums over regions are quickest with each value's simulations side by side in memory.
+    scores = np.asfortranarray(regression.errors.whiten.transposed(residuals) * sd)
     squares = residuals**2
     typical = np.median(squares, axis=1).clip(1e-100)
     statistics = [squares.sum(axis=1)]
@@ -40,7 +41,8 @@ def _worst_region(squares: Array, others: Array) -> Array:
     Each row of `others` marks the simulations that standardise one of them.
     """
     averaged = np.vstack([np.ones(len(others)), others])  # The observations use them all.
-    variances = averaged / averaged.sum(axis=1, keepdims=True) @ squares[1:]
+    shares = averaged / averaged.sum(axis=1, keepdims=True)
+    variances = np.matmul(shares, squares[1:], out=np.empty_like(squares))
     variances[variances <= 0] = np.inf
     return np.asarray(np.divide(squares, variances, out=variances).max(axis=1))
 
