@@ -75,18 +75,17 @@ class Match:
 
     def pick(self, sd: float | xr.DataArray) -> Array:
         """Return the values' standard errors, given the observations' independent ones."""
-        scale, given = self.scale, np.asarray(sd)
-        if isinstance(sd, xr.DataArray):
-            scale *= units.factor(sd.attrs.get("units"), self.observed.attrs.get("units"), "sd")
-            given = as_missing(aligned(sd, self.observed, "The sd").to_numpy())
-        errors = np.broadcast_to(given, self.observed.shape).ravel()
+        errors = aligned(sd, self.observed, "The sd").to_numpy().ravel()
+        if isinstance(sd, xr.DataArray):  # It may come from a file, with marks for gaps.
+            errors = as_missing(errors)
         summary = self.summary.tosparse()
         if (errors[summary.indices] < 0).any():
             raise InputError(
                 f"An sd is {np.nanmin(errors):g}. Standard errors cannot be negative: correct it, "
                 "or declare it with missing=."
             )
-        return np.asarray(scale * np.sqrt(summary.power(2) @ errors.astype(float) ** 2))
+        scale = self.scale * _unit_factor(sd, self.observed, "sd")
+        return np.asarray(scale * np.sqrt(summary.power(2) @ errors**2))
 
     def restore(
         self, values: Array, leading: Sequence[str] = (), difference: bool = False
@@ -274,8 +273,13 @@ def aligned_errors(
     each = aligned(errors, observed, name)
     if are_percentages(errors, observed):
         return each.copy(data=each * abs(observed) / 100)
+    return each.copy(data=each * _unit_factor(errors, observed, name))
+
+
+def _unit_factor(errors: xr.DataArray | ArrayLike, observed: xr.DataArray, name: str) -> float:
+    """Return what turns errors from any units that they state into the observations'."""
     stated = errors.attrs.get("units") if isinstance(errors, xr.DataArray) else None
-    return each.copy(data=each * units.factor(stated, observed.attrs.get("units"), name))
+    return units.factor(stated, observed.attrs.get("units"), name)
 
 
 def are_percentages(errors: xr.DataArray | ArrayLike, observed: xr.DataArray) -> bool:
