@@ -66,7 +66,14 @@ def shared(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     if _team.pool is None:
         return list(map(function, items))
     futures = [_team.pool.submit(copy_context().run, function, item) for item in items]
-    own = {i: function(items[i]) for i in reversed(range(len(items))) if futures[i].cancel()}
+    own = {}
+    try:
+        for i in reversed(range(len(items))):
+            if futures[i].cancel():  # No spare thread has begun it.
+                own[i] = function(items[i])
+    finally:  # After an error or an interruption, nothing more is begun.
+        for future in futures:
+            future.cancel()
     return [own[i] if i in own else future.result() for i, future in enumerate(futures)]
 
 

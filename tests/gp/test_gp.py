@@ -140,7 +140,10 @@ def test_variance_stays_smooth_with_a_tiny_nugget():
     assert np.ptp(variance) < 1e-3 * variance.min()
 
 
-def test_the_subset_approximation_has_the_exact_mean_a_like_variance_and_its_own_gradient():
+def test_the_subset_approximation_has_the_exact_mean_a_like_variance_and_its_own_gradient(
+    monkeypatch,
+):
+    monkeypatch.setattr("emulant.gp.subset.ROUNDING", 0)  # It then keeps to double precision.
     rng = np.random.default_rng(0)
     inputs, points = rng.random((500, 6)), rng.random((50, 6))
     hyper = Hyperparameters.stationary("matern52", np.full(6, 2.0), 1e-5)

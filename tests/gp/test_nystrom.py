@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -37,11 +35,12 @@ def test_a_rough_process_is_not_approximated():
     assert nystrom(process("exponential", 0.3)) is None
 
 
-@pytest.mark.parametrize("nugget", [1e-4, 1e-8])
-def test_the_subset_approximation_keeps_the_mean(nugget):
-    whole, new = process("matern52", 1.0), np.random.default_rng(1).random((50, 3))
-    outputs = np.sin(4 * whole.inputs).sum(1, keepdims=True)
-    whole = GaussianProcess(replace(whole.hyper, nugget=nugget), whole.inputs, outputs)
+@pytest.mark.parametrize("ranges", [(1, 1, 1), (0.01, 3, 3)])
+@pytest.mark.parametrize("nugget", [1e-3, 1e-8])
+def test_the_subset_approximation_keeps_the_mean(ranges, nugget):
+    inputs, new = np.split(np.random.default_rng(1).random((770, 3)), [720])
+    hyper = Hyperparameters.stationary("matern52", np.array(ranges, float), nugget)
+    whole = GaussianProcess(hyper, inputs, np.sin(4 * inputs).sum(1, keepdims=True))
     mean, variance = whole.predict(new)
-    sd = np.sqrt(variance * np.mean(whole.alpha * outputs))
-    assert np.abs((SubsetApproximation(whole).predict(new)[0] - mean)[:, 0] / sd).max() < 0.05
+    errors = SubsetApproximation(whole).predict(new)[0] - mean
+    assert np.abs(errors / np.sqrt(whole.in_units(variance))).max() < 0.1

@@ -65,7 +65,7 @@ def test_its_methods_agree(process, forced_mean):
     mean, variance = process.predict(NEW, forced_mean)
     joint = process.covariance(NEW, forced_mean)
     assert_allclose(process.mean(NEW), mean)
-    assert_allclose(process.approximation().mean(NEW), mean)
+    assert_allclose(process.approximation().mean(NEW), mean, atol=1e-4)  # In single precision.
     assert_allclose(joint.diagonal(), variance)
     assert np.linalg.eigvalsh(joint)[0] > 0
     assert_allclose(process.linearise(NEW, forced_mean)[1], variance)

@@ -271,8 +271,8 @@ class SimulatedSource(NonlinearSource):
         sizes = STEP * self.trials.std(0)
         free = np.flatnonzero(sizes > 1e-3 * STEP * np.abs(self.trials).max(0))
         inwards = self.trials.mean(0) - values  # So that the steps stay within bounds.
-        steps = np.copysign(sizes, inwards).T[free, :, None]
-        moved = values + steps * np.eye(values.shape[1])[free, None]
+        steps = np.copysign(sizes, inwards).T[free, :, None]  # (free, n, 1)
+        moved = values + steps * np.eye(values.shape[1])[free, None]  # (free, n, p)
         every_weight, every_variance = self.evaluate(np.vstack([values, *moved]))
         weights, moved_weights = np.split(every_weight, [len(values)])
         slopes = (moved_weights.reshape(len(free), *weights.shape) - weights) / steps

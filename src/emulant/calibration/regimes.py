@@ -63,9 +63,9 @@ class RegimeSource(Source):
     def truncation(self, values: Array) -> float:
         return self.leading.truncation(values)
 
-    def with_inflation(self, inflation: float) -> Self:
-        sources = tuple(source.with_inflation(inflation) for source in self.sources)
-        return replace(self, inflation=inflation, sources=sources)
+    def with_inflation(self, inflation: float, crowding: float = 1.0) -> Self:
+        sources = tuple(source.with_inflation(inflation, crowding) for source in self.sources)
+        return replace(self, inflation=inflation, crowding=crowding, sources=sources)
 
     def approximation(self) -> Self:
         return replace(self, sources=tuple(source.approximation() for source in self.sources))

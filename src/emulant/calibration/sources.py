@@ -30,6 +30,7 @@ class Source:
 
     A `stated_inflation` multiplies the variances. Without one, the adjustments may set an
     `inflation` τ, which adds a `variance_floor` to them in quadrature, and `shrunken` loadings.
+    `crowding` is the held-out variance near the observations, as a share of that of all the runs.
     """
 
     streams: tuple[str, ...]
@@ -42,6 +43,7 @@ class Source:
     forced_mean: bool
     stated_inflation: float | None
     inflation: float = 1.0
+    crowding: float = 1.0
     shrunken: Array | None = None
 
     @property
@@ -61,7 +63,8 @@ class Source:
         """What sources with the same weights and variances have in common."""
         inputs = self.columns.tobytes(), self.controls.tobytes()
         model = self.model.blocks or self.model, self.model.mixing.tobytes()  # Outputs may share.
-        return model, self.forced_mean, self.stated_inflation, self.inflation, inputs
+        inflation = self.stated_inflation, self.inflation, self.crowding
+        return model, self.forced_mean, inflation, inputs
 
     def near(self, values: Array) -> Self:
         """Return the same source in weights that are accurate near these values, the best first."""
@@ -81,8 +84,8 @@ class Source:
         """The inflation that it needs for errors which held-out runs cannot show."""
         return 1.0
 
-    def with_inflation(self, inflation: float) -> Self:
-        return replace(self, inflation=inflation)
+    def with_inflation(self, inflation: float, crowding: float = 1.0) -> Self:
+        return replace(self, inflation=inflation, crowding=crowding)
 
     @property
     def regimes(self) -> tuple["Source", ...]:
@@ -115,8 +118,9 @@ class Source:
         gathered, inflated = self._gather(weights, variances, count)
 
         def pullback(d_weights: Array, d_variances: Array) -> Array:
-            own_share = uninflated(inflated, self.variance_floor) / np.maximum(inflated, 1e-300)
-            shared = np.repeat(d_variances * own_share * self._factor / settings, settings, axis=0)
+            # The slope of √(v² + floor²) in v is v over that root.
+            slope = uninflated(inflated, self.variance_floor) / np.maximum(inflated, 1e-300)
+            shared = np.repeat(d_variances * slope * self._factor / settings, settings, axis=0)
             inputs = inner(d_weights.reshape(weights.shape), shared).reshape(count, settings, -1)
             gradient = np.zeros(values.shape)
             np.add.at(gradient.T, self.columns, (inputs * np.isnan(self.controls)).sum(1).T)
@@ -194,12 +198,12 @@ class Source:
     @property
     def variance_floor(self) -> Array:
         """The least that each block's inflated variance can be. A typical one grows τ times."""
-        return np.asarray(np.sqrt(self.inflation**2 - 1) * self._held_out)
+        return np.asarray(np.sqrt(self.inflation**2 - 1) * self.crowding * self._held_out)
 
     @property
     def added_variances(self) -> Array:
         """What the inflation adds to each block's typical variance."""
-        return (self.inflation - 1) * self._held_out
+        return (self.inflation - 1) * self.crowding * self._held_out
 
     @property
     def typical(self) -> Array:
@@ -247,7 +251,7 @@ class Source:
 
 def uninflated(variances: Array, floor: Array) -> Array:
     """Take a `variance_floor` out of inflated variances."""
-    return np.asarray(np.sqrt(np.maximum(variances**2 - floor**2, 0)))
+    return np.asarray(np.sqrt(np.maximum(variances - floor, 0)) * np.sqrt(variances + floor))
 
 
 def side_by_side(parts: list[tuple[Array, Array, Pullback]]) -> tuple[Array, Array, Pullback]:

@@ -61,9 +61,7 @@ def nystrom(whole: GaussianProcess) -> NystromApproximation | None:
     probes = np.where(rng.random(probes.shape) < EDGE, faces, probes)
     mean, variance = whole.predict(probes)
     variance = np.maximum(variance, 1e-300)
-    # The process's own `scale` is in its holder's units, so the mean's error needs each column's.
-    columns = np.mean(whole.alpha * whole.sites.means / whole._features.amplitude[:, None], axis=0)
-    mean_variance = np.outer(variance / whole.scale, columns).clip(1e-300)
+    mean_variance = whole.in_units(variance)
 
     # With K_ZZ = UᵀU, the rows of U⁻ᵀ K_ZX are features, whose first m serve m inducing sites.
     candidates = rng.permutation(in_order)[:CANDIDATES]

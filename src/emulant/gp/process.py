@@ -114,6 +114,14 @@ class GaussianProcess:
 
         return nystrom(self) or SubsetApproximation(self)
 
+    def in_units(self, variance: Array) -> Array:
+        """Return predictive variances (n,) in the units of each column of outputs, as (n, k).
+
+        The process's own `scale` is in its holder's units, so each column's is estimated anew.
+        """
+        scales = np.mean(self.alpha * self.sites.means / self._features.amplitude[:, None], axis=0)
+        return np.asarray(np.outer(variance / self.scale, scales).clip(1e-300))
+
     @cached_property
     def sites(self) -> Sites:
         """The runs at each distinct input."""

@@ -2,7 +2,7 @@
 
 They are most of the work of a prediction. `scipy.linalg.blas` holds Python's interpreter lock
 throughout, so a second thread would gain nothing. ctypes releases it, and SciPy publishes the
-same routines as C functions in `cython_blas`.
+same routines as C functions in `cython_blas`, with C's `int` for sizes.
 """
 
 import ctypes
@@ -19,7 +19,8 @@ def times_triangle(rows: Array, triangle: Array, *, lower: bool, transposed: boo
     """Return rows @ T or rows @ Tᵀ, in half the work of a full product. It may overwrite `rows`."""
     rows, triangle = np.require(rows, float, ["C", "W"]), np.asfortranarray(triangle, float)
     count, size = rows.shape
-    assert triangle.shape == (size, size)
+    if triangle.shape != (size, size):
+        raise ValueError(f"Rows {rows.shape} do not fit a triangle {triangle.shape}.")
     # To BLAS, which reads by columns, the rows are columns and the triangle is on their left.
     shape, turn = (b"L" if lower else b"U"), (b"N" if transposed else b"T")
     _dtrmm(b"L", shape, turn, b"N", size, count, 1.0, triangle, size, rows, size)
@@ -31,7 +32,8 @@ def plus_product(total: Array, left: Array, right: Array) -> Array:
     total = np.require(total, float, ["C", "W"])
     left, right = np.ascontiguousarray(left, float), np.asfortranarray(right, float)
     (count, inner), size = left.shape, len(right)
-    assert total.shape == (count, size) and right.shape == (size, inner)
+    if total.shape != (count, size) or right.shape != (size, inner):
+        raise ValueError(f"The product of {left.shape} and {right.shape} is not {total.shape}.")
     _dgemm(b"N", b"N", size, count, inner, 1.0, right, size, left, inner, 1.0, total, size)
     return total
 

@@ -14,8 +14,7 @@ from emulant.gp.process import GaussianProcess
 
 RUNS = 192  # The variance from this many sites costs about as much as the exact mean.
 PROBES = 256
-# Rounding to single precision moves the mean by about 1e-6 / nugget predictive sds.
-SINGLE_PRECISION_NUGGET = 1e-4
+ROUNDING = 0.05  # The most that single precision may move the mean, in predictive sds.
 
 
 class SubsetApproximation(GaussianProcess):
@@ -31,10 +30,16 @@ class SubsetApproximation(GaussianProcess):
         few = sites.take(self._rows)
         self._few = replace(whole, inputs=few.inputs, outputs=few.means, run_noise=few.noise)
         probes = rng.permuted(sites.inputs[order], axis=0)[:PROBES]
-        exact, subset = (each.predict(probes, True)[1] + 1e-300 for each in (whole, self._few))
+        mean, exact = whole.predict(probes, True)
+        subset = self._few.predict(probes, True)[1]
         own = {each.name: getattr(whole, each.name) for each in fields(whole)}
-        own["signal_scale"] *= float(np.median(exact / subset))
+        own["signal_scale"] *= float(np.median((exact + 1e-300) / (subset + 1e-300)))
         super().__init__(**own)
+
+        self._precision: type[np.floating] = np.float32  # It halves the kernel's cost.
+        rounding = (self.mean(probes) - mean) ** 2 / whole.in_units(exact)
+        if not rounding.max() < ROUNDING**2:
+            self._precision = np.float64
 
     def approximation(self) -> "SubsetApproximation":
         return self
@@ -44,10 +49,7 @@ class SubsetApproximation(GaussianProcess):
         return self._whole.alpha
 
     def _correlations(self, points: Array) -> Array:
-        """Use single precision, which halves the cost, if the mean loses nothing by it."""
-        if self.hyper.nugget * self.sites.noise.min() < SINGLE_PRECISION_NUGGET:
-            return super()._correlations(points)
-        squared = lift_left(points).astype(np.float32) @ self._lifted.astype(np.float32)
+        squared = lift_left(points).astype(self._precision) @ self._lifted.astype(self._precision)
         return KERNELS[self.hyper.kernel].value(squared)
 
     def _whiten(self, cross: Array) -> Array:

@@ -54,18 +54,20 @@ def inflated(
             if _can_leave_out(view.source):
                 views.setdefault(view.source.emulator, []).append(view)
     found = {emulator: _inflation(emulator, some, parameters) for emulator, some in views.items()}
+    crowding = {e: _crowding(views[e], parameters) for e in found if found[e] > 1}
 
-    def inflation(source: Source) -> float:
+    def with_inflation(source: Source) -> Source:
         if source.stated_inflation or not source.blocks:
-            return 1.0
+            return source
         if _can_leave_out(source.leading):
-            return found[source.emulator]
+            return source.with_inflation(found[source.emulator], crowding.get(source.emulator, 1.0))
         # Streams that share an output count its error once.
-        return sum(any(s.output is source.output for s in group.sources) for group in groups)
+        sharing = sum(any(s.output is source.output for s in group.sources) for group in groups)
+        return source.with_inflation(sharing)
 
     adjusted = []
     for group in groups:
-        group = replace(group, sources=[s.with_inflation(inflation(s)) for s in group.sources])
+        group = replace(group, sources=list(map(with_inflation, group.sources)))
         for source in group.sources:
             for name in source.streams:
                 group = group.recording(name, inflation=source.stated_inflation or source.inflation)
@@ -102,8 +104,7 @@ def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters
     design, space = emulator.design, emulator.space
     sampled = np.isin(views[0].source.columns, parameters.free)
     free = sampled & [p.varies and not p.levels for p in space.parameters]
-    usable = np.flatnonzero(np.all([view.source.used for view in views], axis=0))
-    runs, ends = inside_first(design, usable)
+    runs, ends = inside_first(design, _usable(views))
     runs = runs[ends == 0] if np.sum(ends == 0) >= 3 * FEWEST_RUNS else runs
     if not free.any() or len(runs) < FEWEST_RUNS:
         return 1.0
@@ -144,16 +145,21 @@ def _inflation(emulator: Emulator, views: Sequence[View], parameters: Parameters
         found = by_run.mean() + by_run.std() / np.sqrt(len(runs))
         change = (found - claimed) / (claimed + 0.02)  # It is damped where neither matters.
         inflation = float(np.clip(inflation * (1 + change), 1, LARGEST * max(alone, 1)))
-    inflation = max(inflation, *(view.source.least_inflation for view in views))
-    return float(np.sqrt(1 + (inflation**2 - 1) * _crowding(views, usable, parameters) ** 2))
+    return max(inflation, *(view.source.least_inflation for view in views))
 
 
-def _crowding(views: Sequence[View], runs: Array, parameters: Parameters) -> float:
+def _usable(views: Sequence[View]) -> Array:
+    """Return the runs that every view's output was fitted to."""
+    return np.flatnonzero(np.all([view.source.used for view in views], axis=0))
+
+
+def _crowding(views: Sequence[View], parameters: Parameters) -> float:
     """Return the share of v̄ to use: all of it, unless the runs crowd about the observations.
 
     After `refine`, the emulator may be a million times surer there than elsewhere, and a share of
     the variance elsewhere would undo all that the new runs gained.
     """
+    runs = _usable(views)
     values, misfits = parameters.values(parameters.joint.sample(len(runs), 0)), np.zeros(len(runs))
     for source, _, group in views:
         values[:, source.columns] = source.emulator.design[runs]

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, reduce
-from typing import NamedTuple, TypeAlias
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -24,8 +24,6 @@ BROAD = 0.25  # A broad part's range along each axis, as a share of the longest 
 PATTERNS = 96  # The statistics that measure the fields of a group with many values.
 LEAST_CORRELATION = 1e-20  # Smaller ones breed subnormal numbers, which are slow.
 
-KernelAndRanges: TypeAlias = tuple[str, tuple[float, ...]]
-
 
 class Form(NamedTuple):
     """A kernel, and its variants.
@@ -42,6 +40,14 @@ class Form(NamedTuple):
     def __str__(self) -> str:
         variants = {"with_noise": self.white, "like_spread": self.uneven, "and_broad": self.broad}
         return "_".join([self.kernel, *(name for name, used in variants.items() if used)])
+
+
+class Part(NamedTuple):
+    """A `correlation` between the knots, and its `weight`. Parts with one `name` have the same."""
+
+    name: object
+    weight: float
+    correlation: Separable
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,34 +132,34 @@ class Field:
         That share includes what the knots are too coarse to hold.
         """
         form, parts, white = self._parts(shape)
-        covariance = sum(weight * self._product(*key).matrix() for key, weight in parts.items())
+        covariance = reduce(np.add, (part.weight * part.correlation.matrix() for part in parts))
         sd = self._sd(form.uneven)
-        return covariance * np.outer(sd, sd), white
+        covariance *= sd
+        covariance *= sd[:, None]
+        return covariance, white
 
-    def _parts(self, shape: int) -> tuple[Form, dict[KernelAndRanges, float], float]:
-        """Return a shape's form, the weight in C of each correlation, and the independent share."""
+    def _parts(self, shape: int) -> tuple[Form, list[Part], float]:
+        """Return a shape's form, the parts that add up to C, and the independent share."""
         choice, *steps = np.unravel_index(shape, self.counts)
         form = self.forms[choice]
-        lengths = tuple(grid[step] for grid, step in zip(self.grids[1:], steps, strict=True))
-        shares = {(form.kernel, lengths): 1 - form.broad}
+        lengths = [grid[step] for grid, step in zip(self.grids[1:], steps, strict=True)]
+        own = self._product(form.kernel, lengths)
+        parts = [Part((form.kernel, *lengths), 1 - form.broad, own)]
         if form.broad:
-            broad = "matern52", tuple(BROAD * grid[-1] for grid in self.grids[1:])
-            shares[broad] = shares.get(broad, 0) + form.broad
+            parts.append(Part("broad", form.broad, self._broad))
 
         gaps = np.array([axis.blur for axis in self.axes]) / lengths
         resolved = float(np.prod(KERNELS[form.kernel].value(gaps**2)))
         white = max(form.white, min(1 - resolved, 0.999))
+        factor = (1 - white) * self.white.sum() / self._trace(parts, self._sd(form.uneven))
+        return form, [part._replace(weight=factor * part.weight) for part in parts], white
 
-        # The trace of A C Aᵀ needs only the pairs of knots that share an observation.
-        gram, sd = self._gram, self._sd(form.uneven)
-        overlaps = gram.data * sd[gram.row] * sd[gram.col]
-        trace = sum(
-            share * overlaps @ self._product(*key).entries(gram.row, gram.col)
-            for key, share in shares.items()
-        )
+    def _trace(self, parts: list[Part], sd: Array) -> float:
+        """Return the trace of A C Aᵀ, from only the pairs of knots that share an observation."""
+        gram = self._gram
+        entries = sum(part.weight * part.correlation.entries(gram.row, gram.col) for part in parts)
         least = 1e-9 * gram.trace() * sd.max() ** 2
-        factor = (1 - white) * self.white.sum() / max(trace, least)
-        return form, {key: factor * share for key, share in shares.items()}, white
+        return float(max(gram.data @ (sd[gram.row] * sd[gram.col] * entries), least))
 
     def covariance(self, scale: float, shape: int) -> list[Covariance]:
         """Return the covariance at one scale and shape."""
@@ -166,14 +172,16 @@ class Field:
         from_knots = self.map.T @ matrix.T
         independent_part = (matrix * self.white) @ matrix.T
 
-        @cache  # Forms share their correlations.
-        def between(key: KernelAndRanges, uneven: bool) -> Array:
-            return self._product(*key).between(self._sd(uneven)[:, None] * from_knots)
+        known: dict[object, Array] = {}  # Several forms have the same part.
 
         def at(shape: int) -> Array:
             form, parts, white = self._parts(shape)
-            correlated = (weight * between(key, form.uneven) for key, weight in parts.items())
-            return np.asarray(sum(correlated, white * independent_part))
+            total: Array = white * independent_part
+            for name, weight, correlation in parts:
+                if (key := (name, form.uneven)) not in known:
+                    known[key] = correlation.between(self._sd(form.uneven)[:, None] * from_knots)
+                total += weight * known[key]
+            return total
 
         return at
 
@@ -226,6 +234,10 @@ class Field:
     def _sd(self, uneven: bool) -> Array:
         """Return the field's relative standard deviation at each knot."""
         return np.asarray(self.spread**uneven * self._regional)
+
+    @cached_property
+    def _broad(self) -> Separable:
+        return self._product("matern52", [BROAD * grid[-1] for grid in self.grids[1:]])
 
     @cached_property
     def _regional(self) -> Array | float:

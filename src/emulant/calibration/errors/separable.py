@@ -25,7 +25,10 @@ class Separable:
         return cls([matrix], np.arange(len(matrix)))
 
     def matrix(self) -> Array:
-        return self.entries(*np.ix_(*[np.arange(len(self.place))] * 2))
+        """Return the correlation in full. It may be a factor itself, so it must not be changed."""
+        product = reduce(np.kron, self.factors)
+        in_order = np.array_equal(self.place, np.arange(len(product)))
+        return product if in_order else product[np.ix_(self.place, self.place)]
 
     def entries(self, rows: Array, columns: Array) -> Array:
         """Return the correlations of some pairs of knots."""
