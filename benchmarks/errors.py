@@ -53,7 +53,8 @@ def first_interval(emulator, stream, rng):
     x = np.vstack([best_fits(problem), problem.joint.sample(256, 0)])
     ((_, solver, state),) = problem.evaluate(x)
     statistics, variances = solver.statistics, np.median(state.variances, axis=0)
-    rule = quadrature_rule(statistics, state.weights, variances, count=400, effective_count=40)
+    (forecast,) = problem.forecasts(x, best_first=True)
+    rule = quadrature_rule(statistics, forecast, count=400, effective_count=40)
     line = np.linalg.lstsq(np.c_[np.ones(len(x)), x[:, :2]], state.weights @ statistics.loadings)[0]
     covariance = rule.nodes.covariance + np.tensordot(variances, statistics.blocks, 1)
     precision, residual = np.linalg.inv(covariance), rule.nodes.data - line[0]

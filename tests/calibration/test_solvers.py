@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import emulant as em
+from emulant.calibration.solvers.nodes import Forecast
 from emulant.calibration.solvers.quadrature import indexed, summed
 from tests.calibration.toy import observe, toy
 
@@ -54,8 +55,8 @@ def test_each_solver_gives_the_dense_likelihood(case):
     )
 
     ((group, exact, state),) = problem.evaluate(draws)
-    moments = state.weights, state.variances
-    for solver in [indexed(exact, *moments, 64), summed(exact, *moments)] if group.terms else []:
+    forecast = Forecast.of(state)
+    for solver in [indexed(exact, forecast, 64), summed(exact, forecast)] if group.terms else []:
         fast = replace(problem, solvers=[solver])
         x = fast.joint.sample(4, 1)
         points, log_weights = fast.natural(x)
@@ -73,13 +74,23 @@ def test_a_quadrature_rule_integrates_over_the_hyperparameters(case, seed):
     expected, ratios = logsumexp(logs, b=1 / len(logs)), np.exp(logs - logs.max())
     error = ratios.std() / ratios.mean() / np.sqrt(len(logs))
 
-    ((_, exact, state),) = problem.evaluate(near)
+    (exact,), (forecast,) = problem.solvers, problem.forecasts(near, best_first=True)
     numbers = (np.arange(2**13) + 0.5) / 2**13
-    fast = replace(problem, solvers=[indexed(exact, state.weights, state.variances, 64)])
+    fast = replace(problem, solvers=[indexed(exact, forecast, 64)])
     found = logsumexp(fast.log_likelihood(np.c_[points[:, :3], numbers]), b=1 / len(numbers))
     assert abs(found - expected) < 4 * np.hypot(error, 90**-0.5)  # Worth 90 nodes at the best fit.
-    fast = replace(problem, solvers=[summed(exact, state.weights, state.variances)])
+    fast = replace(problem, solvers=[summed(exact, forecast)])
     assert abs(fast.log_likelihood(points[:1, :3]) - expected) < 4 * np.hypot(error, 12**-0.5)
+
+
+def test_a_forecast_is_linearised_at_the_first_point():
+    t = np.linspace(0, 1, 8)
+    model = em.Simulator(lambda a: {"y": np.exp(a * t)}, {"a": (0, 2)}, coords={"t": t})
+    problem = em.Problem.of(model, em.Stream("y", xr.DataArray(np.exp(t), {"t": t}), sd=0.1))
+    points = problem.joint.sample(5, 0)
+    (group,), (forecast,), a = problem.groups, problem.forecasts(points, True), points[:, :1]
+    tangent = np.exp(a[0] * t) * (1 + (a - a[0]) * t)
+    assert_allclose(group.prediction(forecast.linearised), tangent, atol=0.02)
 
 
 def test_many_streams_add_no_dimensions_and_keep_the_posterior(monkeypatch, seed):

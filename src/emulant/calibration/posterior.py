@@ -237,7 +237,7 @@ def _next_solvers(
     for i in failed:
         problem = problem.refitted(i, points)
     solvers = list(fast.solvers)
-    for i, (*_, state) in enumerate(problem.evaluate(points)):
-        if i in failed:
-            solvers[i] = problem.choices[i][taken[i] + 1](state.weights, state.variances)
+    forecasts = problem.forecasts(points, best_first=False)
+    for i in failed:
+        solvers[i] = problem.choices[i][taken[i] + 1](forecasts[i])
     return problem, replace(problem, solvers=solvers)

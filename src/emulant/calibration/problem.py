@@ -16,6 +16,7 @@ from emulant.calibration.model import Group, State
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.solvers.choice import Preparation, solvers_for
 from emulant.calibration.solvers.latent import exact_solver
+from emulant.calibration.solvers.nodes import Forecast
 from emulant.calibration.solvers.projected import Projected
 from emulant.calibration.solvers.runs import of_runs
 from emulant.calibration.solvers.statistics import Statistics
@@ -31,6 +32,7 @@ Emulators: TypeAlias = Emulator | Sequence[Emulator]
 Streams: TypeAlias = Stream | JointStreams | Sequence[Stream | JointStreams]
 
 PREPARING = 256  # The draws at which solvers are prepared.
+NUDGE = 1e-3  # The share of the way from the best fit to a draw over which a slope is taken.
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,9 +251,22 @@ class Problem:
             return self
         draws = self.joint.sample(PREPARING, 0) if near is None else near
         with one_thread():
-            pairs = zip(self.choices, self.evaluate(draws), strict=True)
-            solvers = [ways[0](*state.usable()[:2]) for ways, (*_, state) in pairs]
+            pairs = zip(
+                self.choices, self.forecasts(draws, best_first=near is not None), strict=True
+            )
+            solvers = [ways[0](forecast) for ways, forecast in pairs]
         return replace(self, solvers=solvers)
+
+    def forecasts(self, points: Array, best_first: bool) -> list[Forecast]:
+        """Return what each group's solvers are prepared from: draws, of which one may be a fit."""
+        forecasts = [Forecast.of(state) for *_, state in self.evaluate(points)]
+        if best_first:
+            nudged = points[0] + NUDGE * (points - points[0])
+            for i, (*_, state) in enumerate(self.evaluate(nudged)):
+                if not state.failed.any():
+                    linearised = state.weights[0] + (state.weights - state.weights[0]) / NUDGE
+                    forecasts[i] = forecasts[i]._replace(linearised=linearised)
+        return forecasts
 
     def natural(self, x: Array, rng: Seed = 0) -> tuple[Array, Array]:
         """Return points with the error terms' own hyperparameters, and a log weight for each.
@@ -306,12 +321,18 @@ class Problem:
         return replace(self, groups=groups)
 
     def _states(self, x: Array, values: Array) -> list[State]:
-        """Return each group's state. A surrogate that several groups see is evaluated once."""
+        """Return each group's state. A surrogate that several groups see is evaluated once.
+
+        It is also evaluated once for neighbouring points that differ only in the error terms.
+        """
+        is_new = np.r_[True, (values[1:] != values[:-1]).any(1)]
+        rows = np.cumsum(is_new) - 1
         known, states = dict[object, tuple[Array, Array]](), []
         for (group, _, nuisance), key in zip(self._split(x), self._keys, strict=True):
             if key not in known:
-                known[key] = group.evaluate(values)
-            states.append(State(*known[key], nuisance))
+                known[key] = group.evaluate(values[is_new])
+            weights, variances = known[key]
+            states.append(State(weights[rows], variances[rows], nuisance))
         return states
 
     def _total(self, x: Array, values: Array, states: list[State]) -> Array:

@@ -21,7 +21,7 @@ from emulant.calibration.errors.noise import Noise
 from emulant.calibration.errors.sites import Axis, knots
 from emulant.calibration.model import Group, State
 from emulant.calibration.parameters import Parameters
-from emulant.calibration.solvers.nodes import quadrature_rule, signal
+from emulant.calibration.solvers.nodes import Forecast, quadrature_rule, signal
 from emulant.calibration.solvers.projected import Projected
 from emulant.calibration.solvers.statistics import Statistics
 from emulant.data.operators.linear import normalised
@@ -194,7 +194,8 @@ def _at_best(
     values, solver = parameters.values(parameters.joint.sample(128, 0)), Projected(statistics)
     state = State(*group.evaluate(values), values[:, :0]).usable()
     weights = group.in_regime(state, getattr(group.sources[0], "closest", 0)).weights
-    rule = quadrature_rule(statistics, weights, group.typical, count=64, effective_count=8)
+    forecast = Forecast(weights, weights, group.typical)  # No fit is known yet.
+    rule = quadrature_rule(statistics, forecast, count=64, effective_count=8)
     best = rule.nodes.values[[rule.evidence.argmax()]]
     residual, covariance, _ = solver.normal(weights.mean(0)[None], group.typical[None], best)
     spread = signal(statistics, weights)

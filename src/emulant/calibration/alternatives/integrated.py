@@ -8,7 +8,7 @@ from scipy.special import softmax
 from emulant.arrays import Array
 from emulant.calibration.model import State
 from emulant.calibration.problem import Problem
-from emulant.calibration.solvers.nodes import quadrature_rule
+from emulant.calibration.solvers.nodes import Forecast, quadrature_rule
 from emulant.calibration.solvers.projected import Projected
 from emulant.calibration.solvers.quadrature import Conditioned, Summed
 
@@ -34,9 +34,8 @@ class Integrated(Summed):
     @classmethod
     def near(cls, exact: Projected, state: State) -> "Integrated":
         """Return a group's integrated likelihood, which is most precise near this state."""
-        typical = np.median(state.variances, axis=0)
         statistics, correction = exact.statistics, exact.correction
-        rule = quadrature_rule(statistics, state.weights, typical, NODES, CANDIDATES, correction)
+        rule = quadrature_rule(statistics, Forecast.of(state), NODES, CANDIDATES, correction)
         return cls(statistics, rule, correction)
 
     def gradient(self, weights: Array, variances: Array, nuisance: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from emulant.arrays import Array
+from emulant.calibration.solvers.nodes import Forecast
 from emulant.calibration.solvers.projected import Projected, projected
 from emulant.calibration.solvers.quadrature import KEPT, indexed, summed
 
@@ -18,8 +18,8 @@ MANY_VALUES = 256  # Beyond this, sites that were fitted at the draws are tried 
 MOST_INDEXED = 4  # With more groups that have sampled terms, their nodes are summed over.
 MOVED, MOVED_AT_MOST = 64, 200  # Moved statistics that are tabulated quickly, and at all.
 
-Preparation: TypeAlias = Callable[[Array, Array], Projected]
-"""Makes a solver, given the surrogates' weights and variances at some draws."""
+Preparation: TypeAlias = Callable[[Forecast], Projected]
+"""Makes a solver, given what the surrogates give at some draws."""
 
 
 def solvers_for(
@@ -31,7 +31,7 @@ def solvers_for(
         fast = [partial(indexed, exact, most=most) for most in (MOVED, MOVED_AT_MOST)]
         if sampled_groups > MOST_INDEXED and exact.statistics.moved <= KEPT:
             fast = [partial(summed, exact), partial(summed, exact), fast[0]]
-    ways = [*fast, lambda weights, variances: exact]
+    ways = [*fast, lambda forecast: exact]
     if truncated:  # A source's basis may be all that failed, and it is fitted anew at each step.
         ways.insert(0, ways[0])
     if exact.correction:  # A response's sites alone come first. They are fitted anew for the rest.

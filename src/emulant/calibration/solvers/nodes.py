@@ -1,10 +1,16 @@
 """Place quadrature nodes over the error terms' hyperparameters φ, densely where they matter.
 
-Where they matter depends on the parameters θ, which are not yet known. So three stand-ins for the
-posterior of φ are used: one with the surrogate's weights taken as normal and integrated out, one
-at the best fit to all streams, and one at the best fits to this group alone. Adaptive multiple
-importance sampling (AMIS) draws candidates from them. The nodes are a stratified choice among the
-candidates, and their weights lead back to the prior, so a poor stand-in costs precision only.
+Where they matter depends on the parameters θ, which are not yet known. So four stand-ins for the
+posterior of φ are used:
+
+- LINEARISED: θ is integrated out, with the surrogate's weights linear in it about the best fit.
+- RELAXED: the weights are taken as normal and integrated out, which needs no fit to be good.
+- JOINT_FIT: θ is the best fit to all streams.
+- OWN_FITS: θ is the best of the fits to this group alone.
+
+Adaptive multiple importance sampling (AMIS) draws candidates from them. The nodes are a stratified
+choice among the candidates, and their weights lead back to the prior, so a poor stand-in costs
+precision only.
 """
 
 from typing import NamedTuple
@@ -13,6 +19,7 @@ import numpy as np
 from scipy.special import logsumexp, ndtri, softmax
 
 from emulant.arrays import Array
+from emulant.calibration.model import State
 from emulant.calibration.solvers.projected import (
     BATCH,
     Correction,
@@ -28,11 +35,36 @@ from emulant.sampling.weights import effective, resample, steepest
 
 TRIALS = 256  # The candidates in a round of AMIS.
 ROUNDS, MORE_ROUNDS = 16, 24  # The most rounds for one stream, and for each joined to it.
-NEEDS = np.array([1.0, 0.15, 0.15])  # Each stand-in's effective candidates, against the first's.
+LINEARISED, RELAXED, JOINT_FIT, OWN_FITS = range(4)
+NEEDS = np.array([1.0, 0.3, 0.15, 0.15])  # Each one's effective candidates, against the first's.
 BEST_FITS = 32  # Under a misfit, the parameters' posterior is broad, and φ differs across it.
-# The shares of the nodes that follow each (stand-in, power). The low powers cover the tails.
-SHARES = {(0, 1.0): 0.5, (1, 1.0): 0.13, (2, 1.0): 0.13, (0, 0.3): 0.12, (0, 0.03): 0.06}
+SHARES = {  # Of the nodes, for each (stand-in, power). The low powers cover the tails.
+    (LINEARISED, 1.0): 0.34,
+    (RELAXED, 1.0): 0.2,
+    (JOINT_FIT, 1.0): 0.11,
+    (OWN_FITS, 1.0): 0.11,
+    (RELAXED, 0.3): 0.12,
+    (RELAXED, 0.03): 0.06,
+}
+TRUST = 0.75  # The weight of LINEARISED beside RELAXED, in a guess at each node's probability.
 GOLDEN = (5**0.5 - 1) / 2
+
+
+class Forecast(NamedTuple):
+    """A group's `weights` at draws of θ, the best fit first, and its typical `variances`.
+
+    `linearised` holds the weights at those draws as their slopes at the best fit would have them.
+    """
+
+    weights: Array
+    linearised: Array
+    variances: Array
+
+    @classmethod
+    def of(cls, state: State) -> "Forecast":
+        """Return the forecast from a group's state at some draws, where no slopes are known."""
+        weights, variances, _ = state.usable()
+        return cls(weights, weights, np.median(variances, axis=0))
 
 
 class Nodes(NamedTuple):
@@ -75,7 +107,10 @@ class Nodes(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """A quadrature rule for the prior: `nodes`, their `log_weights`, and a rough log `evidence`."""
+    """A quadrature rule for the prior: `nodes` and their `log_weights`.
+
+    `evidence` is a rough log likelihood of each node, less a constant.
+    """
 
     nodes: Nodes
     log_weights: Array
@@ -84,24 +119,20 @@ class Rule(NamedTuple):
 
 def quadrature_rule(
     statistics: Statistics,
-    weights: Array,
-    variances: Array,
+    forecast: Forecast,
     count: int,
     effective_count: float,
     correction: Correction | None = None,
 ) -> Rule:
-    """Return a rule of at most `count` nodes, from candidates that are worth `effective_count`.
-
-    `weights` are the surrogates' at draws of θ, with the best fit first. `variances` are typical.
-    """
+    """Return a rule of at most `count` nodes, from candidates that are worth `effective_count`."""
     solver = Projected(statistics, correction)
     prior, rng = Joint(solver.priors), np.random.default_rng(0)
-    dimensions, stand_ins = len(prior.priors), _StandIns(solver, weights, variances)
+    dimensions, stand_ins = len(prior.priors), _StandIns(solver, forecast)
     streams = _columns_by_stream(statistics)
     normal = [Mixture.standard(len(columns), dof=1e6) for columns in streams]
     proposals, most_rounds = [_Proposal(streams, normal)], ROUNDS + MORE_ROUNDS * (len(streams) - 1)
-    scores, rounds, logs = _stratified(2 * TRIALS, dimensions, rng), list[Nodes](), np.empty((3, 0))
-    proposed = np.empty(0)
+    scores, rounds = _stratified(2 * TRIALS, dimensions, rng), list[Nodes]()
+    logs, proposed = np.empty((len(NEEDS), 0)), np.empty(0)
     while True:
         rounds.append(Nodes.at(statistics, prior.values(scores[logs.shape[1] :])))
         logs = np.hstack([logs, stand_ins(rounds[-1])])
@@ -127,8 +158,10 @@ def quadrature_rule(
         mixtures = [fit(folds(taught[:, columns]), most=4) for columns in streams]
         proposals.append(_Proposal(streams, mixtures))
         scores = np.vstack([scores, proposals[-1].draw(TRIALS, rng)])
+    logs -= logsumexp(log_weights + logs, axis=1, keepdims=True)  # Each has the same total.
+    evidence = logsumexp(logs[[LINEARISED, RELAXED]], axis=0, b=[[TRUST], [1 - TRUST]])
     rows, log_weights = _thinned(log_weights - logsumexp(log_weights), logs, count)
-    return Rule(candidates.take(rows), log_weights, logs[0, rows])
+    return Rule(candidates.take(rows), log_weights, evidence[rows])
 
 
 def signal(statistics: Statistics, weights: Array) -> Array:
@@ -156,21 +189,28 @@ def _columns_by_stream(statistics: Statistics) -> list[Array]:
 
 
 class _StandIns:
-    """The three log likelihoods of φ that stand in for its unknown marginal one."""
+    """The four log likelihoods of φ that stand in for its unknown marginal one."""
 
-    def __init__(self, solver: Projected, weights: Array, variances: Array) -> None:
+    def __init__(self, solver: Projected, forecast: Forecast) -> None:
         statistics, self._correction = solver.statistics, solver.correction
+        weights, linearised, variances = forecast
         self._best = weights[:1], variances[None]
-        means, spread = weights @ statistics.loadings, signal(statistics, weights)
-        misfits = np.linalg.norm(statistics.data[: statistics.moved] - means, axis=1)
         jitter = 1 + 1e-12 * np.eye(statistics.moved)
         self._emulated = np.tensordot(variances, statistics.blocks, 1) * jitter
-        self._relaxed = means.mean(0)[None], self._emulated + spread.T @ spread * jitter
+
+        def as_normal(draws: Array) -> tuple[Array, Array]:
+            mean, spread = draws.mean(0) @ statistics.loadings, signal(statistics, draws)
+            return mean[None], self._emulated + spread.T @ spread * jitter
+
+        self._normals = as_normal(linearised), as_normal(weights)
+        means = weights @ statistics.loadings
+        misfits = np.linalg.norm(statistics.data[: statistics.moved] - means, axis=1)
         self._fits = means[np.r_[0, np.argsort(misfits)[:BEST_FITS]]]
 
     def __call__(self, nodes: Nodes) -> Array:
+        integrated = [nodes.log_likelihood(*normal)[:, 0] for normal in self._normals]
         at_fits = nodes.log_likelihood(self._fits, self._emulated)
-        logs = np.array([nodes.log_likelihood(*self._relaxed)[:, 0], at_fits[:, 0], at_fits.max(1)])
+        logs = np.array([*integrated, at_fits[:, 0], at_fits.max(1)])
         if self._correction:
             weights, variances = (row.repeat(len(at_fits), 0) for row in self._best)
             logs += self._correction(weights, variances, nodes.values)

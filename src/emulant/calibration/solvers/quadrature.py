@@ -13,7 +13,7 @@ from scipy.linalg import solve_triangular
 from emulant.arrays import Array
 from emulant.calibration.algebra import log_sum
 from emulant.calibration.model import State
-from emulant.calibration.solvers.nodes import Nodes, Rule, quadrature_rule, signal
+from emulant.calibration.solvers.nodes import Forecast, Nodes, Rule, quadrature_rule, signal
 from emulant.calibration.solvers.projected import Correction, Normals, Projected
 from emulant.calibration.solvers.statistics import Statistics
 from emulant.priors import Uniform
@@ -24,7 +24,7 @@ KEPT = 32  # The statistics that stay moved, when there are too many to tabulate
 # A rule is too coarse if the posterior rests on fewer nodes, or on a tenth of them. With this many,
 # the error of a hyperparameter's mean is under a fifth of its standard deviation.
 FEWEST_NODES = 30
-UNLIKELY = 0.05  # The least share of the sampled index, against a likely node's.
+SHARE_LIMITS = (0.05, 20.0)  # Of a node's share of the sampled index, against a likely node's.
 
 
 class Conditioned(Projected):
@@ -56,15 +56,17 @@ class Indexed(Conditioned):
     """The likelihood in which one uniform number picks a node.
 
     Nodes are sorted by the Fisher information that they leave about the parameters, so that
-    neighbouring numbers give similar posteriors. Likely nodes get equal shares of the number's
-    range, and unlikely ones are squeezed in at the ends. Their weights make up for the shares.
+    neighbouring numbers give similar posteriors. Each node's share of the number's range follows
+    its likely probability, and unlikely ones are squeezed in at the ends. Their weights make up for
+    the shares.
     """
 
     method = "quadrature"
 
     def __init__(self, exact: Projected, rule: Rule, weights: Array, typical: Array) -> None:
         support = rule.log_weights + rule.evidence
-        shares = np.exp(np.clip(support - np.quantile(support, 0.9), np.log(UNLIKELY), 0))
+        support -= np.quantile(support, 0.9)  # That of a likely node is now zero.
+        shares = np.exp(np.clip(support, *np.log(SHARE_LIMITS)))
         shares /= shares.sum()
         self._log_weights = rule.log_weights - np.log(shares)
         statistics = exact.statistics
@@ -74,7 +76,7 @@ class Indexed(Conditioned):
         spread = signal(statistics, weights)
         precision = np.linalg.inv(self.nodes.covariance + np.tensordot(typical, self._blocks, 1))
         information = np.tensordot(precision, spread.T @ spread, 2)
-        unlikely = support < np.quantile(support, 0.9) - 2
+        unlikely = support < -2
         end = unlikely * np.sign(information - np.median(information[~unlikely]))
         self._order = np.lexsort([-information, -end])
         self._edges = np.cumsum(shares[self._order])[:-1]
@@ -161,28 +163,24 @@ def _drawn(logs: Array, levels: Array | float) -> Array:
     return np.asarray(np.sum(below[:, :-1] < levels * below[:, -1:], axis=1))
 
 
-def indexed(exact: Projected, weights: Array, variances: Array, most: int) -> Indexed:
-    """Return an `Indexed` solver, given the surrogates' weights and variances at some draws.
-
-    If the parameters move more than `most` statistics, the solver is approximate.
-    """
-    statistics, typical = exact.statistics, np.median(variances, axis=0)
+def indexed(exact: Projected, forecast: Forecast, most: int) -> Indexed:
+    """Return an `Indexed` solver, which is approximate if over `most` statistics are moved."""
+    statistics, weights, typical = exact.statistics, forecast.weights, forecast.variances
     folded = typical * (statistics.moved > most)
     if statistics.moved > most:
         statistics = _compressed(statistics, weights, folded)
     # Candidates cost the cube of the number of statistics, so more are drawn where those are few.
     effective_count = 600 if len(statistics.data) <= 64 else 200
-    unfolded, correction = typical - folded, exact.correction
-    rule = quadrature_rule(statistics, weights, unfolded, NODES, effective_count, correction)
+    unfolded, correction = forecast._replace(variances=typical - folded), exact.correction
+    rule = quadrature_rule(statistics, unfolded, NODES, effective_count, correction)
     rule.nodes.covariance[:] -= np.tensordot(folded, statistics.blocks, 1)
     return Indexed(Projected(statistics, correction), rule, weights, typical)
 
 
-def summed(exact: Projected, weights: Array, variances: Array) -> Summed:
+def summed(exact: Projected, forecast: Forecast) -> Summed:
     """Return a `Summed` solver. Every node is factorised at every point, so they are few."""
     count = int(np.clip(64 // max(exact.statistics.moved, 1), 24, 64))
-    typical = np.median(variances, axis=0)
-    rule = quadrature_rule(exact.statistics, weights, typical, count, 50, exact.correction)
+    rule = quadrature_rule(exact.statistics, forecast, count, 50, exact.correction)
     return Summed(exact.statistics, rule, exact.correction)
 
 
