@@ -3,6 +3,7 @@
 import io
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -115,7 +116,7 @@ def calibration(c, made):
         "compare_priors": call(em.compare_priors, c.stream, priors),
         "compare_streams": call(em.compare_streams, halves),
         "compare_approaches": call(em.compare_approaches, c.stream),
-        "interpolate_posterior": call(em.interpolate_posterior, c.stream),
+        "interpolate_posterior": or_refusal(call(em.interpolate_posterior, c.stream)),
         "InferredLikelihood": call(em.InferredLikelihood, c.stream),
         "maximise": lambda: made["InferredLikelihood"].maximise(),
         "history_match": call(em.history_match, c.stream),
@@ -125,6 +126,16 @@ def calibration(c, made):
             c.emulator, nearest(c), c.stream, tempfile.mkdtemp(dir="."), max_runs=8, tolerance=1e-9
         ),
     }
+
+
+def or_refusal(step):
+    """Return a step that may end in a refusal, as Approach 1 does where the runs are noisy."""
+
+    def tried():
+        with suppress(em.EmulantError):
+            return step()
+
+    return tried
 
 
 def nearest(c):

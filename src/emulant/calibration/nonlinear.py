@@ -266,8 +266,15 @@ class NonlinearSource(Source):
 class SimulatedSource(NonlinearSource):
     """The same for a `Simulator`, whose cells come from the function itself."""
 
+    def evaluate(self, values: Array) -> tuple[Array, Array]:
+        """Call the function on only so many points at a time that their cells fit in memory."""
+        cells = len(self.controls) * len(self.model.mean)
+        batches = np.array_split(values, min(1 + len(values) * cells // SNAPSHOTS, len(values)))
+        weights, variances = zip(*map(super().evaluate, batches), strict=True)
+        return np.vstack(weights), np.vstack(variances)
+
     def linearise(self, values: Array) -> tuple[Array, Array, Pullback]:
-        """Take forward differences, all in one call of the function, which may be vectorised."""
+        """Take forward differences all together, since the function may be vectorised."""
         sizes = STEP * self.trials.std(0)
         free = np.flatnonzero(sizes > 1e-3 * STEP * np.abs(self.trials).max(0))
         inwards = self.trials.mean(0) - values  # So that the steps stay within bounds.

@@ -251,9 +251,8 @@ class Problem:
             return self
         draws = self.joint.sample(PREPARING, 0) if near is None else near
         with one_thread():
-            pairs = zip(
-                self.choices, self.forecasts(draws, best_first=near is not None), strict=True
-            )
+            forecasts = self.forecasts(draws, best_first=near is not None)
+            pairs = zip(self.choices, forecasts, strict=True)
             solvers = [ways[0](forecast) for ways, forecast in pairs]
         return replace(self, solvers=solvers)
 

@@ -11,6 +11,7 @@ none. With one band, wrong fine detail would take right medium detail with it, a
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -100,16 +101,18 @@ def misplaced_detail(comparison: Comparison, term: Discrepancy, place: Sparse) -
     sums = np.array([np.bincount(box, row) for row in moments])
 
     def smoothed(width: int) -> Array:
+        """Return the moments smoothed over one of `WIDTHS`, with shape (cells, moments)."""
         if not width:
-            return np.asarray(moments)
+            return np.asarray(moments.T)
         kernel = _smoother(axes, (width - 1) / (len(WIDTHS) - 2))
-        return np.asarray(from_knots @ (kernel @ sums.T / (kernel @ counts)[:, None])).T
+        return np.asarray(from_knots @ (kernel @ sums.T / (kernel @ counts)[:, None]))
 
     def cell_patterns(shape: int) -> Array:
-        bands = -np.diff([smoothed(width) for width in range(shape + 1)], axis=0)
-        patterns = np.zeros((shape * len(moments), layout.size))
-        patterns[:, cells] = bands.reshape(-1, len(cells))
-        return patterns
+        levels = [smoothed(width) for width in range(shape + 1)]
+        patterns = np.zeros((layout.size, shape, len(moments)))  # Operators read a cell at a time.
+        for band, (finer, coarser) in enumerate(pairwise(levels)):
+            patterns[cells, band] = finer - coarser
+        return patterns.reshape(layout.size, -1).T
 
     bands = apply(linear.then(LinearMap((place,))), cell_patterns(len(WIDTHS) - 1))
     factors = [bands[: shape * len(moments)] for shape in range(len(WIDTHS))]

@@ -16,7 +16,7 @@ class Gaussian(Kernel):
 
     def value_and_slope(self, squared: Array) -> tuple[Array, Array]:
         squared *= -0.5
-        np.maximum(squared, LEAST_LOG_CORRELATION, out=squared)
+        squared.clip(LEAST_LOG_CORRELATION, 0, out=squared)
         value = np.exp(squared, out=squared)
         return value, value
 
