@@ -3,6 +3,7 @@
     python -m benchmarks.heavy [JOB ...]
 
 Each job returns a call to time. The last column says whether both threads gave the same draws.
+BENCHMARK_SEED changes the made-up data, and the sampler's seed for al5083.
 """
 
 import sys
@@ -23,7 +24,7 @@ def al5083():
     """The real measurements, at the precision of examples/al5083.py."""
     ensemble, observed, sd = sampling.case("al5083")
     emulator, stream = em.fit(ensemble), em.Stream("velocity", observed, sd=sd)
-    return lambda: em.calibrate(emulator, stream, stopping=em.Stopping(0.2), rng=0)
+    return lambda: em.calibrate(emulator, stream, stopping=em.Stopping(0.2), rng=sizes.SEED)
 
 
 def observations():

@@ -116,8 +116,8 @@ def rows(names, trials, compared):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SIMULATORS))
-    parser.add_argument("--trials", type=int, default=30)
-    parser.add_argument("--exact", type=int, default=12, help="The trials with an exact posterior.")
+    parser.add_argument("--trials", type=int, default=120)
+    parser.add_argument("--exact", type=int, default=40, help="The trials with an exact posterior.")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", em.EmulantWarning)
     found = rows(arguments.names, arguments.trials, min(arguments.exact, arguments.trials))
