@@ -238,6 +238,25 @@ def test_gradient(case, inflation, monkeypatch):
     assert_allclose(gradient[:, :p], np.transpose(expected), rtol=1e-4, atol=1e-3)
 
 
+def test_a_simulators_gradient_takes_one_call_unless_its_cells_are_too_many(monkeypatch):
+    t, calls = np.linspace(0, 1, 8), []
+
+    def wave(a, b):
+        calls.append(len(a))
+        return {"y": a[:, None] * np.sin(b[:, None] + t)}
+
+    model = em.Simulator(wave, {"a": (0, 2), "b": (0, 1)}, vectorised=True, coords={"t": t})
+    problem = problem_of(model, xr.DataArray(t, {"t": t}), sd=0.1)
+    a, b = POINTS.T[:2, :, None]
+    scores = (t - a * np.sin(b + t)) / 0.1**2
+    expected = np.c_[np.vecdot(scores, np.sin(b + t)), np.vecdot(scores, a * np.cos(b + t))]
+    for most, sizes in [(10**7, [12]), (50, [6, 6])]:
+        monkeypatch.setattr("emulant.calibration.nonlinear.SNAPSHOTS", most)
+        calls.clear()
+        assert_allclose(problem.gradient(POINTS[:, :2])[1], expected, rtol=1e-4)
+        assert calls == sizes
+
+
 def test_an_inflation_adds_in_quadrature_and_a_stated_one_multiplies(monkeypatch):
     monkeypatch.setattr("emulant.calibration.adjustments.inflation._inflation", lambda *_: 3.0)
     emulator = toy()
