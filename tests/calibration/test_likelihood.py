@@ -10,6 +10,7 @@ from scipy.stats import multivariate_normal, spearmanr
 
 from emulant.calibration import Correlated, Discrepancy, JointStreams, Problem, Stream
 from emulant.data.operators import Anomaly
+from emulant.experiments.simulator import Simulator
 from emulant.priors import LogUniform
 from tests.calibration.toy import dense, exponential, moments, observe, toy
 
@@ -245,7 +246,7 @@ def test_a_simulators_gradient_takes_one_call_unless_its_cells_are_too_many(monk
         calls.append(len(a))
         return {"y": a[:, None] * np.sin(b[:, None] + t)}
 
-    model = em.Simulator(wave, {"a": (0, 2), "b": (0, 1)}, vectorised=True, coords={"t": t})
+    model = Simulator(wave, {"a": (0, 2), "b": (0, 1)}, vectorised=True, coords={"t": t})
     problem = problem_of(model, xr.DataArray(t, {"t": t}), sd=0.1)
     a, b = POINTS.T[:2, :, None]
     scores = (t - a * np.sin(b + t)) / 0.1**2

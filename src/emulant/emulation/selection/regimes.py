@@ -39,7 +39,9 @@ def best_split(
     if len(found.scores) < MIN_SPLIT_RUNS or not found.probe.size or not pooled.model.blocks:
         return pooled
     spread = np.nanvar(found.probe, axis=0).mean()
-    if np.mean(fitter.errors(pooled, found) ** 2) < MIN_ERROR**2 * spread:
+    with np.errstate(over="ignore"):  # After a logarithm, a very unsure run's mean may be infinite.
+        squared_error = np.mean(fitter.errors(pooled, found) ** 2)
+    if squared_error < MIN_ERROR**2 * spread:
         return pooled
     unit = fitter.space.scale(fitter.design[pooled.used])
     members = likeliest_split(found, unit)
