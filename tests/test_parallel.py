@@ -35,11 +35,13 @@ def test_an_error_on_any_thread_reaches_the_caller(items):
         parallel.shared(lambda item: 1 / item, items)
 
 
-def test_a_calibration_has_the_same_draws_on_two_threads(monkeypatch):
+def test_a_calibration_has_the_same_draws_on_two_threads(monkeypatch, tmp_path):
     monkeypatch.setattr(blocks, "SHARED_PAIRS", 0)
     monkeypatch.setattr(workers, "DELAY_SECONDS", 0)
+    toy().save(tmp_path / "toy.nc")
     stream, draws = em.Stream("y", observe(toy()), sd=0.1), []
     for threads in (1, 2):
         with threadpool_limits(threads):
-            draws.append(em.calibrate(toy(), stream, rng=0)["posterior"]["a"])
+            emulator = em.load(tmp_path / "toy.nc")
+            draws.append(em.calibrate(emulator, stream, rng=0)["posterior"]["a"])
     np.testing.assert_array_equal(*draws)

@@ -101,11 +101,21 @@ def test_the_report_has_remedies_and_provenance(study, report):
         study.emulator.warnings
     )
     end = page.partition('id="methods"')[2]
-    sampling = "draws by adaptive importance sampling"
-    assert "through" not in end.partition(sampling)[0] and "Metropolis" not in end
+    assert "through" not in end.partition("We projected")[0]  # No stream has an operator.
     assert "from 39 runs" in end and "&amp;: 7" in end and f"numpy {np.__version__}" in end
     assert hashlib.sha256(b"1,2\n").hexdigest() in end and "ab" * 32 in end
-    assert end.index("We emulated") < end.index(sampling) < end.index("We projected")
+    assert end.index("We emulated") < end.index("Its likelihood") < end.index("We projected")
+
+
+@pytest.mark.parametrize("sampler", ["importance", "mixture"])
+def test_the_methods_name_the_sampler_that_ran(study, tmp_path, monkeypatch, sampler):
+    monkeypatch.setattr("emulant.report.html._images", lambda plot: [])
+    posterior = study.posterior.copy(deep=True)
+    posterior.attrs["sampler"] = sampler
+    em.write_report(tmp_path / "report.html", [posterior])
+    methods = (tmp_path / "report.html").read_text(encoding="utf-8").partition('id="methods"')[2]
+    assert ("importance sampling" in methods) == (sampler == "importance")
+    assert ("Metropolis-Hastings" in methods) == (sampler == "mixture")
 
 
 def test_the_verdict_follows_the_checks(study, tmp_path, monkeypatch):

@@ -25,6 +25,7 @@ from emulant.sampling.target import Target
 from emulant.sampling.tempering import Proceed
 from emulant.sampling.weights import effective, effective_size, resample
 
+NAME = "importance"  # As results record it.
 SWEEP = 32  # The points that each chain gains at a time.
 FIRST_COMPONENTS = 4  # A population has too few distinct points for more.
 POPULATION_WORTH = 0.1  # Of a new point. Its points are copies, and see little of the tails.
@@ -65,7 +66,7 @@ class Importance(Sampler):
 
     @property
     def name(self) -> str:
-        return "importance"
+        return NAME
 
     @cached_property
     def mixture(self) -> Mixture:

@@ -19,8 +19,7 @@ from emulant.report.results import (
 )
 from emulant.report.sections.section import MOST_PANELS, Check, Plot, Section
 from emulant.report.sections.tables import median_and_interval, table
-from emulant.sampling import Estimate
-from emulant.sampling.importance import Importance
+from emulant.sampling import Estimate, importance
 
 CORNER_PARAMETERS = 4  # A larger triangle cannot be read on a phone.
 TRACE_PARAMETERS = 3  # One row.
@@ -122,7 +121,7 @@ def _methods(result: xr.DataTree) -> str:
 
 
 def _is_weighted(result: xr.DataTree) -> bool:
-    return bool(result.attrs.get("sampler") == Importance.name)
+    return bool(result.attrs.get("sampler") == importance.NAME)
 
 
 def _sampling(result: xr.DataTree) -> str:
