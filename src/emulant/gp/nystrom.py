@@ -47,7 +47,7 @@ class NystromApproximation(GaussianProcess):
         return times_triangle(cross, self._root, lower=False, transposed=True)
 
     def _unwhiten(self, white: Array) -> Array:
-        return times_triangle(white.copy(), self._root, lower=False, transposed=False)
+        return times_triangle(white, self._root, lower=False, transposed=False)
 
 
 def nystrom(whole: GaussianProcess) -> NystromApproximation | None:

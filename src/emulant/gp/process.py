@@ -80,15 +80,14 @@ class GaussianProcess:
     def linearise(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array, Pullback]:
         hyper, features = self.hyper, self.hyper.features(inputs)
         amplitude, trend = features.amplitude[:, None], features.trend
-        squared = lift_left(features.points) @ self._lifted
-        value, slope = KERNELS[hyper.kernel].value_and_slope(squared)
-        cross = plus_product(value.copy(), trend / amplitude, self.site_trend)
+        value, slope = KERNELS[hyper.kernel].value_and_slope(self._squared(features.points))
+        cross = plus_product(value.astype(float), trend / amplitude, self.site_trend)
         mean, variance, white = self._moments(features, cross, self._noise(inputs, forced_mean))
 
         def pullback(d_mean: Array, d_variance: Array) -> Array:
             d_noise = self.scale * d_variance[:, None] * amplitude**2
             d_unit = 2 * self.signal_scale * d_noise
-            d_cross = (amplitude * d_mean) @ self.alpha.T - d_unit * self._unwhiten(white)
+            d_cross = plus_product(self._unwhiten(-d_unit * white), amplitude * d_mean, self.alpha)
             d_trend = (d_cross @ self.site_trend + d_unit * trend / amplitude) / amplitude
             d_log_amplitude = (
                 (d_mean * mean).sum(1) + 2 * d_variance * variance - (d_trend * trend).sum(1)
@@ -140,11 +139,12 @@ class GaussianProcess:
     def _cross(self, features: Features) -> Array:
         """Return the covariance with the sites, divided by both amplitudes."""
         trend = features.trend / features.amplitude[:, None]
-        return plus_product(self._correlations(features.points), trend, self.site_trend)
+        correlations = KERNELS[self.hyper.kernel].value(self._squared(features.points))
+        return plus_product(correlations, trend, self.site_trend)
 
-    def _correlations(self, points: Array) -> Array:
-        """Return the kernel between points and the sites."""
-        return KERNELS[self.hyper.kernel].value(lift_left(points) @ self._lifted)
+    def _squared(self, points: Array) -> Array:
+        """Return the squared distances between points and the sites."""
+        return np.asarray(lift_left(points) @ self._lifted)
 
     def _noise(self, inputs: Array, forced_mean: bool) -> Array | float:
         """Return the noise variance of new runs, before the amplitude and the scale."""
@@ -168,8 +168,8 @@ class GaussianProcess:
         return times_triangle(cross, self._whitener, lower=True, transposed=True)
 
     def _unwhiten(self, white: Array) -> Array:
-        """Return white L⁻¹."""
-        return times_triangle(white.copy(), self._whitener, lower=True, transposed=False)
+        """Return white L⁻¹ in place."""
+        return times_triangle(white, self._whitener, lower=True, transposed=False)
 
     @cached_property
     def _features(self) -> Features:

@@ -9,7 +9,6 @@ import numpy as np
 
 from emulant.arrays import Array
 from emulant.gp.distances import lift_left
-from emulant.gp.kernels import KERNELS
 from emulant.gp.process import GaussianProcess
 
 RUNS = 192  # The variance from this many sites costs about as much as the exact mean.
@@ -48,9 +47,8 @@ class SubsetApproximation(GaussianProcess):
     def alpha(self) -> Array:
         return self._whole.alpha
 
-    def _correlations(self, points: Array) -> Array:
-        squared = lift_left(points).astype(self._precision) @ self._lifted.astype(self._precision)
-        return KERNELS[self.hyper.kernel].value(squared)
+    def _squared(self, points: Array) -> Array:
+        return np.asarray(np.matmul(lift_left(points), self._lifted, dtype=self._precision))
 
     def _whiten(self, cross: Array) -> Array:
         return self._few._whiten(cross.take(self._rows, axis=1))
