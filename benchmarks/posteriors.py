@@ -47,8 +47,8 @@ TOO_SLOW = {"collapse"}  # Its exact posterior can take minutes.
 class Study:
     """One simulator on the unit box, whose output is a flat list of cells."""
 
-    def __init__(self, name):
-        self.name, (self.simulator, self.parameters, self.runs) = name, SIMULATORS[name]
+    def __init__(self, name, known=SIMULATORS):
+        self.name, (self.simulator, self.parameters, self.runs) = name, known[name]
         self.bounds = {f"p{i}": (0, 1) for i in range(self.parameters)}
         sample = self.run(np.random.default_rng(0).random((SPREAD_RUNS, self.parameters)))
         self.sd = NOISE * float(np.sqrt(sample.var(0).mean()))
@@ -73,16 +73,14 @@ class Study:
 
         return em.Simulator(function, self.bounds, vectorised=True)
 
-    def scores(self, model, trial):
-        """Return each parameter's CRPS, and whether its 90% interval holds the truth."""
-        truth, stream = self.observe(trial)
+    def draws(self, model, stream, trial):
         priors = {name: em.Uniform(*ends) for name, ends in self.bounds.items()}
         posterior = em.calibrate(model, stream, priors, stopping=STOPPING, rng=trial)["posterior"]
-        draws = np.column_stack([posterior[name].to_numpy().ravel() for name in self.bounds])
-        errors = truth - np.quantile(draws, LEVELS, axis=0)
-        low, high = np.quantile(draws, [0.05, 0.95], axis=0)
-        crps = 2 * np.mean(errors * (LEVELS[:, None] - (errors < 0)), axis=0)
-        return np.array([crps, (low <= truth) & (truth <= high)])
+        return np.column_stack([posterior[name].to_numpy().ravel() for name in self.bounds])
+
+    def scores(self, model, trial):
+        truth, stream = self.observe(trial)
+        return scores(self.draws(model, stream, trial), truth)
 
     def exact_scores(self, trial):
         kept = json.loads(KEPT.read_text()) if KEPT.exists() else {}
@@ -91,6 +89,14 @@ class Study:
             KEPT.parent.mkdir(exist_ok=True)
             KEPT.write_text(json.dumps(kept))
         return kept[key]
+
+
+def scores(draws, truth):
+    """Return each column's CRPS, and whether its 90% interval holds the truth."""
+    errors = truth - np.quantile(draws, LEVELS, axis=0)
+    low, high = np.quantile(draws, [0.05, 0.95], axis=0)
+    crps = 2 * np.mean(errors * (LEVELS[:, None] - (errors < 0)), axis=0)
+    return np.array([crps, (low <= truth) & (truth <= high)])
 
 
 def coverage(held):

@@ -103,6 +103,17 @@ def oscillator(unit):
     return swing + load / (1 + frequency) ** 2
 
 
+def lake(unit):
+    """Phosphorus in a lake under a rising load. Past a threshold, its mud feeds it too."""
+    load, loss, recycling = ([0.15, 0.5, 0.8] + [0.2, 0.4, 0.6] * unit).T
+    phosphorus, series = 0.2, []
+    for step in range(810):
+        release = recycling * phosphorus**8 / (1 + phosphorus**8)
+        phosphorus = phosphorus + 0.1 * (load * (1 + step / 800) - loss * phosphorus + release)
+        series.append(phosphorus)
+    return np.array(series[9::10]).T
+
+
 def noisy_epidemic(unit):
     return epidemic(unit, np.random.default_rng(1))
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from emulant.calibration.comparison import Comparison, emulated_runs
 from emulant.calibration.errors.correlated import correlated_field
 from emulant.calibration.errors.detail import misplaced_detail
 from emulant.calibration.errors.fields import PATTERNS, Field
+from emulant.calibration.errors.interpolation import INTERPOLATION, interpolation_errors
 from emulant.calibration.errors.noise import noise_of
 from emulant.calibration.errors.reported import correlated_errors, independent_errors
 from emulant.calibration.errors.systematic import SystematicTerm, systematic_shift
@@ -30,6 +32,7 @@ from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 from emulant.data.operators.linear import LinearMap, Sparse
 from emulant.emulation.emulator import Emulator
+from emulant.emulation.focusing import focused
 from emulant.errors import InputError
 
 SYSTEMATIC = "systematic"
@@ -51,6 +54,22 @@ def compared(
     if len(set(names)) < len(names):
         raise InputError(f"The streams are called {names}. Give each its own name=.")
     return groups
+
+
+def refocused(groups: list[list[Comparison]]) -> list[list[Comparison]]:
+    """Give the comparisons emulators that are fitted to the observed cells, if those do better."""
+    views: dict[tuple[Emulator, str], list[Comparison]] = {}
+    for each in chain.from_iterable(groups):
+        views.setdefault((each.emulator, each.stream.output), []).append(each)
+
+    emulators = {emulator: emulator for emulator, _ in views}
+    for (emulator, name), some in views.items():
+        cells = np.unique(np.concatenate([each.match.cells for each in some]))
+        output = focused(emulator, name, cells, same_link=any(each.link for each in some))
+        if output is not emulator[name]:
+            outputs = emulators[emulator].outputs | {name: output}
+            emulators[emulator] = replace(emulator, outputs=outputs)
+    return [[each.with_emulator(emulators[each.emulator]) for each in some] for some in groups]
 
 
 def build(
@@ -120,7 +139,7 @@ def field_of(
 def _fixed_errors(
     group: Group, covariance: Array | None, places: Sequence[Sparse]
 ) -> dict[str, list[Covariance]]:
-    """Return the reported errors, any internal variability, and the emulator's remainder."""
+    """Return the errors with no hyperparameters, by their names in the budget."""
     if covariance is None:
         reported = independent_errors(group.comparisons)
     else:
@@ -129,6 +148,8 @@ def _fixed_errors(
 
     variability: list[Covariance] = []
     for comparison, place in zip(group.comparisons, places, strict=True):
+        for part in interpolation_errors(comparison, place):
+            fixed.setdefault(INTERPOLATION, []).append(part)
         for kind, term in comparison.stream.terms.items():
             if isinstance(term, Variability):
                 parts = mapped(LinearMap((place,)), internal_variability(term, comparison))

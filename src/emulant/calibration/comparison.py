@@ -115,6 +115,12 @@ class Comparison:
         )
         return plain._with_response(None if joined else plain._usable_link())
 
+    def with_emulator(self, emulator: Emulator) -> "Comparison":
+        """Return this comparison with another fit to the same runs, which has any `link`."""
+        if emulator is self.emulator:
+            return self
+        return replace(self, emulator=emulator, output=emulator[self.stream.output])
+
     def with_sites(self, sites: Sites, response: Response) -> "Comparison":
         """Return this comparison with other pseudo-observations."""
         return replace(self, values=sites.values, sd=np.sqrt(sites.variances), response=response)

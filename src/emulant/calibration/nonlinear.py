@@ -19,7 +19,7 @@ from emulant.calibration.surrogate import SimulatorModel
 from emulant.covariance.base import Covariance
 from emulant.covariance.simple import LowRank
 from emulant.data.operators.linear import LinearMap, scaled
-from emulant.emulation.selection.trials import CENSORED
+from emulant.emulation.selection.scoring import CENSORED
 from emulant.gp.base import Pullback
 
 TRIALS, CLOSEST, ROUNDS = 128, 8, 5  # The search for close fits keeps the best of each round.

@@ -11,7 +11,7 @@ import xarray as xr
 from emulant.arrays import Array, Seed
 from emulant.calibration import model, refitting
 from emulant.calibration.adjustments import adjusted
-from emulant.calibration.build import build, compared, shared_names
+from emulant.calibration.build import build, compared, refocused, shared_names
 from emulant.calibration.model import Group, State
 from emulant.calibration.parameters import Parameters
 from emulant.calibration.solvers.choice import Preparation, solvers_for
@@ -67,15 +67,18 @@ class Problem:
         fixed: Mapping[str, object] | None = None,
         *,
         values: Mapping[str, Array] | None = None,
+        refit: bool = True,
     ) -> "Problem":
         """Set a problem up, from the arguments of `calibrate`.
 
-        Simulated `values`, by stream and in the model's units, replace the observed ones.
+        Simulated `values`, by stream and in the model's units, replace the observed ones. With
+        `refit`, an output that is observed in part is fitted again there, if that predicts better.
         """
         emulators = _listed(emulator, (Emulator,), "an emulator from fit or load, or a Simulator")
         streams = _listed(streams, (Stream, JointStreams), "a Stream")
         with team():
             comparisons = compared(streams, emulators, values or {})
+            comparisons = refocused(comparisons) if refit else comparisons
             every = [comparison for some in comparisons for comparison in some]
             parameters = Parameters.of(every, emulators, priors, fixed)
             parameters.check_overlap()

@@ -11,6 +11,7 @@ from emulant.calibration.errors.systematic import is_relative
 from emulant.calibration.model import Group
 from emulant.calibration.problem import Problem
 from emulant.calibration.solvers.base import Solver
+from emulant.emulation.focusing import REFITTED
 
 NOTICEABLE = 0.1  # The variance that an inflation may add to whitened values, in all.
 WORDS = {
@@ -25,6 +26,7 @@ def record(group: Group, solver: Solver, error: float) -> dict[str, dict[str, fl
     return {
         comparison.name: {
             "likelihood": _in_words(group, comparison),
+            "refitted": comparison.output.choices.get(REFITTED, "no"),
             "shrinkage": 0.0,
             "regional_scales": 1.0,
             "shares_emulator_error": 0,
@@ -80,6 +82,7 @@ def _in_words(group: Group, comparison: Comparison) -> str:
         comparison.has_errors and stated and not comparison.samples_noise
     )
     errors += ["the emulator's error"] * bool(source.blocks)
+    errors += ["the error of interpolation"] * bool(comparison.match.interpolation_error)
     errors += [WORDS.get(kind, kind) for kind in comparison.stream.terms]
     own = [term.kind for term in group.terms if term.name == f"{comparison.name}_{term.kind}"]
     errors += [WORDS.get(kind, kind) for kind in own if kind not in comparison.stream.terms]

@@ -68,8 +68,12 @@ RECORDS = {
 _KINDS = {record.cls: kind for kind, record in RECORDS.items()}
 
 
+def is_saved_with_runs(emulator: Emulator) -> bool:
+    return emulator.ensemble is not None and emulator.ensemble.nbytes <= MAX_SAVED_RUNS
+
+
 def save(emulator: Emulator, path: FilePath) -> None:
-    if emulator.ensemble is not None and emulator.ensemble.nbytes > MAX_SAVED_RUNS:
+    if not is_saved_with_runs(emulator):
         emulator = replace(emulator, ensemble=None)
     writer = _Writer()
     manifest = json.dumps(writer.describe(emulator))

@@ -45,7 +45,7 @@ def problem_of(emulator: Emulator, name: str, streams: Streams, sample: xr.Datas
             "calibrated Stream whose measurements the projection is to use, or None."
         )
     held = {k: sample[k].item() for k in emulator.space.names if k in sample and not sample[k].ndim}
-    problem = Problem.of(emulator, owners[0][0], fixed=held)
+    problem = Problem.of(emulator, owners[0][0], fixed=held, refit=False)  # It needs every cell.
     if missing := [key for key in problem.names if key not in sample]:
         raise InputError(f"The posterior has no {missing}. Give the stream that it was made with.")
     return problem

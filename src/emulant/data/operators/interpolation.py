@@ -23,6 +23,7 @@ from emulant.data.operators.aggregates import (
 )
 from emulant.data.operators.base import along
 from emulant.data.operators.cells import Cells, rounding
+from emulant.data.operators.curvature import Between
 from emulant.data.operators.linear import Sparse, filled, normalised, rowwise_product, scaled
 from emulant.data.operators.mesh import mesh_weights
 from emulant.data.time import calendar_periods, counts_years, is_dated
@@ -39,6 +40,7 @@ class Located:
     weights: Sparse
     outside: int  # The number of points beyond the grid, as against those on cells with no values.
     worst: tuple[str, ...]  # The dimensions along which most of them lie beyond it.
+    between: list[Between]  # The axes along which they are interpolated.
 
 
 def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) -> Located:
@@ -47,6 +49,7 @@ def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) 
     Means over an area or a layer use the cells that have values. Interpolation needs all of its.
     """
     parts, averaged, summed = dict[tuple[str, ...], Sparse](), False, False
+    between = []
     for dim in dims:
         if any(dim in spanned for spanned in parts):
             continue
@@ -57,6 +60,7 @@ def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) 
             weights, method = _on_axis(layout, name, target, other)
             index = wanted.copy(data=np.arange(wanted.size).reshape(wanted.shape))
             parts[dim,] = weights[at(target, index, entries)]
+            between += [Between.of(name, parts[dim,])] * (method == "point")
             averaged |= method == "mean" and axis_kind(layout.field[name]) != "time"
             summed |= method == "sum"
         elif names:
@@ -73,7 +77,7 @@ def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) 
     if averaged and summed:  # A mean's weights add up to one, and a sum's to its number of cells.
         weights = scaled(weights, rows=inside.sum(axis=1))
     worst = min(parts, key=lambda spanned: filled(parts[spanned]).sum(), default=())
-    return Located(order, weights, int((~filled(inside)).sum()), worst)
+    return Located(order, weights, int((~filled(inside)).sum()), worst, between)
 
 
 def at(layout: Layout, coordinate: xr.DataArray, entries: Array) -> Array:

@@ -18,6 +18,7 @@ from emulant.data.missing import as_missing
 from emulant.data.operators.axes import extent, has_axes
 from emulant.data.operators.base import Chain, Operator, from_dict, layout_of
 from emulant.data.operators.baseline import recentring, series
+from emulant.data.operators.curvature import interpolation_error
 from emulant.data.operators.interpolation import at, locate
 from emulant.data.operators.linear import LinearMap, Sparse, filled
 from emulant.data.operators.quantities import rows_of
@@ -39,6 +40,8 @@ class Match:
     ----------
     map, values
         The (n, cells) map, and the n values that it is compared with, in the model's units.
+    interpolation_error
+        The map to an estimate of what `map` misses by interpolating, if it does.
     layout, kept
         The labels of the values, and the flat index of each. They are the observations' own,
         unless the operator has summarised the observations too.
@@ -55,6 +58,7 @@ class Match:
 
     map: LinearMap
     values: Array
+    interpolation_error: LinearMap | None
     layout: Layout
     kept: Array
     observed: xr.DataArray
@@ -72,6 +76,12 @@ class Match:
             str(k): xr.DataArray(at(self.layout, c, self.kept), dims="point", name=k, attrs=c.attrs)
             for k, c in self.layout.field.coords.items()
         }
+
+    @property
+    def cells(self) -> Array:
+        """The model's cells that the comparison needs."""
+        maps = filter(None, (self.map, self.interpolation_error))
+        return np.unique(np.concatenate([each.touched for each in maps]))
 
     def pick(self, sd: float | xr.DataArray) -> Array:
         """Return the values' standard errors, given the observations' independent ones."""
@@ -117,7 +127,8 @@ def match(
     theirs, own, shared = _divided(from_dict(operator), layout, labels)
     first, labels = Chain(theirs).step(labels, partial=True)
     linear, model = Chain(own).step(layout)
-    weights, left_out = _interpolation(model, labels)
+    weights, missed, left_out = _interpolation(model, labels)
+    missed = missed and linear.then(missed)
     warnings = _unknown_labels(model, labels) if left_out[OUTSIDE] else []
     linear, labels = linear.then(weights), labels.masked(filled(weights.factors[-1]))
     given = np.where(labels.valid, first @ given, np.nan)
@@ -141,6 +152,7 @@ def match(
     return Match(
         map=_merged(linear.then(both).then(pick)),
         values=both.then(pick) @ (scale * given + offset),
+        interpolation_error=missed and missed.then(both).then(pick),
         layout=result,
         kept=kept,
         observed=observed,
@@ -180,8 +192,13 @@ def _divided(operator: Operator, layout: Layout, labels: Layout) -> tuple[list[O
     return theirs, own, shared
 
 
-def _interpolation(model: Layout, labels: Layout) -> tuple[LinearMap, dict[str, int]]:
-    """Return the map to every entry of the observations. Those left out have empty rows."""
+def _interpolation(
+    model: Layout, labels: Layout
+) -> tuple[LinearMap, LinearMap | None, dict[str, int]]:
+    """Return the maps to every entry of the observations and to its error, and what is left out.
+
+    Those that are left out have empty rows.
+    """
     entries = np.flatnonzero(labels.valid)
     found = locate(model, labels, entries, model.dims)
     if not found.weights.nnz:
@@ -195,8 +212,10 @@ def _interpolation(model: Layout, labels: Layout) -> tuple[LinearMap, dict[str, 
             + (_likely_cause(labels.field[time]) if time else "")
         )
     left_out = {OUTSIDE: found.outside, MASKED: int((~filled(found.weights)).sum()) - found.outside}
-    spread = LinearMap.picking(entries, labels.size).T.factors[0]
-    return LinearMap(((spread @ found.weights).tocsr(),)), left_out
+    spread = LinearMap.picking(entries, labels.size).T
+    missed = interpolation_error(model, found.weights, found.between)
+    weights = LinearMap(((spread.factors[0] @ found.weights).tocsr(),))
+    return weights, missed and missed.then(spread), left_out
 
 
 def _likely_cause(times: xr.DataArray) -> str:

@@ -15,7 +15,8 @@ from emulant.emulation.decomposition.runs import SLAB
 from emulant.emulation.output import Output
 from emulant.emulation.selection.bounds import censored_sides, sides
 from emulant.emulation.selection.censoring import complete
-from emulant.emulation.selection.trials import CENSORED, Fitter
+from emulant.emulation.selection.scoring import CENSORED
+from emulant.emulation.selection.trials import Fitter
 from emulant.emulation.transforms import Bounds, Transform, resolution
 
 MIN_GAIN = 0.1  # Box-Cox log likelihood per value, before the pilot looks at any transform.

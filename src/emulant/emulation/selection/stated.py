@@ -36,8 +36,10 @@ def for_output(options: Mapping[str, Any], key: str, name: str) -> Any:
     return stated.get(name, "auto") if isinstance(stated, Mapping) else stated
 
 
-def stated_transform(option: TransformOption, runs: Runs) -> Transform | None:
+def stated_transform(option: TransformOption | Transform, runs: Runs) -> Transform | None:
     """Return the user's transform. A log or a logit moves its origin off an end that runs touch."""
+    if isinstance(option, Transform):  # An earlier fit to the same runs has settled it.
+        return option
     transform = _named(option)
     if transform is None:
         return None

@@ -11,18 +11,14 @@ from emulant.emulation.basis.components import Settings
 from emulant.emulation.basis.fitting import Fitted, fit_basis
 from emulant.emulation.basis.partial import completed
 from emulant.emulation.basis.wavelets import fit_wavelets
-from emulant.emulation.blocks import expand
 from emulant.emulation.decomposition.principal import Decomposition
 from emulant.emulation.output import Output
-from emulant.emulation.predictive import LatentNormal, Predictive
+from emulant.emulation.predictive import Predictive
 from emulant.emulation.selection.pilot import Pilot
+from emulant.emulation.selection.scoring import held_out, held_out_crps
 from emulant.emulation.selection.small_cells import with_small_cells
 from emulant.emulation.space import Space
 from emulant.emulation.transforms import Bounds, Transform
-from emulant.gp.held_out import normal_crps
-
-CENSORED = "values at a bound"  # The choice that tells of a completion.
-COMPLETION_OPTIMISM = 1.15  # A left-out run helped to complete the others, and so scores too well.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,25 +60,11 @@ class Fitter:
 
     def held_out(self, output: Output, cells: Array) -> Predictive:
         """Return the distribution of some cells in each used run, given the other runs."""
-        regimes = []
-        for regime, state in zip(output.regimes, output.held_out_states(self.design), strict=True):
-            by_cell = (array[..., cells] for array in regime.model.by_cell)
-            regimes.append(LatentNormal(*expand(*state, *by_cell), regime.link))
-        return Predictive(regimes, output.held_out_probabilities)
+        return held_out(output, self.design, cells)
 
     def score(self, output: Output, found: Decomposition) -> float:
-        """Return the held-out CRPS on the probe, in natural units. Lower is better.
-
-        Users read quantiles, and also means with standard deviations. So this averages the CRPS of
-        the distribution and that of the normal with its moments, which a long tail would spoil.
-        """
-        predictive, values = self.held_out(output, found.probe_cells), found.probe
-        with np.errstate(all="ignore"):
-            mean, sd = predictive.moments()
-            losses = (predictive.crps(values) + normal_crps(values - mean, sd)) / 2
-            score = float(np.nan_to_num(losses[np.isfinite(values)].mean(), nan=np.inf))
-        completes = any(CENSORED in regime.choices for regime in output.regimes)
-        return score * COMPLETION_OPTIMISM if completes else score
+        """Return the held-out CRPS on the probe, in natural units. Lower is better."""
+        return held_out_crps(output, self.design, found.probe_cells, found.probe)
 
     def errors(self, output: Output, found: Decomposition) -> Array:
         """Return the held-out errors (runs, probe cells) of the predictive mean; 0 in gaps."""

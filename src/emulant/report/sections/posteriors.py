@@ -26,6 +26,7 @@ TRACE_PARAMETERS = 3  # One row.
 DECISIVE_SHIFT = 1.0  # A failure that moves a parameter by more posterior sd spoils the answer.
 DOMINANT = 0.75  # With this share of the variance, a term at least doubles the error.
 ADJUSTMENTS = {
+    "refitted": "emulator refitted",
     "inflation": "inflation",
     "shrinkage": "shrinkage of loadings",
     "regional_scales": "ratio of regional scales",
