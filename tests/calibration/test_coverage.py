@@ -339,3 +339,17 @@ def test_a_completed_output_is_inflated_unless_the_inflation_is_stated():
     assert sources[0].inflation >= 10 and sources[1].inflation == 1
     inflated, plain = (variances(source.remainder, 192).sum() for source in sources)
     assert 9 < inflated / plain <= 10  # Only its diagonal is inflated.
+
+
+def test_error_too_fine_for_the_knots_does_not_swell_the_predictive_band(seed):
+    rng = np.random.default_rng(seed)
+    grid = xr.Dataset(coords={"time": np.arange(60.0), "x": np.arange(24.0), "y": np.arange(24.0)})
+    pattern = np.sin(grid["time"] / 20) * np.cos(grid["x"] / 9) * np.cos(grid["y"] / 7)
+    runs = em.design({"a": (0, 1)}, 10, rng=seed)
+    emulator = em.fit(runs.assign(z=runs["a"] * pattern))
+    weather = np.kron(rng.normal(0, 0.1, (20, 8, 8)), np.ones((3, 3, 3)))
+    observed = 0.5 * pattern + weather + rng.normal(0, 0.2, pattern.shape)
+    stream = em.Stream("z", observed.where(rng.random(pattern.shape) > 0.1), sd=0.2)
+    fit = em.calibrate(emulator, stream, stopping=QUICK, rng=seed)["streams/z"]
+    # The sampled scale is about 0.4, at which this would be 0.5.
+    assert float(fit["whitened"].std()) == pytest.approx(1, abs=0.1)

@@ -11,9 +11,12 @@ from scipy.special import ndtri
 from emulant.arrays import Array
 from emulant.calibration.algebra import Whitener, variances
 from emulant.calibration.comparison import Comparison
+from emulant.calibration.errors.base import locate
+from emulant.calibration.errors.fields import Field
 from emulant.calibration.errors.noise import Noise
 from emulant.calibration.model import EMULATOR, REPORTED, Group, State
 from emulant.calibration.solvers.projected import Projected
+from emulant.calibration.streams import storable
 
 NEGLIGIBLE = 1e-4  # A sampled term with less than this share of the variance is listed as zero.
 
@@ -124,9 +127,30 @@ class Fit:
         return np.asarray((root**2).sum(0) / len(weights))
 
     @cached_property
+    def errors_at_values(self) -> Array:
+        """Typical hyperparameters, with no field's independent part larger than the residuals.
+
+        A summary of many values sees only their broad sums. An error that is too fine for the
+        knots, but spans m values, enters those as an independent one of m times its variance, and
+        is fitted as that. This is right for the parameters, and too much for any one value.
+        """
+        group, nuisance = self.group, typical_errors(self.group, self.state.nuisance).copy()
+        if self.solver.statistics.complete or group.response:
+            return nuisance
+        excess = (group.values - self.mean) ** 2 - variances(group.parts(), group.size)
+        for term, (_, shapes) in zip(group.terms, locate(group.terms, nuisance[None]), strict=True):
+            if isinstance(term, Field) and not term.stated:
+                room = max(excess[term.white > 0].sum(), 0) / term.white.sum()
+                column = list(group.priors).index(storable(f"{term.name}_scale"))
+                share = term.independent_share(int(shapes[0]))
+                if share * nuisance[column] ** 2 > room:
+                    nuisance[column] = np.sqrt(room / share)
+        return nuisance
+
+    @cached_property
     def held(self) -> Group:
-        """The group with its sampled terms fixed at the draw that is nearest their medians."""
-        return self.group.holding(typical_errors(self.group, self.state.nuisance))
+        """The group with its sampled terms fixed at those."""
+        return self.group.holding(self.errors_at_values)
 
     @cached_property
     def variances(self) -> dict[str, Array]:

@@ -12,7 +12,7 @@ import xarray as xr
 from emulant.arrays import Array, evenly
 from emulant.calibration.algebra import LOG_2PI, draw, picked, simplified
 from emulant.calibration.comparison import Comparison
-from emulant.calibration.fits import typical_errors
+from emulant.calibration.fits import Fit
 from emulant.calibration.model import State
 from emulant.calibration.problem import Problem
 from emulant.calibration.solvers.latent import Conditionals
@@ -31,9 +31,9 @@ def predictive_groups(
     some = posterior.isel(draw=evenly(np.arange(posterior.sizes["draw"]), DRAWS // (2 - few)))
     shape, draws = (some.sizes["chain"], some.sizes["draw"], -1), dict(some.coords.variables)
     observed, logs, new, coords = {}, {}, {}, dict[str, xr.Variable]()
-    for group, _, state in problem.evaluate(problem.points(some)):
+    for group, solver, state in problem.evaluate(problem.points(some)):
         kept = [evenly(np.arange(rows.start, rows.stop), MOST_VALUES) for rows in group.rows]
-        typical = state.variances.mean(0), typical_errors(group, state.nuisance)
+        typical = state.variances.mean(0), Fit(group, solver, state).errors_at_values
         conditionals, columns = Conditionals(group, *typical), np.concatenate(kept)
         both = _pointwise(conditionals, state, columns), _new(conditionals, state, columns, rng)
         for comparison, rows, own in zip(group.comparisons, group.rows, kept, strict=True):

@@ -138,6 +138,10 @@ class Field:
         covariance *= sd[:, None]
         return covariance, white
 
+    def independent_share(self, shape: int) -> float:
+        """Return that share alone."""
+        return self._parts(shape)[2]
+
     def _parts(self, shape: int) -> tuple[Form, list[Part], float]:
         """Return a shape's form, the parts that add up to C, and the independent share."""
         choice, *steps = np.unravel_index(shape, self.counts)
