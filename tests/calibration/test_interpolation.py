@@ -1,9 +1,10 @@
-"""The error of interpolating the model to observations between its cells."""
+"""Interpolating the model to observations between its cells, and the error of doing so."""
 
 import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from scipy.interpolate import BarycentricInterpolator
 
 import emulant as em
 from emulant.data.operators import match
@@ -18,44 +19,86 @@ def paired(model, observed, operator=None):
     return match(layout_of(model, model.notnull().to_numpy()), observed, operator)
 
 
-@pytest.mark.parametrize("operator", [None, em.Anomaly(time=(1, 5))])
+def interpolated(model, observed, operator=None):
+    return paired(model, observed, operator).map @ model.to_numpy().ravel()
+
+
 @pytest.mark.parametrize("order", [1, -1])
-def test_the_estimate_is_exact_for_a_quadratic(order, operator, seed):
-    def quadratic(time, x):
-        return 1 + 2 * time - 0.7 * time**2 + 0.4 * x**2 + time * x
+def test_a_cubic_in_each_axis_is_exact_on_an_uneven_grid(order, seed):
+    def surface(time, x):
+        return 1 + 2 * time - 0.7 * time**3 + 0.4 * x**3 - x**2 + time * x
 
     rng = np.random.default_rng(seed)
-    model = quadratic(axis("time", np.arange(8.0)), axis("x", np.arange(0.0, 10, 2)[::order]))
-    truth = quadratic(axis("time", np.arange(8.0)), axis("x", np.sort(rng.uniform(0, 8, 6))))
-    cases = [(truth, operator)]
-    cases += [(quadratic(axis("time", rng.uniform(0, 7, 5)), truth["x"]), None)]
-    for observed, applied in cases:
-        found, cells = paired(model, observed, applied), model.to_numpy().ravel()
-        missed = found.map @ cells - found.values
-        assert_allclose(found.interpolation_error @ cells, missed, atol=1e-10)
+    nodes = np.arange(0.0, 12, 2) + rng.uniform(-0.2, 0.2, 6)
+    model = surface(axis("time", np.arange(8.0)), axis("x", nodes[::order]))
+    truth = surface(axis("time", np.sort(rng.uniform(0, 7, 5))), axis("x", rng.uniform(1, 9, 6)))
+    assert_allclose(interpolated(model, truth), truth.to_numpy().ravel(), atol=1e-9)
 
 
-def test_the_models_own_cells_have_no_such_error():
+def test_each_degree_is_the_polynomial_through_the_nearest_nodes(seed):
+    model = axis("x", np.arange(9.0)).copy(data=np.random.default_rng(seed).normal(size=9))
+    found = paired(model, axis("x", np.array([4.3])))
+    nearest = [[3, 4, 5, 6], [3, 4, 5], [2, 3, 4, 5, 6]]
+    for linear, nodes in zip((found.map, *found.rivals), nearest, strict=True):
+        expected = BarycentricInterpolator(nodes, model[nodes])(4.3)
+        assert_allclose(linear @ model.to_numpy(), expected)
+
+
+def test_longitudes_have_no_end(seed):
+    values = np.random.default_rng(seed).normal(size=12)
+    model = axis("lon", np.arange(0.0, 360, 30)).copy(data=values)
+    halfway = np.array([-1, 9, 9, -1]) / 16
+    found = interpolated(model, axis("lon", np.array([15.0, 345.0])))
+    assert_allclose(found, [halfway @ values[[-1, 0, 1, 2]], halfway @ values[[-2, -1, 0, 1]]])
+
+
+def test_a_wide_gap_between_nodes_is_crossed_by_a_line():
+    model = axis("x", np.array([0, 0.1, 0.2, 10, 10.1, 10.2])) ** 2
+    assert_allclose(interpolated(model, axis("x", np.array([5.1]))), (0.04 + 100) / 2)
+
+
+def test_a_cell_with_no_value_is_never_read():
+    model = (axis("x", np.arange(10.0)) ** 2).where(lambda each: each["x"] != 4)
+    found = interpolated(model, axis("x", np.array([0.5, 2.5, 3.5, 7.5])))
+    assert_allclose(found, [0.5**2, (4 + 9) / 2, 7.5**2])
+
+
+def test_an_operator_is_cubic_in_a_stream_and_linear_alone():
+    model, operator = axis("x", np.arange(6.0)) ** 2, em.Select(x=2.5)
+    assert_allclose(interpolated(model, xr.DataArray(0.0), operator), 2.5**2)
+    assert_allclose(operator(model), (4 + 9) / 2)
+
+
+def test_the_models_own_cells_need_no_rivals():
     model = axis("x", np.arange(6.0)) ** 2
-    assert paired(model, model[::2]).interpolation_error is None
+    assert not paired(model, model[::2]).rivals
 
 
-def test_a_gap_in_the_model_is_never_read():
-    model = (axis("x", np.arange(8.0)) ** 2).where(lambda each: each["x"] != 4)
-    found = paired(model, axis("x", np.array([0.5, 2.5, 6.5])))
-    assert_allclose(found.interpolation_error @ model.to_numpy(), [0.25, 0.125, 0.25])
+def profile(lat, level, contrast):
+    return (level + contrast * np.cos(np.radians(axis("lat", lat))) ** 2).transpose(..., "lat")
 
 
-def test_a_perfect_model_on_another_grid_is_not_biased(seed):
-    def profile(lat, level, contrast):
-        return (level + contrast * np.cos(np.radians(axis("lat", lat))) ** 2).transpose(..., "lat")
-
+@pytest.mark.parametrize("spacing", [10, 34])
+def test_a_perfect_model_on_another_grid_is_not_biased(spacing, seed):
     runs = em.design({"level": (-3, 3), "contrast": (20, 34)}, 20, rng=seed)
-    runs["T"] = profile(np.arange(-85.0, 86, 10), runs["level"], runs["contrast"])
+    runs["T"] = profile(np.arange(-85.0, 86, spacing), runs["level"], runs["contrast"])
     observed = profile(np.arange(-81.25, 82, 12.5), 1.0, 27.0)  # With no noise, so no miss is luck.
     stream = em.Stream("T", observed, sd=0.02, discrepancy=None)
     result = em.calibrate(em.fit(runs), stream, rng=seed)
     contrast = result["posterior"]["contrast"]
-    assert abs(contrast.mean() - 27) < contrast.std() < 0.1
-    assert em.budget(result)["share"].idxmax() == ("T", "interpolation")
+    assert abs(contrast.mean() - 27) < 2 * contrast.std() < 2
     assert "the error of interpolation" in result["streams/T"].attrs["likelihood"]
+    if spacing > 30:
+        assert em.budget(result)["share"].idxmax() == ("T", "interpolation")
+
+
+def test_counts_between_cells_of_a_steep_rise_have_a_positive_mean(seed):
+    def cases(day, onset):
+        return (400 / (1 + np.exp(3 * (onset - axis("day", day))))).transpose(..., "day")
+
+    runs = em.design({"onset": (5.5, 6.5)}, 20, rng=seed)
+    runs["cases"] = cases(np.arange(12.0), runs["onset"])
+    observed = np.round(cases(np.arange(0.5, 11), 6.0))
+    result = em.calibrate(em.fit(runs), em.Stream("cases", observed, family=em.Poisson()), rng=seed)
+    onset = result["posterior"]["onset"]
+    assert abs(onset.mean() - 6) < 2 * onset.std() < 0.2

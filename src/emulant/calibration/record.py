@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from emulant.calibration.algebra import variances
 from emulant.calibration.comparison import Comparison
+from emulant.calibration.errors.interpolation import INTERPOLATION
 from emulant.calibration.errors.systematic import is_relative
 from emulant.calibration.model import Group
 from emulant.calibration.problem import Problem
@@ -82,11 +84,16 @@ def _in_words(group: Group, comparison: Comparison) -> str:
         comparison.has_errors and stated and not comparison.samples_noise
     )
     errors += ["the emulator's error"] * bool(source.blocks)
-    errors += ["the error of interpolation"] * bool(comparison.match.interpolation_error)
+    errors += ["the error of interpolation"] * _is_interpolated(group, comparison)
     errors += [WORDS.get(kind, kind) for kind in comparison.stream.terms]
     own = [term.kind for term in group.terms if term.name == f"{comparison.name}_{term.kind}"]
     errors += [WORDS.get(kind, kind) for kind in own if kind not in comparison.stream.terms]
     return f"{text}, with {', '.join(errors)}" if errors else text
+
+
+def _is_interpolated(group: Group, comparison: Comparison) -> bool:
+    rows = group.rows[group.comparisons.index(comparison)]
+    return bool(variances(group.fixed.get(INTERPOLATION, []), group.size)[rows].any())
 
 
 def _obstacles(problem: Problem) -> Iterator[str]:

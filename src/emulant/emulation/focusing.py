@@ -27,7 +27,8 @@ MARGIN = 0.9  # The held-out CRPS over the whole fit's, below which a gain is mo
 def focused(emulator: Emulator, name: str, cells: Array, same_link: bool) -> Output:
     """Return the better of an output's emulator, and one that is valid in some `cells` alone.
 
-    With `same_link` the new one keeps the transform, and has no regimes.
+    With `same_link` the new one keeps the transform. It then has no regimes, since each of those
+    would have a transform of its own.
     """
     whole = emulator[name]
     if len(cells) > MOST_OBSERVED * whole.layout.valid.sum() or not _can_refit(emulator, whole):
@@ -43,14 +44,16 @@ def focused(emulator: Emulator, name: str, cells: Array, same_link: bool) -> Out
     before, after = (held_out_crps(each, emulator.design, probe, values) for each in (whole, part))
     if not after < MARGIN * before:
         return whole
-    note = f"to the {len(cells):,} observed cells, with {after / before:.2f} of their held-out CRPS"
+    note = f"to the {len(cells):,} observed cells, with {after / before:.2g} of their held-out CRPS"
+    # Streams were matched to the whole layout, and read none of the cells that the refit lacks.
     return replace(part, layout=whole.layout, choices=part.choices | {REFITTED: note})
 
 
 def _can_refit(emulator: Emulator, whole: Output) -> bool:
     """Whether the user left the choices to us, and a saved copy would have the runs too."""
     searches = emulator.options.get("method") == "auto"
-    return searches and is_saved_with_runs(emulator) and bool(whole.model.blocks)
+    has_error = bool(whole.model.blocks)  # An exact model has no processes to improve.
+    return searches and has_error and is_saved_with_runs(emulator)
 
 
 def _refitted(emulator: Emulator, name: str, cells: Array, same_link: bool) -> Output:
@@ -59,6 +62,7 @@ def _refitted(emulator: Emulator, name: str, cells: Array, same_link: bool) -> O
     observed = np.isin(np.arange(whole.layout.size), cells).reshape(whole.layout.shape)
     wanted = xr.Variable("run", ~whole.failed) & xr.Variable(whole.layout.dims, observed)
     ensemble = ensemble.assign({name: ensemble[name].where(wanted)})
+    # Garbage runs were judged on the whole output, and must not be judged again on a part.
     options = emulator.options | {"outputs": [name], "keep_extremes": True}
     if same_link:
         options |= {"transform": whole.transform, "regimes": False}

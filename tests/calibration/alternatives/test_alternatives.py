@@ -211,7 +211,7 @@ def test_refusals(linear):
         (lambda: compare_priors(linear, line(), {"a": em.Uniform(0, 1)}), "two or more experts"),
         (lambda: interpolate_posterior(linear, line(), scale="dens"), "Did you mean 'density'"),
         (lambda: interpolate_posterior(linear, replace(line(), family=em.StudentT(4))), "normal"),
-        (lambda: compare_approaches([linear, other], [line(), two]), "same runs"),
+        (lambda: interpolate_posterior([linear, other], [line(), two]), "same runs"),
         (lambda: InferredLikelihood(categories, stream).maximise(), "Set each in fixed"),
     ]:
         with pytest.raises(em.InputError, match=message):
@@ -225,6 +225,13 @@ def test_approach_1_says_that_noisy_runs_defeat_it():
         table = compare_approaches(emulator, line(sd=0.02), stopping=QUICK, rng=0)
     assert list(table["case"]) == ["Approach 2"]
     assert "Approach 1 gives no posterior" in table.attrs["verdict"]
+
+
+def test_approach_2_stands_alone_where_the_errors_are_not_normal(linear):
+    stream = replace(line(), family=em.StudentT(4))
+    with pytest.warns(em.EmulantWarning, match="only normal errors"):
+        table = compare_approaches(linear, stream, stopping=QUICK, rng=0)
+    assert list(table["case"]) == ["Approach 2"]
 
 
 def test_approach_1_says_that_the_runs_are_too_few():

@@ -33,7 +33,7 @@ STEP = 1e-6  # Of the priors' widths, in finite differences.
 
 
 class InterpolationError(InputError):
-    """The runs' likelihood cannot be interpolated well enough to give a posterior."""
+    """The runs' likelihood cannot be interpolated, or not well enough to give a posterior."""
 
 
 def interpolate_posterior(
@@ -179,9 +179,13 @@ class Surface(Problem):
 def _check_plain(comparisons: list[Comparison], groups: list[Group]) -> None:
     """Refuse streams for which a run's own likelihood is not the product of their normal ones."""
     if any(isinstance(each.output.model, SimulatorModel) for each in comparisons):
-        raise InputError("Approach 1 interpolates runs, and a Simulator has none. Use calibrate.")
+        raise InterpolationError(
+            "Approach 1 interpolates runs, and a Simulator has none. Use calibrate."
+        )
+    if any(each.controls for each in comparisons):
+        raise InterpolationError("Approach 1 takes no control inputs. Use calibrate.")
     if any(group.response for group in groups) or shared_names([g.comparisons for g in groups]):
-        raise InputError(
+        raise InterpolationError(
             "Approach 1 takes only normal errors that no two streams share. Use calibrate."
         )
 
@@ -189,7 +193,7 @@ def _check_plain(comparisons: list[Comparison], groups: list[Group]) -> None:
 def _common_design(comparisons: list[Comparison], space: Space) -> Array:
     first, *others = (each.emulator.design for each in comparisons)
     if first.shape[1] < len(space.names) or not all(np.array_equal(first, d) for d in others):
-        raise InputError(
+        raise InterpolationError(
             "Approach 1 needs every stream's output from the same runs. Use calibrate."
         )
     return first

@@ -49,6 +49,10 @@ class Operator(ABC):
         """Whether a field still has the detail that this operator removes."""
         return False
 
+    def of_degree(self, degree: int) -> "Operator":
+        """Return this operator with polynomials of that degree, wherever it interpolates."""
+        return self
+
     @property
     def min_coverage(self) -> float | None:
         """The share of a mean's region that must have values, if one is stated."""

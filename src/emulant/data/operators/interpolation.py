@@ -1,7 +1,7 @@
 """Finding points in a model's grid: by label, by interpolation, or as a mean over an interval."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -23,9 +23,9 @@ from emulant.data.operators.aggregates import (
 )
 from emulant.data.operators.base import along
 from emulant.data.operators.cells import Cells, rounding
-from emulant.data.operators.curvature import Between
 from emulant.data.operators.linear import Sparse, filled, normalised, rowwise_product, scaled
 from emulant.data.operators.mesh import mesh_weights
+from emulant.data.operators.polynomials import LINEAR, polynomial_weights
 from emulant.data.time import calendar_periods, counts_years, is_dated
 from emulant.errors import InputError
 
@@ -40,16 +40,18 @@ class Located:
     weights: Sparse
     outside: int  # The number of points beyond the grid, as against those on cells with no values.
     worst: tuple[str, ...]  # The dimensions along which most of them lie beyond it.
-    between: list[Between]  # The axes along which they are interpolated.
 
 
-def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) -> Located:
+def locate(
+    layout: Layout, target: Layout, entries: Array, dims: Sequence[str], degree: int = LINEAR
+) -> Located:
     """Locate the `entries` of `target` along each of the model's dimensions `dims`.
 
-    Means over an area or a layer use the cells that have values. Interpolation needs all of its.
+    Means over an area or a layer use the cells that have values. Linear interpolation needs all of
+    its. A higher `degree` corrects it along each axis on which the further cells have values too.
     """
     parts, averaged, summed = dict[tuple[str, ...], Sparse](), False, False
-    between = []
+    bends = dict[tuple[str, ...], Sparse]()  # What that degree adds to the weights of an axis.
     for dim in dims:
         if any(dim in spanned for spanned in parts):
             continue
@@ -57,10 +59,12 @@ def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) 
         pairs = [(layout.field[name], target.field[other]) for name, other in names.items()]
         if len(names) == 1:
             ((name, other),), wanted = names.items(), pairs[0][1]
-            weights, method = _on_axis(layout, name, target, other)
+            weights, method = _on_axis(layout, name, target, other, LINEAR)
             index = wanted.copy(data=np.arange(wanted.size).reshape(wanted.shape))
-            parts[dim,] = weights[at(target, index, entries)]
-            between += [Between.of(name, parts[dim,])] * (method == "point")
+            rows = at(target, index, entries)
+            parts[dim,] = weights[rows]
+            if degree > LINEAR and method == "point" and (weights.data < 1).any():
+                bends[dim,] = (_on_axis(layout, name, target, other, degree)[0] - weights)[rows]
             averaged |= method == "mean" and axis_kind(layout.field[name]) != "time"
             summed |= method == "sum"
         elif names:
@@ -70,14 +74,22 @@ def locate(layout: Layout, target: Layout, entries: Array, dims: Sequence[str]) 
             parts[tuple(map(str, axes[0].dims))] = weights
         else:
             parts[dim,] = _by_position(layout, target, entries, dim)
-    order = [dim for spanned in parts for dim in spanned]
-    inside = reduce(rowwise_product, parts.values(), sparse.csr_array(np.ones((entries.size, 1))))
-    weights, valid = along(layout, order, inside), layout.valid
-    weights = normalised(weights, valid) if averaged else scaled(weights, weights @ ~valid == 0)
+    order, valid = [dim for spanned in parts for dim in spanned], layout.valid
+
+    def product(factors: Iterable[Sparse]) -> Sparse:
+        return reduce(rowwise_product, factors, sparse.csr_array(np.ones((entries.size, 1))))
+
+    inside = product(parts.values())
+    weights = along(layout, order, inside)
+    complete = weights @ ~valid == 0
+    weights = normalised(weights, valid) if averaged else scaled(weights, complete)
     if averaged and summed:  # A mean's weights add up to one, and a sum's to its number of cells.
         weights = scaled(weights, rows=inside.sum(axis=1))
+    for axis, bend in bends.items():
+        correction = along(layout, order, product((parts | {axis: bend}).values()))
+        weights = weights + scaled(correction, rows=complete & (abs(correction) @ ~valid == 0))
     worst = min(parts, key=lambda spanned: filled(parts[spanned]).sum(), default=())
-    return Located(order, weights, int((~filled(inside)).sum()), worst, between)
+    return Located(order, weights, int((~filled(inside)).sum()), worst)
 
 
 def at(layout: Layout, coordinate: xr.DataArray, entries: Array) -> Array:
@@ -116,7 +128,9 @@ def _by_position(layout: Layout, target: Layout, entries: Array, dim: str) -> Sp
     )
 
 
-def _on_axis(model: Layout, name: str, seen: Layout, other: str) -> tuple[Sparse, Method]:
+def _on_axis(
+    model: Layout, name: str, seen: Layout, other: str, degree: int
+) -> tuple[Sparse, Method]:
     """Return the weights of one axis in each value of the coordinate `other`, and their kind."""
     grid, target = model.grid, seen.grid
     axis, wanted = grid[name], target[other]
@@ -138,7 +152,7 @@ def _on_axis(model: Layout, name: str, seen: Layout, other: str) -> tuple[Sparse
     if bounds is not None and kind not in ("time", "longitude"):  # Outer cells reach their bounds.
         within = (points >= bounds.min()) & (points <= bounds.max())
         points = np.where(within, points.clip(nodes.min(), nodes.max()), points)
-    weights = _linear(nodes, points, tolerance, circular=kind == "longitude")
+    weights = polynomial_weights(nodes, points, tolerance, kind == "longitude", degree)
     intervals = _intervals(grid, name, target, other)
     if intervals is None:
         return weights, "point"
@@ -218,22 +232,3 @@ def _intervals(grid: xr.Dataset, name: str, target: xr.Dataset, other: str) -> A
         return None
     resolved = np.median(np.diff(np.sort(positions(grid[name])))) < 1 / 12
     return calendar_periods(target[other]) if resolved or _periods(grid, name) is not None else None
-
-
-def _linear(nodes: Array, points: Array, tolerance: float, circular: bool) -> Sparse:
-    """Return the weights of linear interpolation. Points beyond the nodes get empty rows."""
-    size, nodes = nodes.size, geometry.unwrapped(nodes) if circular else nodes
-    order = np.argsort(nodes)
-    nodes = nodes[order]
-    if circular:
-        points = (points - nodes[0] + tolerance) % 360 + nodes[0] - tolerance
-        if size > 1 and nodes[0] + 360 - nodes[-1] < 1.5 * np.diff(nodes).max():
-            nodes, order = np.r_[nodes, nodes[0] + 360], np.r_[order, order[0]]
-    rows = np.flatnonzero((points >= nodes[0] - tolerance) & (points <= nodes[-1] + tolerance))
-    left = (np.searchsorted(nodes, points[rows] + tolerance, side="right") - 1).clip(0)
-    right = np.minimum(left + 1, nodes.size - 1)
-    beyond = points[rows] - nodes[left]
-    between = (beyond > tolerance) & (right > left)
-    part = np.divide(beyond, nodes[right] - nodes[left], np.zeros(rows.size), where=between)
-    entries = np.r_[1 - part, part], (np.r_[rows, rows], order[np.r_[left, right]])
-    return scaled(sparse.csr_array(entries, shape=(points.size, size)))

@@ -75,13 +75,13 @@ def ranges(starts: Array, counts: Array) -> tuple[Array, Array]:
 
 def rowwise_product(left: Sparse, right: Sparse) -> Sparse:
     """Return the matrix whose row i is the Kronecker product of the two rows i."""
-    left, right = left.tocoo(), right.tocsr()
-    source, item = ranges(right.indptr[left.row], np.diff(right.indptr)[left.row])
-    columns = left.col[source].astype(np.int64) * right.shape[1] + right.indices[item]
-    return sparse.csr_array(
-        (left.data[source] * right.data[item], (left.row[source], columns)),
-        shape=(left.shape[0], left.shape[1] * right.shape[1]),
-    )
+    left, right = left.tocsr(), right.tocsr()
+    lengths, partners = np.diff(left.indptr), np.diff(right.indptr)
+    source, item = ranges(right.indptr[:-1].repeat(lengths), partners.repeat(lengths))
+    columns = left.indices[source].astype(np.int64) * right.shape[1] + right.indices[item]
+    starts = np.r_[0, np.cumsum(lengths * partners)]
+    shape = left.shape[0], left.shape[1] * right.shape[1]
+    return sparse.csr_array((left.data[source] * right.data[item], columns, starts), shape)
 
 
 def scaled(matrix: Sparse, rows: Array | None = None, columns: Array | None = None) -> Sparse:

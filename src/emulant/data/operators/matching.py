@@ -18,9 +18,9 @@ from emulant.data.missing import as_missing
 from emulant.data.operators.axes import extent, has_axes
 from emulant.data.operators.base import Chain, Operator, from_dict, layout_of
 from emulant.data.operators.baseline import recentring, series
-from emulant.data.operators.curvature import interpolation_error
 from emulant.data.operators.interpolation import at, locate
 from emulant.data.operators.linear import LinearMap, Sparse, filled
+from emulant.data.operators.polynomials import CUBIC, QUADRATIC, QUARTIC
 from emulant.data.operators.quantities import rows_of
 from emulant.data.operators.temporal import Anomaly
 from emulant.data.record import listed
@@ -40,8 +40,8 @@ class Match:
     ----------
     map, values
         The (n, cells) map, and the n values that it is compared with, in the model's units.
-    interpolation_error
-        The map to an estimate of what `map` misses by interpolating, if it does.
+    rivals
+        The same map with quadratic and quartic interpolation in place of cubic, if it may have any.
     layout, kept
         The labels of the values, and the flat index of each. They are the observations' own,
         unless the operator has summarised the observations too.
@@ -58,7 +58,7 @@ class Match:
 
     map: LinearMap
     values: Array
-    interpolation_error: LinearMap | None
+    rivals: tuple[LinearMap, ...]
     layout: Layout
     kept: Array
     observed: xr.DataArray
@@ -79,9 +79,8 @@ class Match:
 
     @property
     def cells(self) -> Array:
-        """The model's cells that the comparison needs."""
-        maps = filter(None, (self.map, self.interpolation_error))
-        return np.unique(np.concatenate([each.touched for each in maps]))
+        """The model's cells that the map and its rivals need."""
+        return np.unique(np.concatenate([each.touched for each in (self.map, *self.rivals)]))
 
     def pick(self, sd: float | xr.DataArray) -> Array:
         """Return the values' standard errors, given the observations' independent ones."""
@@ -126,11 +125,11 @@ def match(
     labels = layout_of(observed, ~np.isnan(given))
     theirs, own, shared = _divided(from_dict(operator), layout, labels)
     first, labels = Chain(theirs).step(labels, partial=True)
-    linear, model = Chain(own).step(layout)
-    weights, missed, left_out = _interpolation(model, labels)
-    missed = missed and linear.then(missed)
+    linear, model, left_out = _from_model(layout, own, labels, CUBIC)
+    curved = any((factor.data < 0).any() for factor in linear.factors)  # A cubic has such weights.
+    rivals = [_from_model(layout, own, labels, n)[0] for n in (QUADRATIC, QUARTIC) if curved]
     warnings = _unknown_labels(model, labels) if left_out[OUTSIDE] else []
-    linear, labels = linear.then(weights), labels.masked(filled(weights.factors[-1]))
+    labels = labels.masked(filled(linear.factors[-1]))
     given = np.where(labels.valid, first @ given, np.nan)
 
     source, target = (side.field.attrs.get("units") for side in (labels, model))
@@ -152,7 +151,7 @@ def match(
     return Match(
         map=_merged(linear.then(both).then(pick)),
         values=both.then(pick) @ (scale * given + offset),
-        interpolation_error=missed and missed.then(both).then(pick),
+        rivals=tuple(each.then(both).then(pick) for each in rivals),
         layout=result,
         kept=kept,
         observed=observed,
@@ -192,15 +191,17 @@ def _divided(operator: Operator, layout: Layout, labels: Layout) -> tuple[list[O
     return theirs, own, shared
 
 
-def _interpolation(
-    model: Layout, labels: Layout
-) -> tuple[LinearMap, LinearMap | None, dict[str, int]]:
-    """Return the maps to every entry of the observations and to its error, and what is left out.
+def _from_model(
+    layout: Layout, own: Sequence[Operator], labels: Layout, degree: int
+) -> tuple[LinearMap, Layout, dict[str, int]]:
+    """Apply the model's `own` operators, and interpolate to every entry of the observations.
 
-    Those that are left out have empty rows.
+    Return the map, the layout between those steps, and the counts of entries that are left out.
+    Those have empty rows.
     """
+    linear, model = Chain([part.of_degree(degree) for part in own]).step(layout)
     entries = np.flatnonzero(labels.valid)
-    found = locate(model, labels, entries, model.dims)
+    found = locate(model, labels, entries, model.dims, degree)
     if not found.weights.nnz:
         where = (
             f"In the model, {extent(model, found.worst)}" if found.outside else f"All lie {MASKED}"
@@ -212,10 +213,8 @@ def _interpolation(
             + (_likely_cause(labels.field[time]) if time else "")
         )
     left_out = {OUTSIDE: found.outside, MASKED: int((~filled(found.weights)).sum()) - found.outside}
-    spread = LinearMap.picking(entries, labels.size).T
-    missed = interpolation_error(model, found.weights, found.between)
-    weights = LinearMap(((spread.factors[0] @ found.weights).tocsr(),))
-    return weights, missed and missed.then(spread), left_out
+    spread = LinearMap.picking(entries, labels.size).T.factors[0]
+    return linear.then(LinearMap(((spread @ found.weights).tocsr(),))), model, left_out
 
 
 def _likely_cause(times: xr.DataArray) -> str:

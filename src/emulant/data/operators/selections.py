@@ -1,5 +1,7 @@
 """The output at chosen positions, and in other units."""
 
+from copy import copy
+
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -18,6 +20,7 @@ from emulant.data.operators.base import (
 from emulant.data.operators.cells import periods_of
 from emulant.data.operators.interpolation import locate
 from emulant.data.operators.linear import scaled
+from emulant.data.operators.polynomials import LINEAR
 from emulant.errors import InputError
 
 
@@ -37,6 +40,12 @@ class Select(Operator, kind="select"):
 
     def __init__(self, **positions: ArrayLike) -> None:
         super().__init__(**positions)
+        self._degree = LINEAR
+
+    def of_degree(self, degree: int) -> Operator:
+        other = copy(self)
+        other._degree, other.parts = degree, (other,)
+        return other
 
     def step(self, layout: Layout, *, partial: bool = False) -> Step:
         new, dims = xr.Dataset(), dict[str, None]()
@@ -56,7 +65,8 @@ class Select(Operator, kind="select"):
             new.coords[name] = (place, values, attrs)
             dims |= dict.fromkeys(map(str, axis.dims))
         every = xr.DataArray(np.ones(tuple(new.sizes.values()), bool), new.coords, list(new.sizes))
-        found = locate(layout, layout_of(every, every.values), np.arange(every.size), list(dims))
+        target = layout_of(every, every.values)
+        found = locate(layout, target, np.arange(every.size), list(dims), self._degree)
         if found.outside:
             raise InputError(f"{self} reaches outside the data: {extent(layout, found.worst)}.")
         return replacing_axes(layout, found.dims, found.weights, new)

@@ -1,0 +1,65 @@
+"""Lagrange's interpolation along one axis, by a polynomial through the nearest nodes."""
+
+from itertools import permutations
+
+import numpy as np
+from scipy import sparse
+
+from emulant.arrays import Array
+from emulant.data.geometry import unwrapped
+from emulant.data.operators.linear import Sparse, scaled
+
+LINEAR, QUADRATIC, CUBIC, QUARTIC = 1, 2, 3, 4
+# The most that the sizes of a cubic's weights may add up to. On an even axis they reach 1.6. Far
+# larger sums come from a wide gap beside narrow ones, across which a cubic swings wildly.
+STABLE = 2.5
+
+
+def polynomial_weights(
+    nodes: Array, points: Array, tolerance: float, circular: bool, degree: int = LINEAR
+) -> Sparse:
+    """Return the weights (points, nodes). Points beyond the nodes get empty rows.
+
+    The interpolation is linear where the nodes are too few for the `degree`, or too uneven for a
+    cubic. A point within the `tolerance` of a node takes that node's value.
+    """
+    size, nodes = nodes.size, unwrapped(nodes) if circular else nodes
+    order = np.argsort(nodes)
+    nodes = nodes[order]
+    if circular:
+        points = (points - nodes[0] + tolerance) % 360 + nodes[0] - tolerance
+        if size > 1 and nodes[0] + 360 - nodes[-1] < 1.5 * np.diff(nodes).max():
+            nodes, order = _round_the_globe(nodes, order, tolerance)
+    rows = np.flatnonzero((points >= nodes[0] - tolerance) & (points <= nodes[-1] + tolerance))
+    below = nodes[(np.searchsorted(nodes, points[rows] + tolerance, side="right") - 1).clip(0)]
+    inside = np.where(points[rows] - below > tolerance, points[rows], below)
+
+    def through(count: int) -> Sparse:
+        stencils, weights = _lagrange(nodes, inside, count)
+        entries = weights.ravel(), (rows.repeat(count), order[stencils].ravel())
+        return scaled(sparse.csr_array(entries, shape=(points.size, size)))
+
+    linear = through(min(LINEAR + 1, nodes.size))
+    if degree == LINEAR or size <= degree:
+        return linear
+    curved = through(degree + 1)
+    unstable = (abs(curved).sum(axis=1) > STABLE) & (degree == CUBIC)
+    return scaled(curved, rows=~unstable) + scaled(linear, rows=unstable)
+
+
+def _round_the_globe(nodes: Array, order: Array, tolerance: float) -> tuple[Array, Array]:
+    """Repeat the longitudes a turn earlier and a turn later. A last one at 360° is the first."""
+    once = nodes < nodes[0] + 360 - tolerance
+    nodes, order = nodes[once], order[once]
+    return np.r_[nodes - 360, nodes, nodes + 360], np.tile(order, 3)
+
+
+def _lagrange(nodes: Array, points: Array, count: int) -> tuple[Array, Array]:
+    """Return the indices (points, count) of the nodes about each point, and their weights."""
+    place = np.interp(points, nodes, np.arange(nodes.size))
+    first = np.floor(place + 1 - count / 2).astype(int).clip(0, nodes.size - count)
+    stencils = first[:, None] + np.arange(count)
+    near, weights = nodes[stencils], np.ones(stencils.shape)
+    for own, other in permutations(range(count), 2):
+        weights[:, own] *= (points - near[:, other]) / (near[:, own] - near[:, other])
+    return stencils, weights
