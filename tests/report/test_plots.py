@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import emulant as em
+from emulant.report.plot.views import views
 
 PLOTS = {
     "design": "emulator",
@@ -225,3 +226,10 @@ def test_a_short_series_has_dates_for_its_ticks():
     emulator = em.fit(runs.assign(y=runs["a"] * xr.DataArray(np.arange(10.0), {"time": weeks})))
     (axes,) = em.plot.projection(em.project(emulator, rng=0)).axes
     assert axes.get_xticklabels()[0].get_text() == "02 Oct\n2023"
+
+
+def test_a_station_with_no_observations_gets_no_panel():
+    grid = {"station": ["north", "east", "south"], "time": np.arange(5.0)}
+    observed = xr.DataArray(np.ones((3, 5)), grid).where(lambda each: each["station"] != "east")
+    titles = [title for title, _ in views(observed.to_dataset(name="observed"))]
+    assert titles == ["station = north", "station = south"]

@@ -21,7 +21,8 @@ ACROSS_TO_DOWN = ("time", "longitude", "latitude", None, "height", "pressure", "
 def views(data: xr.Dataset, most: int = MOST_SERIES) -> Iterator[tuple[str, xr.Dataset]]:
     """Split variables on one grid into titled series, or else cut them down to one map.
 
-    Where there are too many, those in which the first variable has most values are kept.
+    Those in which the first variable has no values are left out. Where there are still too many,
+    those with most values are kept.
     """
     first = next(iter(data))
     unlabelled = [dim for dim, size in data.sizes.items() if size == 1 and dim not in data.coords]
@@ -34,7 +35,9 @@ def views(data: xr.Dataset, most: int = MOST_SERIES) -> Iterator[tuple[str, xr.D
         horizontal = [dim for dim in dims if axis_kind(data[dim]) in ("latitude", "longitude")]
         shown = horizontal if len(horizontal) == 2 else dims[-2:]
         most = 1
-    for title, index in largest(data[first].count(shown), most):
+    counts = data[first].count(shown)
+    n_filled = max(np.count_nonzero(counts), 1)
+    for title, index in largest(counts, min(most, n_filled)):
         yield title, data.isel(index)
 
 

@@ -24,6 +24,8 @@ def indices(result: xr.Dataset) -> Section:
         arguments = (result, of_several_cells[:MOST_OUTPUTS])
         plots.append(Plot("index_maps", arguments, "Where each parameter matters."))
     methods = "Sobol indices are the emulator's, with variances summed over cells before dividing."
+    if (result["total"] == 0).any():
+        methods += " An input that is held fixed, as a stream's control inputs are, has index zero."
     return Section("Which parameters matter", [totals], plots, methods)
 
 
