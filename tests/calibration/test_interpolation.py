@@ -38,8 +38,8 @@ def test_a_cubic_in_each_axis_is_exact_on_an_uneven_grid(order, seed):
 def test_each_degree_is_the_polynomial_through_the_nearest_nodes(seed):
     model = axis("x", np.arange(9.0)).copy(data=np.random.default_rng(seed).normal(size=9))
     found = paired(model, axis("x", np.array([4.3])))
-    nearest = [[3, 4, 5, 6], [3, 4, 5], [2, 3, 4, 5, 6]]
-    for linear, nodes in zip((found.map, *found.rivals), nearest, strict=True):
+    nearest = [[3, 4, 5, 6], [4, 5], [3, 4, 5], [2, 3, 4, 5, 6]]
+    for linear, nodes in zip((found.map, *found.rivals.values()), nearest, strict=True):
         expected = BarycentricInterpolator(nodes, model[nodes])(4.3)
         assert_allclose(linear @ model.to_numpy(), expected)
 
@@ -92,6 +92,30 @@ def test_a_perfect_model_on_another_grid_is_not_biased(spacing, seed):
         assert em.budget(result)["share"].idxmax() == ("T", "interpolation")
 
 
+def test_observations_that_are_linear_between_the_cells_are_allowed_for(seed):
+    nodes = np.arange(-85.0, 86, 10)
+    runs = em.design({"level": (-3, 3), "contrast": (20, 34)}, 20, rng=seed)
+    runs["T"] = profile(nodes, runs["level"], runs["contrast"])
+    observed = profile(nodes, 1.0, 27.0).interp(lat=np.arange(-81.25, 82, 2.5))
+    result = em.calibrate(
+        em.fit(runs), em.Stream("T", observed, sd=0.02, discrepancy=None), rng=seed
+    )
+    contrast = result["posterior"]["contrast"]
+    assert abs(contrast.mean() - 27) < 2 * contrast.std() < 0.5
+    assert result["streams/T"].attrs["matches"]
+
+
+def test_a_separable_emulator_has_the_same_error_of_interpolation(seed):
+    runs = em.design({"contrast": (20, 34)}, 10, rng=seed)
+    runs["T"] = profile(np.arange(-85.0, 86, 10), 1.0, runs["contrast"])
+    stream = em.Stream(
+        "T", profile(np.arange(-81.25, 82, 12.5), 1.0, 27.0), sd=0.02, discrepancy=None
+    )
+    results = [em.calibrate(em.fit(runs, method=m), stream, rng=0) for m in ("basis", "separable")]
+    sizes = [each["streams/T"]["budget"].sel(term="interpolation") for each in results]
+    assert_allclose(*sizes, rtol=0.05)
+
+
 def test_counts_between_cells_of_a_steep_rise_have_a_positive_mean(seed):
     def cases(day, onset):
         return (400 / (1 + np.exp(3 * (onset - axis("day", day))))).transpose(..., "day")
@@ -101,4 +125,4 @@ def test_counts_between_cells_of_a_steep_rise_have_a_positive_mean(seed):
     observed = np.round(cases(np.arange(0.5, 11), 6.0))
     result = em.calibrate(em.fit(runs), em.Stream("cases", observed, family=em.Poisson()), rng=seed)
     onset = result["posterior"]["onset"]
-    assert abs(onset.mean() - 6) < 2 * onset.std() < 0.2
+    assert abs(onset.mean() - 6) < 2 * onset.std() < float(runs["onset"].std())

@@ -227,7 +227,8 @@ class Comparison:
         if self.link or output.linear:
             weights = output.held_out[0]
             root = np.linalg.qr((weights - weights.mean(0)) / np.sqrt(len(weights)), mode="r")
-            return np.vstack([output.model.mean, root @ output.model.loadings])
+            mean = output.model.mean + weights.mean(0) @ output.model.loadings
+            return np.vstack([mean, root @ output.model.loadings])
         runs = np.vstack([emulated_runs(regime, output) for regime in output.regimes])
         return np.vstack([runs.mean(0), (runs - runs.mean(0)) / np.sqrt(len(runs))])
 

@@ -20,7 +20,7 @@ from emulant.data.operators.base import Chain, Operator, from_dict, layout_of
 from emulant.data.operators.baseline import recentring, series
 from emulant.data.operators.interpolation import at, locate
 from emulant.data.operators.linear import LinearMap, Sparse, filled
-from emulant.data.operators.polynomials import CUBIC, QUADRATIC, QUARTIC
+from emulant.data.operators.polynomials import CUBIC, LINEAR, QUADRATIC, QUARTIC
 from emulant.data.operators.quantities import rows_of
 from emulant.data.operators.temporal import Anomaly
 from emulant.data.record import listed
@@ -41,7 +41,7 @@ class Match:
     map, values
         The (n, cells) map, and the n values that it is compared with, in the model's units.
     rivals
-        The same map with quadratic and quartic interpolation in place of cubic, if it may have any.
+        By degree, the same map with other polynomials in place of any cubics.
     layout, kept
         The labels of the values, and the flat index of each. They are the observations' own,
         unless the operator has summarised the observations too.
@@ -58,7 +58,7 @@ class Match:
 
     map: LinearMap
     values: Array
-    rivals: tuple[LinearMap, ...]
+    rivals: dict[int, LinearMap]
     layout: Layout
     kept: Array
     observed: xr.DataArray
@@ -80,7 +80,9 @@ class Match:
     @property
     def cells(self) -> Array:
         """The model's cells that the map and its rivals need."""
-        return np.unique(np.concatenate([each.touched for each in (self.map, *self.rivals)]))
+        return np.unique(
+            np.concatenate([each.touched for each in (self.map, *self.rivals.values())])
+        )
 
     def pick(self, sd: float | xr.DataArray) -> Array:
         """Return the values' standard errors, given the observations' independent ones."""
@@ -127,7 +129,8 @@ def match(
     first, labels = Chain(theirs).step(labels, partial=True)
     linear, model, left_out = _from_model(layout, own, labels, CUBIC)
     curved = any((factor.data < 0).any() for factor in linear.factors)  # A cubic has such weights.
-    rivals = [_from_model(layout, own, labels, n)[0] for n in (QUADRATIC, QUARTIC) if curved]
+    degrees = (LINEAR, QUADRATIC, QUARTIC) if curved else ()
+    rivals = {degree: _from_model(layout, own, labels, degree)[0] for degree in degrees}
     warnings = _unknown_labels(model, labels) if left_out[OUTSIDE] else []
     labels = labels.masked(filled(linear.factors[-1]))
     given = np.where(labels.valid, first @ given, np.nan)
@@ -151,7 +154,7 @@ def match(
     return Match(
         map=_merged(linear.then(both).then(pick)),
         values=both.then(pick) @ (scale * given + offset),
-        rivals=tuple(each.then(both).then(pick) for each in rivals),
+        rivals={degree: each.then(both).then(pick) for degree, each in rivals.items()},
         layout=result,
         kept=kept,
         observed=observed,

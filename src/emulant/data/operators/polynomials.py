@@ -10,8 +10,8 @@ from emulant.data.geometry import unwrapped
 from emulant.data.operators.linear import Sparse, scaled
 
 LINEAR, QUADRATIC, CUBIC, QUARTIC = 1, 2, 3, 4
-# The most that the sizes of a cubic's weights may add up to. On an even axis they reach 1.6. Far
-# larger sums come from a wide gap beside narrow ones, across which a cubic swings wildly.
+# The most that the sizes of the weights may add up to. On an even axis a quartic's reach 2.2. Far
+# larger sums come from a wide gap beside narrow ones, across which a polynomial swings wildly.
 STABLE = 2.5
 
 
@@ -20,8 +20,8 @@ def polynomial_weights(
 ) -> Sparse:
     """Return the weights (points, nodes). Points beyond the nodes get empty rows.
 
-    The interpolation is linear where the nodes are too few for the `degree`, or too uneven for a
-    cubic. A point within the `tolerance` of a node takes that node's value.
+    The interpolation is linear where the nodes are too few for the `degree`, or too uneven for one
+    above two. A point within the `tolerance` of a node takes that node's value.
     """
     size, nodes = nodes.size, unwrapped(nodes) if circular else nodes
     order = np.argsort(nodes)
@@ -43,7 +43,7 @@ def polynomial_weights(
     if degree == LINEAR or size <= degree:
         return linear
     curved = through(degree + 1)
-    unstable = (abs(curved).sum(axis=1) > STABLE) & (degree == CUBIC)
+    unstable = (abs(curved).sum(axis=1) > STABLE) & (degree > QUADRATIC)
     return scaled(curved, rows=~unstable) + scaled(linear, rows=unstable)
 
 
