@@ -48,10 +48,7 @@ def test_the_layout_of_observations_does_not_matter(swap, flip, origin, dtype):
 
 def test_stations_are_interpolated_across_the_meridian_and_never_extrapolated():
     found, model = compare(MAP, points(lat=[10, 12, 89, np.nan], lon=[0, -100, 15, 15]))
-    line, cubic = np.array([0, 1, 1, 0]) / 2, np.array([-1, 9, 9, -1]) / 16
-    around = MAP.values[8:12][:, [-2, -1, 0, 1]]
-    assert_allclose(model[0], cubic @ around @ line + line @ around @ (cubic - line))
-    assert_allclose(model[1], compare(MAP, points(lat=[12], lon=[260]))[1])
+    assert_allclose(model, [MAP[9:11, [0, -1]].mean(), MAP.interp(lat=12, lon=260)])
     assert found.left_out == {"outside the model's domain": 2}
     assert found.coords["lon"].values.tolist() == [0, -100]
     assert_allclose(found.restore(np.array([1.0, 2])), [1, 2, np.nan, np.nan])

@@ -1,9 +1,9 @@
 """Pairing observations with the model's cells."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,8 @@ class Match:
     ----------
     map, values
         The (n, cells) map, and the n values that it is compared with, in the model's units.
-    rivals
-        By degree, the same map with other polynomials in place of any cubics.
+    of_degree
+        Returns the same map, with polynomials of a given degree in place of straight lines.
     layout, kept
         The labels of the values, and the flat index of each. They are the observations' own,
         unless the operator has summarised the observations too.
@@ -58,7 +58,7 @@ class Match:
 
     map: LinearMap
     values: Array
-    rivals: dict[int, LinearMap]
+    of_degree: Callable[[int], LinearMap]
     layout: Layout
     kept: Array
     observed: xr.DataArray
@@ -77,12 +77,20 @@ class Match:
             for k, c in self.layout.field.coords.items()
         }
 
+    @cached_property
+    def curves(self) -> dict[int, LinearMap]:
+        """By degree, the maps that interpolate by curves, unless they would change nothing."""
+        quadratic = self.of_degree(QUADRATIC)
+        probe = np.random.default_rng(0).random(self.map.shape[1])
+        if np.allclose(quadratic @ probe, self.map @ probe):
+            return {}
+        return {QUADRATIC: quadratic} | {n: self.of_degree(n) for n in (CUBIC, QUARTIC)}
+
     @property
     def cells(self) -> Array:
-        """The model's cells that the map and its rivals need."""
-        return np.unique(
-            np.concatenate([each.touched for each in (self.map, *self.rivals.values())])
-        )
+        """The model's cells that the map and the curves need."""
+        maps = self.map, *self.curves.values()
+        return np.unique(np.concatenate([each.touched for each in maps]))
 
     def pick(self, sd: float | xr.DataArray) -> Array:
         """Return the values' standard errors, given the observations' independent ones."""
@@ -127,10 +135,8 @@ def match(
     labels = layout_of(observed, ~np.isnan(given))
     theirs, own, shared = _divided(from_dict(operator), layout, labels)
     first, labels = Chain(theirs).step(labels, partial=True)
-    linear, model, left_out = _from_model(layout, own, labels, CUBIC)
-    curved = any((factor.data < 0).any() for factor in linear.factors)  # A cubic has such weights.
-    degrees = (LINEAR, QUADRATIC, QUARTIC) if curved else ()
-    rivals = {degree: _from_model(layout, own, labels, degree)[0] for degree in degrees}
+    to_entries = partial(_from_model, layout, own, labels)
+    linear, model, left_out = to_entries(LINEAR)
     warnings = _unknown_labels(model, labels) if left_out[OUTSIDE] else []
     labels = labels.masked(filled(linear.factors[-1]))
     given = np.where(labels.valid, first @ given, np.nan)
@@ -154,7 +160,7 @@ def match(
     return Match(
         map=_merged(linear.then(both).then(pick)),
         values=both.then(pick) @ (scale * given + offset),
-        rivals={degree: each.then(both).then(pick) for degree, each in rivals.items()},
+        of_degree=lambda degree: to_entries(degree)[0].then(both).then(pick),
         layout=result,
         kept=kept,
         observed=observed,

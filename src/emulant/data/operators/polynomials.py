@@ -1,4 +1,4 @@
-"""Lagrange's interpolation along one axis, by a polynomial through the nearest nodes."""
+"""Lagrange's interpolation along one axis, by a polynomial through the nodes about each point."""
 
 from itertools import permutations
 
@@ -13,6 +13,7 @@ LINEAR, QUADRATIC, CUBIC, QUARTIC = 1, 2, 3, 4
 # The most that the sizes of the weights may add up to. On an even axis a quartic's reach 2.2. Far
 # larger sums come from a wide gap beside narrow ones, across which a polynomial swings wildly.
 STABLE = 2.5
+WIDEST_SEAM = 1.5  # In steps. A wider gap between the last longitude and the first makes a region.
 
 
 def polynomial_weights(
@@ -27,9 +28,9 @@ def polynomial_weights(
     order = np.argsort(nodes)
     nodes = nodes[order]
     if circular:
-        points = (points - nodes[0] + tolerance) % 360 + nodes[0] - tolerance
-        if size > 1 and nodes[0] + 360 - nodes[-1] < 1.5 * np.diff(nodes).max():
-            nodes, order = _round_the_globe(nodes, order, tolerance)
+        west = nodes[0]
+        nodes, order = _round_the_globe(nodes, order, tolerance)
+        points = (points - west + tolerance) % 360 + west - tolerance
     rows = np.flatnonzero((points >= nodes[0] - tolerance) & (points <= nodes[-1] + tolerance))
     below = nodes[(np.searchsorted(nodes, points[rows] + tolerance, side="right") - 1).clip(0)]
     inside = np.where(points[rows] - below > tolerance, points[rows], below)
@@ -40,7 +41,7 @@ def polynomial_weights(
         return scaled(sparse.csr_array(entries, shape=(points.size, size)))
 
     linear = through(min(LINEAR + 1, nodes.size))
-    if degree == LINEAR or size <= degree:
+    if degree == LINEAR or np.unique(order).size <= degree:
         return linear
     curved = through(degree + 1)
     unstable = (abs(curved).sum(axis=1) > STABLE) & (degree > QUADRATIC)
@@ -48,9 +49,11 @@ def polynomial_weights(
 
 
 def _round_the_globe(nodes: Array, order: Array, tolerance: float) -> tuple[Array, Array]:
-    """Repeat the longitudes a turn earlier and a turn later. A last one at 360° is the first."""
-    once = nodes < nodes[0] + 360 - tolerance
+    """Name each meridian once. If they circle the globe, repeat them a turn earlier and later."""
+    once = np.diff(nodes, append=nodes[0] + 360) > tolerance
     nodes, order = nodes[once], order[once]
+    if nodes.size < 2 or nodes[0] + 360 - nodes[-1] >= WIDEST_SEAM * np.diff(nodes).max():
+        return nodes, order
     return np.r_[nodes - 360, nodes, nodes + 360], np.tile(order, 3)
 
 
