@@ -36,7 +36,7 @@ def views(data: xr.Dataset, most: int = MOST_SERIES) -> Iterator[tuple[str, xr.D
         shown = horizontal if len(horizontal) == 2 else dims[-2:]
         most = 1
     counts = data[first].count(shown)
-    n_filled = max(np.count_nonzero(counts), 1)
+    n_filled = max(int((counts > 0).sum()), 1)
     for title, index in largest(counts, min(most, n_filled)):
         yield title, data.isel(index)
 
