@@ -33,10 +33,8 @@ class NystromApproximation(GaussianProcess):
     """
 
     def __init__(self, whole: GaussianProcess, inducing: Array, alpha: Array, root: Array) -> None:
-        few = whole.sites.take(inducing)
-        own = {each.name: getattr(whole, each.name) for each in fields(whole)}
-        own.update(inputs=few.inputs, outputs=few.means, run_noise=None)
-        super().__init__(**own)
+        few = whole.given(inducing)
+        super().__init__(**{each.name: getattr(few, each.name) for each in fields(few)})
         self._alpha, self._root = alpha, np.asfortranarray(np.linalg.qr(root, mode="r"))
 
     @property

@@ -63,13 +63,13 @@ class GaussianProcess:
     def predict(self, inputs: Array, forced_mean: bool = False) -> tuple[Array, Array]:
         features = self.hyper.features(inputs)
         noise = self._noise(inputs, forced_mean)
-        mean, variance, _ = self._moments(features, self._cross(features), noise)
+        mean, variance, _ = self._moments(features, self._correlations(features), noise)
         return mean, sum((each.at(inputs) for each in self.grid_variances), variance)
 
     def covariance(self, inputs: Array, forced_mean: bool = False) -> Array:
         features = self.hyper.features(inputs)
         points, trend = features.points, features.trend / features.amplitude[:, None]
-        white = self._whiten(self._cross(features))
+        white = self._condition(self._correlations(features), trend)[1]
         joint = KERNELS[self.hyper.kernel].value(lift_left(points) @ lift_right(points))
         joint += trend @ trend.T - white @ white.T
         joint *= self.signal_scale
@@ -81,14 +81,14 @@ class GaussianProcess:
         hyper, features = self.hyper, self.hyper.features(inputs)
         amplitude, trend = features.amplitude[:, None], features.trend
         value, slope = KERNELS[hyper.kernel].value_and_slope(self._squared(features.points))
-        cross = plus_product(value.astype(float), trend / amplitude, self.site_trend)
-        mean, variance, white = self._moments(features, cross, self._noise(inputs, forced_mean))
+        noise = self._noise(inputs, forced_mean)
+        mean, variance, white = self._moments(features, value.copy(), noise)  # It may be the slope.
 
         def pullback(d_mean: Array, d_variance: Array) -> Array:
             d_noise = self.scale * d_variance[:, None] * amplitude**2
             d_unit = 2 * self.signal_scale * d_noise
-            d_cross = plus_product(self._unwhiten(-d_unit * white), amplitude * d_mean, self.alpha)
-            d_trend = (d_cross @ self.site_trend + d_unit * trend / amplitude) / amplitude
+            d_cross, d_trend = self._condition_pullback(amplitude * d_mean, -d_unit * white)
+            d_trend = (d_trend + d_unit * trend / amplitude) / amplitude
             d_log_amplitude = (
                 (d_mean * mean).sum(1) + 2 * d_variance * variance - (d_trend * trend).sum(1)
             )
@@ -106,6 +106,11 @@ class GaussianProcess:
 
     def scaled(self, factor: float, added: tuple[GridVariance, ...] = ()) -> "GaussianProcess":
         return replace(self, scale=self.scale * factor, grid_variances=added)
+
+    def given(self, sites: Array) -> "GaussianProcess":
+        """Return the process conditioned on some of its sites alone, by their numbers."""
+        taken = self.sites.take(sites)
+        return replace(self, inputs=taken.inputs, outputs=taken.means, run_noise=taken.noise)
 
     def approximation(self) -> Process:
         from emulant.gp.nystrom import nystrom  # Both approximations are subclasses.
@@ -139,8 +144,11 @@ class GaussianProcess:
     def _cross(self, features: Features) -> Array:
         """Return the covariance with the sites, divided by both amplitudes."""
         trend = features.trend / features.amplitude[:, None]
-        correlations = KERNELS[self.hyper.kernel].value(self._squared(features.points))
-        return plus_product(correlations, trend, self.site_trend)
+        return plus_product(self._correlations(features), trend, self.site_trend)
+
+    def _correlations(self, features: Features) -> Array:
+        """Return the kernel between points and the sites, which leaves out the trend."""
+        return KERNELS[self.hyper.kernel].value(self._squared(features.points))
 
     def _squared(self, points: Array) -> Array:
         """Return the squared distances between points and the sites."""
@@ -153,15 +161,25 @@ class GaussianProcess:
         return self.hyper.nugget * (self.new_noise.at(inputs) if self.new_noise else 1.0)
 
     def _moments(
-        self, features: Features, cross: Array, noise: Array | float
+        self, features: Features, correlations: Array, noise: Array | float
     ) -> tuple[Array, Array, Array]:
         """Return the mean, the variance, and the whitened covariance with the sites."""
         amplitude = features.amplitude
-        mean = amplitude[:, None] * (cross @ self.alpha)
-        white = self._whiten(cross)
+        unit_mean, white = self._condition(correlations, features.trend / amplitude[:, None])
+        mean = amplitude[:, None] * unit_mean
         prior = 1 + np.vecdot(features.trend, features.trend) / amplitude**2
         unit = self.signal_scale * np.maximum(prior - np.vecdot(white, white), 0) + noise
         return mean, self.scale * amplitude**2 * unit, white
+
+    def _condition(self, correlations: Array, trend: Array) -> tuple[Array, Array]:
+        """Return k K⁻¹ y and k L⁻ᵀ, for the covariance k that these give with the sites."""
+        cross = plus_product(correlations, trend, self.site_trend)
+        return cross @ self.alpha, self._whiten(cross)
+
+    def _condition_pullback(self, d_mean: Array, d_white: Array) -> tuple[Array, Array]:
+        """Carry gradients in the results of `_condition` back to its arguments."""
+        d_cross = plus_product(self._unwhiten(d_white), d_mean, self.alpha)
+        return d_cross, d_cross @ self.site_trend
 
     def _whiten(self, cross: Array) -> Array:
         """Return cross L⁻ᵀ in place. The inverse of the covariance itself would lose accuracy."""
