@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.nystrom import nystrom
 from emulant.gp.process import GaussianProcess
-from emulant.gp.subset import SubsetApproximation
+from emulant.gp.subset import RUNS, SubsetApproximation
 
 
 def process(kernel, length):
@@ -44,3 +44,19 @@ def test_the_subset_approximation_keeps_the_mean(ranges, nugget):
     mean, variance = whole.predict(new)
     errors = SubsetApproximation(whole).predict(new)[0] - mean
     assert np.abs(errors / np.sqrt(whole.in_units(variance))).max() < 0.1
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "matern52"])
+def test_the_subset_approximation_has_the_variance_of_its_first_sites_under_a_trend(kernel):
+    inputs, new = np.split(np.random.default_rng(2).random((750, 4)), [720])
+    warp, tilt, trend = np.full(4, 0.5), np.full(4, -0.3), np.array([2.0, 1.0, 0.5])
+    hyper = Hyperparameters(kernel, np.full(4, 0.5), 1e-3, warp, tilt, trend)
+    subset = SubsetApproximation(GaussianProcess(hyper, inputs, np.sin(4 * inputs[:, :2])))
+    first = subset.inputs[:RUNS], subset.outputs[:RUNS]
+    few = GaussianProcess(hyper, *first, signal_scale=subset.signal_scale)
+    _, variance, pullback = subset.linearise(new)
+    _, expected, expected_pullback = few.linearise(new)
+    assert_allclose(variance, expected, rtol=0.01)
+    assert_allclose(subset.covariance(new), few.covariance(new), atol=0.01 * expected.min())
+    slopes = np.zeros((len(new), 2)), 1 / expected
+    assert_allclose(pullback(*slopes), expected_pullback(*slopes), rtol=0.01, atol=0.05)

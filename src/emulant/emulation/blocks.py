@@ -16,7 +16,7 @@ from emulant.gp.base import Process, Pullback
 from emulant.gp.smoother import Smoother
 
 MANY_RUNS = 700  # From here on, the variances take most of the time of a prediction.
-# With fewer pairs of a point and a run, Python's own work outweighs NumPy's, and threads queue.
+# With fewer pairs of a point and a site, Python's own work outweighs NumPy's, and threads queue.
 SHARED_PAIRS = 20_000
 
 T = TypeVar("T")
@@ -187,8 +187,8 @@ class BlockModel:
     def _each(self, function: Callable[[int], T], points: int) -> list[T]:
         """Call a function with the index of each block, on several threads if the work is large."""
         indices = range(len(self.blocks))
-        runs = max((len(block.process.inputs) for block in self.blocks), default=0)
-        if points * runs < SHARED_PAIRS:
+        sites = max((block.process.cost for block in self.blocks), default=0)
+        if points * sites < SHARED_PAIRS:
             return list(map(function, indices))
         return parallel.shared(function, indices)
 

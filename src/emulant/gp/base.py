@@ -30,6 +30,10 @@ class Process(Protocol):
     def hyper(self) -> Hyperparameters:
         """The hyperparameters of its covariance, or of the main part of that."""
 
+    @property
+    def cost(self) -> float:
+        """The work of one prediction, as the number of sites in an exact process that needs it."""
+
     def mean(self, inputs: Array) -> Array:
         """Return the predictive mean (n, k) at inputs (n, d). It costs less than `predict`."""
 

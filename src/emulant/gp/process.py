@@ -47,6 +47,10 @@ class GaussianProcess:
     new_noise: Smoother | None = None
     signal_scale: float = 1.0
 
+    @property
+    def cost(self) -> float:
+        return len(self.sites)
+
     def mean(self, inputs: Array) -> Array:
         features = self.hyper.features(inputs)
         return np.asarray(features.amplitude[:, None] * (self._cross(features) @ self.alpha))

@@ -68,6 +68,10 @@ class MultiResolution:
     def hyper(self) -> Hyperparameters:
         return self.parts[0].hyper
 
+    @property
+    def cost(self) -> float:
+        return sum(part.cost for part in self.parts)
+
     def mean(self, inputs: Array) -> Array:
         others = self.resolutions.without(inputs)
         return self._combined(inputs, [part.mean(others) for part in self.parts])

@@ -12,6 +12,7 @@ from emulant.gp.distances import lift_left
 from emulant.gp.process import GaussianProcess
 
 RUNS = 192  # The variance from this many sites costs about as much as the exact mean.
+RELATIVE_COST = 0.2  # Of a prediction, over the exact one, as measured at 1,000 runs.
 PROBES = 256
 ROUNDING = 0.05  # The most that single precision may move a mean or an sd, in predictive sds.
 
@@ -32,7 +33,7 @@ class SubsetApproximation(GaussianProcess):
         ratio = float(np.median((exact + 1e-300) / (few.predict(probes, True)[1] + 1e-300)))
         every = replace(whole.given(shuffled), signal_scale=ratio * whole.signal_scale)
         super().__init__(**{each.name: getattr(every, each.name) for each in fields(every)})
-        self._alpha = whole.alpha[shuffled]
+        self._alpha: Array = whole.alpha[shuffled]
 
         # The trend is multiplied out once, so that a prediction need not add it to each site.
         self._trend_mean = self.site_trend.T @ self._alpha
@@ -53,6 +54,10 @@ class SubsetApproximation(GaussianProcess):
     @property
     def alpha(self) -> Array:
         return self._alpha
+
+    @property
+    def cost(self) -> float:
+        return RELATIVE_COST * len(self.sites)
 
     def _round(self, few: GaussianProcess, precision: type[np.floating]) -> None:
         """Hold what the correlations are made from, and multiplied by, in one precision."""

@@ -26,6 +26,10 @@ class Wrapped:
     def hyper(self) -> Hyperparameters:
         return self.process.hyper
 
+    @property
+    def cost(self) -> float:
+        return self.process.cost
+
     def mean(self, inputs: Array) -> Array:
         return self.process.mean(inputs)
 
