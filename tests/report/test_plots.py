@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import emulant as em
-from emulant.report.plot.views import views
+from emulant.report.plot.views import locating, views
 
 PLOTS = {
     "design": "emulator",
@@ -233,3 +233,12 @@ def test_a_station_with_no_observations_gets_no_panel():
     observed = xr.DataArray(np.ones((3, 5)), grid).where(lambda each: each["station"] != "east")
     titles = [title for title, _ in views(observed.to_dataset(name="observed"))]
     assert titles == ["station = north", "station = south"]
+
+
+def test_tests_at_two_controls_are_series_along_the_one_that_varies_most():
+    load, speed = (each.ravel() for each in np.meshgrid([1, 2, 2, 4.0], [2500, 500.0]))
+    coords = {"test": np.arange(8), "speed": ("test", speed), "load": ("test", load)}
+    parts = dict(views(xr.Dataset({"y": ("test", load * speed)}, coords)))
+    assert list(parts) == ["speed = 500", "speed = 2500"]
+    assert [each.name for each in locating(parts["speed = 500"]["y"])] == ["load"]
+    assert_allclose(parts["speed = 500"]["y"], [500, 1000, 1000, 2000])

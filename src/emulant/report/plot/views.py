@@ -27,6 +27,12 @@ def views(data: xr.Dataset, most: int = MOST_SERIES) -> Iterator[tuple[str, xr.D
     first = next(iter(data))
     unlabelled = [dim for dim, size in data.sizes.items() if size == 1 and dim not in data.coords]
     data = _without_empty_edges(data.squeeze(unlabelled), first)
+    settings = _settings(data[first])
+    if 1 < len(settings) <= most:
+        (dim,) = data[first].dims
+        unnumbered = data.drop_vars([dim], errors="ignore")
+        yield from ((title, unnumbered.isel({dim: rows})) for title, rows in settings)
+        return
 
     dims = sorted(data[first].dims, key=lambda dim: (is_numeric(data[dim]), data.sizes[dim]))
     shown = dims[-1:]  # The longest numerical axis.
@@ -39,6 +45,25 @@ def views(data: xr.Dataset, most: int = MOST_SERIES) -> Iterator[tuple[str, xr.D
     n_filled = max(int((counts > 0).sum()), 1)
     for title, index in largest(counts, min(most, n_filled)):
         yield title, data.isel(index)
+
+
+def _settings(values: xr.DataArray) -> list[tuple[str, Array]]:
+    """Group scattered values by all their control inputs but the one that varies most.
+
+    Return the title and the rows of each group, or nothing if the groups would make no series.
+    """
+    if values.ndim != 1 or axis_kind(values[values.dims[0]]):
+        return []
+    held = _places(values)[1:]
+    if not held or any(map(axis_kind, held)):
+        return []
+    levels = np.column_stack([positions(coordinate) for coordinate in held])
+    _, firsts, groups = np.unique(levels, axis=0, return_index=True, return_inverse=True)
+    if len(firsts) > values.size / 2:
+        return []
+    named = [[f"{each.name} = {text}" for text in as_text(each[firsts])] for each in held]
+    titles = map(joined, *named)
+    return [(title, np.flatnonzero(groups == i)) for i, title in enumerate(titles)]
 
 
 def _without_empty_edges(data: xr.Dataset, name: Hashable) -> xr.Dataset:
