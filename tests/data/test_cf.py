@@ -182,6 +182,28 @@ def test_units_of_the_sea_and_of_chemistry(source, target, expected):
     assert factor(source, target, "y") == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("source", "target", "expected"),
+    [
+        *((name, "rpm", 1) for name in ("1/min", "min-1", "min^-1", "RPM", "rev/min", "r/min")),
+        ("Hz", "rpm", 60),
+        ("rad/s", "kHz", 1e-3 / (2 * np.pi)),
+        ("rpm", "rad s-1", 2 * np.pi / 60),
+        ("Hz", "s-1", 1),
+        ("1/min", "Hz", 1 / 60),
+        ("degree", "rad", np.pi / 180),
+    ],
+)
+def test_units_of_rotation(source, target, expected):
+    assert factor(source, target, "y") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("pair", [("1/s", "rpm"), ("degree", "1"), ("W m-2 sr-1", "W m-2")])
+def test_an_angle_is_not_taken_for_a_plain_number(pair):
+    with pytest.raises(InputError, match="cannot be converted"):
+        factor(*pair, "y")
+
+
 def test_units_that_depend_on_what_is_measured():
     assert factor("ppt", "1", "y", quantity="sea_water_salinity") == 1
     with pytest.raises(InputError, match="cannot be converted"):

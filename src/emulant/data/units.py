@@ -17,6 +17,7 @@ _SPELLINGS = (  # Pint refuses these, or reads an absolute temperature, a logari
     (re.compile(r"\bcfs\b"), "(ft**3 / s)"),
     (re.compile(r"\bcumecs?\b"), "(m**3 / s)"),
     (re.compile(r"\bTorr\b"), "torr"),
+    (re.compile(r"^(?:rpm|(?:r|rev|revs) ?/ ?min)$", re.IGNORECASE), "rpm"),
     (re.compile(r"\bppmv\b"), "ppm"),
     (re.compile(r"\bppbv?\b"), "(1e-3 ppm)"),
     (re.compile(r"\bpptv?\b"), "(1e-6 ppm)"),
@@ -35,6 +36,8 @@ _PER_THOUSAND = re.compile(r"0?\.001|1\.?0*e-0*3|g ?/ ?kg|g kg\^?-1|‰|per ?mil
 _SUBSTANCE = re.compile(
     r"\b([numµμkMGTP]?(?:g|t|mol)) ?(CO2|CH4|N2O|O2|Si|Fe|Chl|[CNPS])\b(?![-^])"
 )
+# Frequencies that count turns, where the other side is a speed of rotation. s-1 may count radians.
+_CYCLES = re.compile(r"[mkMG]?Hz|1 ?/ ?min|min\^?-1|min⁻¹")
 _RUN_TOGETHER = re.compile(r"(?<![a-zA-Z])(k?g|[mk]?W|[kM]?J|m?mol|mm|m|K)(?=(?:c?m|s|d|yr)\^?-\d)")
 
 
@@ -73,7 +76,10 @@ def _ratio(old: str, new: str) -> float:
         return 1.0
     from cf_xarray.units import units
 
-    return float((units(old) / units.Quantity(units(new))).to("dimensionless").magnitude)
+    ratio = (units(old) / units.Quantity(units(new))).to_root_units()
+    if "radian" in dict(ratio.unit_items()):  # Pint would take an angle for a plain number.
+        raise ValueError(f"{old} and {new} differ by an angle.")
+    return float(ratio.to("dimensionless").magnitude)
 
 
 def _as_salinity(texts: list[str], quantity: str) -> list[str]:
@@ -88,10 +94,11 @@ def _as_salinity(texts: list[str], quantity: str) -> list[str]:
 def _readings(text: str) -> list[str]:
     """Return what units may mean. The dimensions of the other side's then settle it.
 
-    Wm-2 lacks a space, ms-1 may too, and Sv is a sievert or a sverdrup.
+    Wm-2 lacks a space, ms-1 may too, Sv is a sievert or a sverdrup, and Hz may count turns.
     """
     spaced = _RUN_TOGETHER.sub(r"\1 ", re.sub(r"(?<=-\d)(?=[a-zA-Z])", " ", text))
-    return list(dict.fromkeys([text, spaced, re.sub(r"\bSv\b", "sverdrup", text)]))
+    turns = f"turn * ({text})" if _CYCLES.fullmatch(text) else text
+    return list(dict.fromkeys([text, spaced, re.sub(r"\bSv\b", "sverdrup", text), turns]))
 
 
 def zero_point(units: object) -> float:
