@@ -82,3 +82,13 @@ def test_a_cliff_away_from_the_best_fit_is_not_inactive(emulate, edge):
 def test_the_influence_of_a_linear_model_is_its_information(emulate):
     found = screen(emulate(lambda *x: SLOPES @ x, coords=TIME), stream(0.1), rng=0)
     assert_allclose(found.influence**2, np.diag(found.information[0]), rtol=4 / np.sqrt(128))
+
+
+def test_unstated_noise_is_screened_at_the_size_that_the_data_show():
+    runs, x = em.design({"a": (0, 1)}, 12, rng=0), np.linspace(0, 1, 30)
+    wave = xr.DataArray(np.sin(9 * x), {"x": x})
+    emulator = em.fit(runs.assign(y=runs["a"] * wave))
+    stream = em.Stream("y", 0.4 * wave + np.random.default_rng(0).normal(0, 0.003, 30))
+    predicted = 1 - screen(emulator, stream, rng=0)["narrowing"].item()
+    actual = em.calibrate(emulator, stream, rng=0)["posterior"]["a"].std().item() * 12**0.5
+    assert actual / 3 < predicted < 3 * actual  # Both are averages over a heavy tail of errors.

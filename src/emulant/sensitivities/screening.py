@@ -11,10 +11,10 @@ from emulant.calibration.problem import Emulators, Problem, Streams
 from emulant.calibration.stated_priors import Priors
 from emulant.errors import InputError, unknown, warn
 from emulant.parallel import one_thread
-from emulant.sampling.weights import resample, steepest
+from emulant.sampling.weights import resample
 from emulant.sensitivities.factors import beyond_design, sobol
 
-SAMPLES, FEWEST = 128, 4  # Draws from the priors, and how many stay effective once weighted.
+SAMPLES = 128  # Draws from the priors.
 AVERAGED = 32  # The values of the error terms over which the best fit's information is averaged.
 STEP = 1e-3  # For slopes, in standard deviations of the prior.
 SLICE = 200  # The quantiles of its prior at which a parameter is tried.
@@ -81,7 +81,7 @@ def screen(
     if not names:
         raise InputError("Only categories are free, and they have no derivative. Use calibrate.")
     sd = np.array([problem.priors[name].standard_deviation for name in names])
-    points = _points(problem, at, generator)
+    points = _points(problem, at, names, sd, generator)
     information = fisher_information(problem, points, names, sd)
 
     influence = _influence(problem, points, names, generator)
@@ -133,7 +133,13 @@ def _changes(problem: Problem, before: Array, after: Array) -> list[Array]:
     return [np.subtract(*np.split(state.weights, 2)) for *_, state in both]
 
 
-def _points(problem: Problem, at: Mapping[str, float] | str, rng: np.random.Generator) -> Array:
+def _points(
+    problem: Problem,
+    at: Mapping[str, float] | str,
+    names: list[str],
+    sd: Array,
+    rng: np.random.Generator,
+) -> Array:
     """Return the points to average over. The first is the one whose information is reported."""
     medians = problem.joint.quantile(np.full((1, len(problem.names)), 0.5))
     if isinstance(at, Mapping):
@@ -144,15 +150,32 @@ def _points(problem: Problem, at: Mapping[str, float] | str, rng: np.random.Gene
         return medians
     if at not in ("best fit", "priors"):
         raise unknown("place to screen called", at, ("best fit", "priors"))
-    points = _prior_points(problem, rng)
     if at == "priors":
-        return np.vstack([medians, points])
+        return np.vstack([medians, _prior_points(problem, rng)])
+    fits = best_fits(problem)
+    points = _with_errors(problem, fits[problem.log_density(fits).argmax()], names, sd, rng)
+    return np.asarray(points[np.argsort(-problem.log_likelihood(points))])
 
-    fits, n_free = best_fits(problem), len(problem.parameters.priors)
-    points[:, :n_free] = fits[problem.log_density(fits).argmax(), :n_free]
-    fit = problem.log_likelihood(points)
-    chosen = resample(steepest(fit, FEWEST) * fit, rng)
-    return np.asarray(evenly(points[chosen[np.argsort(-fit[chosen])]], AVERAGED))
+
+def _with_errors(
+    problem: Problem, best: Array, names: list[str], sd: Array, rng: np.random.Generator
+) -> Array:
+    """Return copies of the best fit, with error terms that are drawn from their posterior.
+
+    Draws of their priors seldom have errors as small as good data show, so they come from the
+    tabulated problem. The parameters are integrated out by Laplace's approximation, since a fit
+    hides any error that it can absorb. Each stream bears an equal share of that Occam factor.
+    """
+    fast = problem.tabulated(np.vstack([best, _prior_points(problem, rng)]))
+    trials, n_free = _prior_points(fast, rng), len(problem.parameters.priors)
+    trials[:, :n_free] = best[:n_free]
+    information, n_streams = fisher_information(fast, trials, names, sd), len(fast.groups)
+    log_occam = -np.linalg.slogdet(np.eye(len(names)) + n_streams * information)[1] / 2
+    columns = [trials[:AVERAGED, :n_free]]
+    for (_, solver, state), own in zip(fast.evaluate(trials), log_occam, strict=True):
+        chosen = resample(solver.log_likelihood(*state) + own / n_streams, rng)
+        columns.append(state.nuisance[evenly(chosen, AVERAGED)])
+    return fast.natural(np.hstack(columns), rng)[0]
 
 
 def _prior_points(problem: Problem, rng: np.random.Generator) -> Array:
