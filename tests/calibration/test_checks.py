@@ -258,7 +258,12 @@ def test_a_discrepancy_that_swamps_the_runs_spoils_the_answer(calibrated, emulat
 
 def test_a_misspelt_control_input_is_named(calibrated):
     runs, flow = em.design({"flow": (0, 1), "k": (1, 2)}, 20, rng=0), np.linspace(0, 1, 9)
-    values = xr.DataArray(1.5 * flow, {"flow rate": ("obs", flow)}, "obs")
+    values = xr.DataArray(1.5 * flow, {"test": ("obs", np.arange(9)), "Q": ("obs", flow)}, "obs")
     emulator = em.fit(runs.assign(y=runs["flow"] * runs["k"]))
+    for name in ("flow rate", "Flow_lps", "Pump flow (l/s)"):
+        with pytest.raises(em.InputError, match="If it is that control input, rename it 'flow'"):
+            em.Problem.of(emulator, em.Stream("y", values.rename(Q=name)))
+    meant = em.Stream("y", values.rename(Q="flow rate"))
+    assert "flow" in em.Problem.of(emulator, meant, {"flow": em.Uniform(0, 1)}).names
     result = calibrated(emulator, em.Stream("y", values, sd=0.02))
-    assert "The coordinate 'flow rate' names no axis or parameter" in result.attrs["warnings"]
+    assert "No axis or parameter is called 'test' or 'Q'" in result.attrs["warnings"]

@@ -101,6 +101,7 @@ class Fit:
             operator=repr(comparison.stream.operator),
             observations=len(paired.values),
             left_out="; ".join(f"{count} {reason}" for reason, count in paired.left_out.items()),
+            unused_coordinates="\n".join(comparison.idle_coordinates),
         )
 
     def budget(self, comparison: Comparison, rows: slice) -> dict[str, float]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -18,6 +19,7 @@ from emulant.calibration.stated_priors import (
     split_joint_priors,
     take_constraint,
 )
+from emulant.data.tables.vocabulary import has_words
 from emulant.emulation.constraints import Test, condition, meets
 from emulant.emulation.emulator import Emulator
 from emulant.emulation.space import Parameter, Space
@@ -25,6 +27,8 @@ from emulant.errors import InputError
 from emulant.priors import Joint, Prior, Uniform, as_prior
 from emulant.priors.joint import Block
 from emulant.priors.multivariate import Hierarchy
+
+SHORTEST_TELLING_NAME = 3  # Letters. A shorter one, such as k or no, is in many names by chance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +96,8 @@ class Parameters:
                 f"All of {space.names} are fixed, or are coordinates of the observations. Leave at "
                 "least one to calibrate."
             )
+        for item in items:
+            _check_misnamed(item, [p.name for p in free if p.name not in stated])
         odds = {p.name: _odds(p, stated[p.name]) for p in free if p.levels and p.name in stated}
         chosen = {p.name: _prior(p, stated.get(p.name)) for p in free}
         blocks = tuple(
@@ -242,6 +248,17 @@ def _merged(emulators: Sequence[Emulator]) -> Space:
             old, smallest=low, largest=high, lower=lower, upper=upper, distribution=distribution
         )
     return Space(tuple(merged.values()))
+
+
+def _check_misnamed(item: Comparison, sampled: Sequence[str]) -> None:
+    """Refuse to sample a parameter that an unused coordinate, such as Load_kN, seems to state."""
+    for coordinate, name in product(item.idle_coordinates, sampled):
+        if len(name) >= SHORTEST_TELLING_NAME and has_words(coordinate, name):
+            raise InputError(
+                f"Stream {item.name!r} has a coordinate {coordinate!r}, and the model a parameter "
+                f"{name!r}. If it is that control input, rename it {name!r}: for a table, with "
+                f"coords={{{name!r}: {coordinate!r}}}. If not, drop it, or give {name!r} a prior."
+            )
 
 
 def _one(parameter: Parameter, value: Any) -> float:

@@ -92,8 +92,8 @@ def _remedy(comparison: Comparison) -> str:
     """Return what to check. A coordinate that had no use may be a misspelt control input."""
     if idle := comparison.idle_coordinates:
         return (
-            f"The coordinate {idle[0]!r} names no axis or parameter, so it was not used. If it is "
-            f"a control input, give it the parameter's name. {REMEDY}"
+            f"No axis or parameter is called {' or '.join(map(repr, idle))}. If such a coordinate "
+            f"is a control input, give it the parameter's name. {REMEDY}"
         )
     return REMEDY
 

@@ -85,6 +85,12 @@ def plain(name: object) -> str:
     return re.sub(r"[\s-]+", "_", str(name).strip().casefold())
 
 
+def has_words(name: str, words: str) -> bool:
+    """Whether a name has these whole words in a row, in any case: "Shaft speed (rpm)" has speed."""
+    whole, part = (" ".join(re.findall(r"[^\W_]+", text.casefold())) for text in (name, words))
+    return f" {part} " in f" {whole} "
+
+
 def names_runs(name: object) -> bool:
     """Whether a name is a usual one for the ids of runs."""
     return plain(name) in RUN_NAMES

@@ -116,4 +116,11 @@ def projection(result: xr.Dataset) -> Figure:
 def _streams(result: xr.DataTree, names: Names) -> dict[str, xr.Dataset]:
     require(result, "calibrate", "streams")
     streams = streams_of(result)
-    return {name: streams[name] for name in chosen("stream", names, streams)}
+    return {name: _as_compared(streams[name]) for name in chosen("stream", names, streams)}
+
+
+def _as_compared(stream: xr.Dataset) -> xr.Dataset:
+    """Drop the coordinates that the model did not use, such as test numbers, if others are left."""
+    unused = stream.attrs.get("unused_coordinates", "").splitlines()
+    used = stream.drop_vars(unused, errors="ignore")
+    return used if any(each.size > 1 for each in used["observed"].coords.values()) else stream

@@ -28,7 +28,7 @@ def views(data: xr.Dataset, most: int = MOST_SERIES) -> Iterator[tuple[str, xr.D
     unlabelled = [dim for dim, size in data.sizes.items() if size == 1 and dim not in data.coords]
     data = _without_empty_edges(data.squeeze(unlabelled), first)
     settings = _settings(data[first])
-    if 1 < len(settings) <= most:
+    if 1 < len(settings) <= MOST_SERIES:
         (dim,) = data[first].dims
         unnumbered = data.drop_vars([dim], errors="ignore")
         yield from ((title, unnumbered.isel({dim: rows})) for title, rows in settings)
