@@ -6,6 +6,7 @@ Each trial draws the truth from the prior, and new errors. The studies are:
 
 - `replicates`, `single`: noise that nobody stated and a smooth bias, at 10 settings measured three
   times each, or at 30 measured once.
+- `proportional`: unstated noise of 15% on a pulse, at 24 random times.
 - `map`, `series`: a model whose fine detail is unlike the world's, half shared, or right, with or
   without a smooth bias. Where the detail is right, the width is given over that with
   `Discrepancy(detail=False)`, in every third trial.
@@ -89,6 +90,23 @@ def unstated_noise(trials, rng, sites, replicates):
         stream = em.Stream("y", xr.DataArray(values, {"x": ("obs", x)}, "obs"))
         intervals.append(interval(emulator, stream, "v", rng))
     yield row(f"Unstated noise, {sites} settings x {replicates}", truths, intervals)
+
+
+def proportional_noise(trials, rng):
+    def pulse(time, lag, amount):
+        return amount * (time / lag) ** 2 * np.exp(-2 * time / lag)
+
+    design = em.design({"lag": (3, 9), "amount": (20, 100)}, 40, rng=0)
+    grid = xr.DataArray(np.arange(121) / 4, dims="time")
+    runs = pulse(grid.assign_coords(time=grid), design["lag"], design["amount"])
+    emulator = em.fit(design.assign(y=runs))
+    truths, intervals = rng.uniform(20, 100, trials), []
+    for truth in truths:
+        times = np.sort(rng.uniform(0.5, 30, 24))
+        values = pulse(times, rng.uniform(3, 9), truth) * rng.normal(1, 0.15, times.size)
+        stream = em.Stream("y", xr.DataArray(values, {"time": times}))
+        intervals.append(interval(emulator, stream, "amount", rng))
+    yield row("Unstated noise, in proportion to a pulse", truths, intervals)
 
 
 def pattern(shape, width, rng):
@@ -181,6 +199,7 @@ def layout(trials, rng):
 STUDIES = {
     "replicates": lambda *a: unstated_noise(*a, sites=10, replicates=3),
     "single": lambda *a: unstated_noise(*a, sites=30, replicates=1),
+    "proportional": proportional_noise,
     "map": lambda *a: misplaced_detail(*a, (18, 20), 4, ("north", "east")),
     "series": lambda *a: misplaced_detail(*a, (100,), 10, ("time",)),
     "regions": regions,

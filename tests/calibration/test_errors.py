@@ -53,6 +53,24 @@ def test_replicates_tell_unstated_noise_from_a_bias(seed):
     assert abs(draws["v"].mean() - 1.2) < 4 * draws["v"].std()
 
 
+@pytest.mark.parametrize("size", [60, 600])  # More than 256 values are summarised.
+@pytest.mark.parametrize("is_proportional", [False, True])
+def test_unstated_noise_grows_with_the_quantity_only_if_it_does(size, is_proportional, seed):
+    grid = np.linspace(0, 3, size // 3)
+    design = em.design({"amount": (1, 3)}, 12, rng=0)
+    runs = design["amount"] * xr.DataArray(np.exp(-grid), {"time": grid})
+    emulator, time = em.fit(design.assign(y=runs)), grid.repeat(3)  # Replicates show the noise.
+    sd = 0.1 * np.exp(-time) if is_proportional else np.full(size, 0.03)
+    values = np.random.default_rng(seed).normal(2 * np.exp(-time), sd)
+    stream = em.Stream("y", xr.DataArray(values, {"time": ("obs", time)}, "obs"))
+    draws = em.calibrate(emulator, stream, stopping=QUICK, rng=seed)["posterior"]
+    assert ((draws["y_noise_form"] > 0).mean() > 0.5) == is_proportional
+    # The scale is a root mean square, with at least 40 degrees of freedom.
+    scale = draws["y_noise_scale"].median().item()
+    assert scale == pytest.approx(np.mean(sd**2) ** 0.5, rel=4 / 80**0.5)
+    assert abs(draws["amount"].mean() - 2) < 4 * draws["amount"].std()
+
+
 @pytest.mark.parametrize("shape", [(18, 20), (100,)])
 def test_misplaced_detail_does_not_shrink_the_field(shape, seed):
     rng, widths = np.random.default_rng(seed), (max(shape) / 6, 0.8, 0.8)

@@ -147,7 +147,8 @@ def _factors(
     scale, shape = best[term]
     at_knots, white = field.at_knots(shape)
     independent = scale**2 * white * field.white
-    independent += sum(best[i][0] ** 2 * group.terms[i].white for i in _followers(group, term))
+    for i in _followers(group, term):
+        independent += variances(group.terms[i].covariance(*best[i]), group.size)
     for i in (term, *_followers(group, term)):
         others -= best[i][0] ** 2 * statistics.covariance(i, best[i][1])
     shares, matrix = regions.shares(field.axes), statistics.matrix
