@@ -2,7 +2,7 @@
 
 Walters et al. (2018) give the measurements. As in SEPIA's example, the first of each trace's five
 features is left out. Twelve velocities leave most of the 11 parameters on thin, curved ridges, so
-sampling takes a minute or two, even at half the usual precision.
+sampling takes about a minute, even at half the usual precision.
 
     python examples/al5083.py DATA    # DATA holds the folder al5083
 """
