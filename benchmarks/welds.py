@@ -2,12 +2,9 @@
 
 A held-out setting is covered if the mean of its ten measurements lies in the 90% interval for such
 a mean: the prediction of reality, plus the sampled noise over √10.
-
-Usage: python -m benchmarks.welds DATA
 """
 
 import runpy
-import sys
 import warnings
 from pathlib import Path
 
@@ -43,7 +40,7 @@ def rows(data):
 def main():
     warnings.simplefilter("ignore", em.EmulantWarning)
     header = ["Setting left out", "Measured mean", "5%", "95%", "Covered"]
-    common.table(header, rows(Path(sys.argv[1])))
+    common.table(header, rows(common.data_folder()))
 
 
 if __name__ == "__main__":

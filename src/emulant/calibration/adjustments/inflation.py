@@ -33,6 +33,7 @@ STEP = 0.02  # For slopes, in standard deviations of the design.
 WIDER = 1.01  # The step of a difference in the variances.
 MOST_FITTED = 0.4  # The largest share of the runs that fitting is taken to have used up.
 CROWDED = 0.1  # Runs crowd where their held-out variance is below this share of the mean.
+CONSTANT = 1e-12  # A value with this share of the largest variance would swamp the others' misfits.
 OUTLIER = 4.0  # A left-out run's miss counts up to this many standard deviations.
 
 
@@ -164,7 +165,8 @@ def _crowding(views: Sequence[View], parameters: Parameters) -> float:
     for source, _, group in views:
         values[:, source.columns] = source.emulator.design[runs]
         rows = np.vstack([source.mean - group.values, source.loadings])
-        rows /= np.sqrt(np.where(group.spread > 0, group.spread, np.inf))
+        varies = group.spread > CONSTANT * group.spread.max()
+        rows /= np.sqrt(np.where(varies, group.spread, np.inf))
         weights = np.column_stack([np.ones(len(runs)), source.evaluate(values)[0]])
         misfits += np.vecdot(weights @ (rows @ rows.T), weights)
     closest, near, overall = runs[np.argsort(misfits)[:FEWEST_RUNS]], 0.0, 0.0
