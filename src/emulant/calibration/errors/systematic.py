@@ -20,7 +20,7 @@ def systematic_shift(term: SystematicTerm, comparison: Comparison) -> Array:
     """Return the change in each value that one standard deviation of a term makes."""
     paired = comparison.match
     if isinstance(term, Normalisation):
-        return np.asarray(term.sd * (smoothed(comparison, UNSTATED) - paired.offset))
+        return np.asarray(term.sd * _smooth_size(comparison))
     stated = aligned_errors(term.shift, paired.observed, "the systematic error")
     shift = comparison.slope * comparison.at_values(stated)
     if not np.isfinite(shift).all():
@@ -30,9 +30,7 @@ def systematic_shift(term: SystematicTerm, comparison: Comparison) -> Array:
         )
     if is_relative(term, comparison):  # To the smooth fit, as a normalisation is.
         noisy = abs(paired.values - paired.offset)
-        shift *= (smoothed(comparison, UNSTATED) - paired.offset) / np.where(
-            noisy > 0, noisy, np.inf
-        )
+        shift *= _smooth_size(comparison) / np.where(noisy > 0, noisy, np.inf)
     return np.asarray(shift)
 
 
@@ -41,3 +39,8 @@ def is_relative(term: object, comparison: Comparison) -> bool:
     if isinstance(term, Systematic):
         return are_percentages(term.shift, comparison.match.observed)
     return isinstance(term, Normalisation)
+
+
+def _smooth_size(comparison: Comparison) -> Array:
+    """Return the smooth fit of the values, measured from the zero of the observations' units."""
+    return np.asarray(smoothed(comparison, UNSTATED) - comparison.match.offset)
